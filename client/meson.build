@@ -1,0 +1,4 @@
+subdir('lib')
+subdir('nccl')
+subdir('ctl')
+subdir('bench')

@@ -1,0 +1,214 @@
+/* What the engine asks of a network: only what both EFA and verbs give. There is no order between
+ * operations, and any post may say "try again".
+ *
+ *   object     one for each             owner
+ *   fabric     NIC                      the control thread; `traits` may be read anywhere
+ *   domain     client and NIC           opened and closed off the workers; immutable between
+ *   mr         region and domain        see `registers_on_worker`
+ *   queue      worker and NIC           that worker
+ *   endpoint   client, worker and NIC   that worker
+ *   link       lane of a connection     that worker
+ *
+ * Each is closed before what it was opened from. A back end embeds these structs in its own.
+ * Calls that fail return NULL or false and fill `why`. */
+#pragma once
+
+#include <stddef.h>
+
+#include "daemon/base/reason.h"
+#include "daemon/topology/nic.h"
+#include "proto/order.h"
+
+enum {
+    FABRIC_PACKET_MAX = 8192,
+    FABRIC_ADDRESS_MAX = 160,
+};
+
+struct fabric_traits {
+    /* "verbs", or "libfabric" and the provider. Both ends of a link must have the same. */
+    char backend[48];
+    enum write_order order;
+    /* The CPU moves the bytes, so more workers move more. */
+    bool cpu_bound;
+    /* Domains are per worker underneath: each worker registers every region with its own queue,
+     * which is quick. Otherwise a region is registered once, on a thread that may block. */
+    bool registers_on_worker;
+    size_t max_write;
+};
+
+struct fabric {
+    const struct fabric_ops *ops;
+    struct fabric_traits traits;
+    /* Readable when `refresh` has news; -1 if there is none. Ports of a device may share one. */
+    int event_fd;
+};
+
+struct fabric_domain {
+    struct fabric *fabric;
+};
+
+enum fabric_memory_kind {
+    FABRIC_MEMORY_HOST,
+    /* A CUDA address in this process, for a peer-memory module to resolve. */
+    FABRIC_MEMORY_CUDA,
+    FABRIC_MEMORY_DMABUF,
+};
+
+struct fabric_memory {
+    enum fabric_memory_kind kind;
+    /* For a dma-buf, its owner's address: never touched, but congruent to the offset in a page. */
+    void *address;
+    size_t length;
+    /* Stays the caller's, and open for as long as the mr. */
+    int dmabuf_fd;
+    uint64_t dmabuf_offset;
+    int cuda_device;
+    /* A random value, for fabrics that let the caller choose, so that workers agree on it. */
+    uint64_t proposed_key;
+    /* The job does not use LL128, so PCIe writes may be reordered. */
+    bool relaxed_ordering;
+};
+
+/* A peer writes to byte N with `key` and `remote_base + N`. For the same memory, remote_base is
+ * the same on every NIC of a back end. */
+struct fabric_mr {
+    struct fabric *fabric;
+    uint64_t key;
+    uint64_t remote_base;
+};
+
+struct fabric_queue {
+    struct fabric *fabric;
+    /* Readable after `arm` once there is something to poll; -1 if the provider has none. */
+    int wait_fd;
+};
+
+struct fabric_endpoint {
+    struct fabric_queue *queue;
+};
+
+/* Packets flow both ways over a link, and writes from the writer to the target. */
+enum fabric_role {
+    FABRIC_WRITER,
+    FABRIC_TARGET,
+};
+
+struct fabric_link {
+    struct fabric_endpoint *endpoint;
+    /* Set by link_connect. Links with the same route reach the same remote queue: a packet sent
+     * on one serves all, and survives that link's closing while another keeps the route. */
+    struct fabric_route *route;
+};
+
+struct fabric_route {
+    /* The engine's; NULL in a new route. */
+    void *outbox;
+};
+
+struct fabric_address {
+    uint32_t length;
+    uint8_t bytes[FABRIC_ADDRESS_MAX];
+};
+
+struct fabric_link_options {
+    enum fabric_role role;
+    /* NCCL's value for the communicator, or -1 for the node's. */
+    int traffic_class;
+    /* Returned in FABRIC_BROKEN. */
+    void *context;
+};
+
+struct fabric_write {
+    struct fabric_mr *mr;
+    uint64_t offset;
+    /* From 1 to traits.max_write. */
+    uint32_t length;
+    uint32_t immediate;
+    uint64_t remote_address;
+    uint64_t remote_key;
+    void *context;
+};
+
+enum fabric_post {
+    FABRIC_POSTED,
+    /* Nothing was taken. It may go on for ever: callers keep their own deadlines. */
+    FABRIC_AGAIN,
+    /* Nothing was taken, and a FABRIC_BROKEN for this link has come or will come. */
+    FABRIC_FAILED,
+};
+
+enum fabric_event_kind {
+    /* `packet` and `length`, valid until the queue's next poll or endpoint_close. */
+    FABRIC_PACKET,
+    /* A peer's write is in place. Only `immediate` is known. */
+    FABRIC_LANDED,
+    /* The write or flush with this `context` no longer uses local memory. Exactly one comes for
+     * each post, even after its link or endpoint has closed. For a write it proves no delivery. */
+    FABRIC_DONE,
+    /* The link with this `context` may have lost operations, and must be closed. `error` holds
+     * the first cause until the next poll. It comes at most once, and never after link_close. */
+    FABRIC_BROKEN,
+};
+
+struct fabric_event {
+    enum fabric_event_kind kind;
+    /* FABRIC_DONE: the operation failed or was cancelled. */
+    bool failed;
+    /* FABRIC_BROKEN: the far end did not answer, as opposed to having closed or refused. */
+    bool unreachable;
+    uint32_t immediate;
+    uint32_t length;
+    void *context;
+    const void *packet;
+    const char *error;
+};
+
+struct fabric_ops {
+    /* Takes pending port events and brings `info` up to date; call it when event_fd is readable,
+     * and once a second. True if links opened earlier are now stale, as after a GID has moved. */
+    bool (*refresh)(struct fabric *fabric, struct nic_info *info);
+    void (*close)(struct fabric *fabric);
+
+    /* `holder` names the client in the error when the NIC's resources run out. */
+    struct fabric_domain *(*domain_open)(struct fabric *fabric, const char *holder,
+                                         struct reason *why);
+    void (*domain_close)(struct fabric_domain *domain);
+    /* `queue` is the calling worker's if traits.registers_on_worker, and NULL otherwise. */
+    struct fabric_mr *(*mr_open)(struct fabric_domain *domain, struct fabric_queue *queue,
+                                 const struct fabric_memory *memory, struct reason *why);
+    void (*mr_close)(struct fabric_mr *mr);
+
+    struct fabric_queue *(*queue_open)(struct fabric *fabric, struct reason *why);
+    void (*queue_close)(struct fabric_queue *queue);
+    /* Starts whatever posts were held back for batching. */
+    void (*submit)(struct fabric_queue *queue);
+    /* Returns fewer than `capacity` only when it has nothing more. */
+    unsigned (*poll)(struct fabric_queue *queue, struct fabric_event *events, unsigned capacity);
+    /* False if the worker must poll again rather than sleep. */
+    bool (*arm)(struct fabric_queue *queue);
+
+    struct fabric_endpoint *(*endpoint_open)(struct fabric_queue *queue,
+                                             struct fabric_domain *domain, struct reason *why);
+    /* Stops the operations that closed links left behind. It may break every open link. */
+    void (*endpoint_cancel)(struct fabric_endpoint *endpoint);
+    void (*endpoint_close)(struct fabric_endpoint *endpoint);
+
+    /* Fills `local`, which the other end passes to link_connect. */
+    struct fabric_link *(*link_open)(struct fabric_endpoint *endpoint,
+                                     const struct fabric_link_options *options,
+                                     struct fabric_address *local, struct reason *why);
+    bool (*link_connect)(struct fabric_link *link, const struct fabric_address *remote,
+                         struct reason *why);
+    /* With `fence`, on a target, no write sent over this link lands after the call returns. That
+     * may break the endpoint's other targets, but never its writers: otherwise one fence could
+     * set off the next, round a ring of nodes, for ever. Without it nothing else is disturbed,
+     * and unfinished writes may go on reading local memory until their FABRIC_DONE. */
+    void (*link_close)(struct fabric_link *link, bool fence);
+
+    /* Copies up to FABRIC_PACKET_MAX bytes. A receiver short of buffers delays it, never drops. */
+    enum fabric_post (*send)(struct fabric_link *link, const void *packet, uint32_t length);
+    enum fabric_post (*write)(struct fabric_link *link, const struct fabric_write *write);
+    /* On a target: reads a byte of `mr` through the NIC, after which a GPU sees landed writes. */
+    enum fabric_post (*flush)(struct fabric_link *link, struct fabric_mr *mr, uint64_t offset,
+                              void *context);
+};

@@ -1,0 +1,1 @@
+fabric = declare_dependency(include_directories: root)

@@ -1,0 +1,37 @@
+/* The [nics] settings. Plain values. */
+#pragma once
+
+#include "daemon/topology/nic.h"
+
+enum {
+    NAME_LIST_MAX = 64
+};
+
+struct name_list {
+    unsigned count;
+    char names[NAME_LIST_MAX][NIC_NAME_SIZE];
+};
+
+enum nic_backend {
+    /* Verbs for InfiniBand and RoCE, libfabric for EFA, and TCP only if there is no RDMA NIC. */
+    BACKEND_AUTO,
+    BACKEND_VERBS,
+    /* RDMA NICs through libfabric, InfiniBand and RoCE too. */
+    BACKEND_LIBFABRIC,
+    BACKEND_TCP,
+};
+
+struct nic_options {
+    /* Exact names: a device, DEVICE:PORT, or a network interface for TCP. Empty includes all. */
+    struct name_list include, exclude;
+    enum nic_backend backend;
+    /* Only GIDs in this subnet may be chosen; 0 bits allows any. */
+    struct subnet gid_subnet;
+    /* The partition key's value; 0 takes the port's first full-member key. */
+    unsigned pkey;
+    unsigned service_level;
+    unsigned traffic_class;
+    /* As in ibv_modify_qp. */
+    unsigned retry_count, ack_timeout;
+    bool relaxed_ordering;
+};

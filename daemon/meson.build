@@ -1,0 +1,7 @@
+subdir('base')
+subdir('topology')
+subdir('settings')
+subdir('fabric')
+subdir('memory')
+subdir('engine')
+subdir('control')

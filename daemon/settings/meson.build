@@ -1,0 +1,1 @@
+settings = declare_dependency(include_directories: root)

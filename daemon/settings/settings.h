@@ -1,0 +1,116 @@
+/* ferryd's settings: defaults, then the file, then -o overrides. Plain values, with no pointers.
+ * Sizes are in bytes and times in nanoseconds. */
+#pragma once
+
+#include <sys/types.h>
+
+#include "daemon/base/reason.h"
+#include "daemon/fabric/options.h"
+#include "daemon/topology/address.h"
+
+enum {
+    WORKERS_MAX = 32,
+    SETTINGS_LIST_MAX = 64,
+};
+
+enum gpu_mode {
+    GPU_MODE_AUTO,
+    GPU_MODE_STAGED,
+    GPU_MODE_OFF,
+};
+
+struct subnet_list {
+    unsigned count;
+    struct subnet subnets[SETTINGS_LIST_MAX];
+};
+
+struct port_range {
+    uint16_t first, last;
+};
+
+/* NAME:WEIGHT pairs. */
+struct weight_list {
+    unsigned count;
+    struct {
+        char name[64];
+        unsigned weight;
+    } entries[SETTINGS_LIST_MAX];
+};
+
+struct settings {
+    struct nic_options nics;
+    /* nics.expected: with fewer usable NICs the node is unhealthy. 0 expects nothing. */
+    unsigned expected_nics;
+    struct {
+        struct socket_address listen;
+        /* The address in handles. Unspecified takes the listener's, or the default route's. */
+        struct ip_address advertise;
+        /* Where the daemon may dial. Empty and 0 mean auto: see control/dial_policy.h. */
+        struct subnet_list allow;
+        struct port_range ports;
+        /* How long a fault may last before jobs get an error. */
+        uint64_t deadline;
+    } peers;
+    struct {
+        /* 0 chooses from the cores and the fabric. */
+        unsigned workers;
+        /* How long an idle worker polls before it sleeps. */
+        uint64_t spin;
+        /* How long a lane may confirm nothing before its rail is suspected. */
+        uint64_t stall;
+        /* The largest single write. A multiple of 128. */
+        uint64_t chunk;
+    } engine;
+    struct {
+        /* Whether to map jobs' host memory where privileges allow, or always to copy it. */
+        bool map_host;
+    } memory;
+    struct {
+        enum gpu_mode mode;
+        /* Pinned host memory for each job whose GPU memory is staged. */
+        uint64_t staging;
+    } gpu;
+    /* For each user, except `strangers`. */
+    struct {
+        uint64_t pinned_bytes;
+        unsigned registrations;
+        unsigned connections;
+        /* The daemon's file descriptors that the user's sockets and jobs hold. */
+        unsigned fds;
+        uint64_t message_size;
+        /* Peer connections that have presented no token yet. */
+        unsigned strangers;
+    } limits;
+    /* A job's weight on a NIC: by its FERRY_CLASS, else by its user's name or number, else 1. */
+    struct {
+        struct weight_list classes, users;
+    } shares;
+    struct {
+        /* Port 0 is off. */
+        struct socket_address listen;
+    } metrics;
+    struct {
+        /* A syslog level. */
+        int level;
+    } log;
+};
+
+struct settings_source {
+    /* NULL reads the installed file, which may be missing. */
+    const char *path;
+    /* --loopback: the TCP fabric on lo, and every listener on 127.0.0.1. Overrides still win. */
+    bool loopback;
+    /* SECTION.KEY=VALUE. */
+    const char *const *overrides;
+    unsigned override_count;
+};
+
+void settings_set_defaults(struct settings *settings);
+/* On failure `settings` is untouched, and `why` names the file, the line and the remedy. */
+bool settings_load(struct settings *settings, const struct settings_source *source,
+                   struct reason *why);
+/* Copies the settings that a running daemon can change. Returns false, and lists them in
+ * `need_restart`, if others differ too. */
+bool settings_apply_reload(struct settings *running, const struct settings *loaded,
+                           struct reason *need_restart);
+const char *gpu_mode_name(enum gpu_mode mode);

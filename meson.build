@@ -1,0 +1,27 @@
+project('ferry', 'c',
+  version: '0.1.0',
+  meson_version: '>= 1.0',
+  default_options: ['c_std=gnu11', 'warning_level=2', 'buildtype=debugoptimized'])
+
+cc = meson.get_compiler('c')
+add_project_arguments(
+  '-D_GNU_SOURCE',
+  '-DFERRY_VERSION="@0@"'.format(meson.project_version()),
+  cc.get_supported_arguments(
+    '-Wshadow', '-Wstrict-prototypes', '-Wmissing-prototypes', '-Wformat=2', '-Wundef', '-Wvla',
+    '-Wwrite-strings', '-Wpointer-arith', '-Wimplicit-fallthrough', '-Wno-format-truncation',
+    '-fstack-protector-strong'),
+  language: 'c')
+
+# Every include is written from here, as in "daemon/base/log.h".
+root = include_directories('.')
+threads = dependency('threads')
+dl = cc.find_library('dl', required: false)
+systemd = dependency('libsystemd')
+
+subdir('proto')
+subdir('daemon')
+subdir('client')
+if get_option('tests').allowed()
+  subdir('tests')
+endif

@@ -1,0 +1,214 @@
+#include "proto/frame.h"
+
+#include <endian.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+union fd_space {
+    struct cmsghdr align;
+    char bytes[CMSG_SPACE(FRAME_MAX_FDS * sizeof(int))];
+};
+
+struct queued_frame {
+    struct list in_queue;
+    size_t length, sent;
+    uint8_t *bytes;
+    unsigned fd_count;
+    int fds[];
+};
+
+static void close_all(int *fds, unsigned *count)
+{
+    for (unsigned i = 0; i < *count; i++)
+        if (fds[i] >= 0)
+            close(fds[i]);
+    *count = 0;
+}
+
+void frame_reader_clear(struct frame_reader *reader)
+{
+    if (reader->frame.message)
+        protobuf_c_message_free_unpacked(reader->frame.message, NULL);
+    reader->frame.message = NULL;
+    close_all(reader->frame.fds, &reader->frame.fd_count);
+    free(reader->body);
+    reader->body = NULL;
+    reader->have = 0;
+}
+
+int frame_take_fd(struct frame *frame, unsigned index)
+{
+    if (index >= frame->fd_count)
+        return -1;
+    int fd = frame->fds[index];
+    frame->fds[index] = -1;
+    return fd;
+}
+
+static void keep_fds(struct frame *frame, struct msghdr *header)
+{
+    for (struct cmsghdr *part = CMSG_FIRSTHDR(header); part; part = CMSG_NXTHDR(header, part)) {
+        if (part->cmsg_level != SOL_SOCKET || part->cmsg_type != SCM_RIGHTS)
+            continue;
+        for (size_t at = 0; CMSG_LEN(at) < part->cmsg_len; at += sizeof(int)) {
+            int fd;
+            memcpy(&fd, CMSG_DATA(part) + at, sizeof fd);
+            if (frame->fd_count < FRAME_MAX_FDS)
+                frame->fds[frame->fd_count++] = fd;
+            else
+                close(fd);
+        }
+    }
+}
+
+/* Reads until the frame has `total` bytes, of which `into` holds those from `start` on. */
+static enum frame_status fill(struct frame_reader *reader, int socket, uint8_t *into,
+                              uint32_t start, uint32_t total)
+{
+    while (reader->have < total) {
+        union fd_space space;
+        struct iovec part = {into + (reader->have - start), total - reader->have};
+        struct msghdr header = {.msg_iov = &part,
+                                .msg_iovlen = 1,
+                                .msg_control = &space,
+                                .msg_controllen = sizeof space};
+        ssize_t got = recvmsg(socket, &header, MSG_CMSG_CLOEXEC);
+        if (got < 0 && (errno == EAGAIN || errno == EINTR))
+            return FRAME_AGAIN;
+        if (got <= 0)
+            return FRAME_CLOSED;
+        keep_fds(&reader->frame, &header);
+        reader->have += (uint32_t)got;
+    }
+    return FRAME_READY;
+}
+
+enum frame_status frame_read(struct frame_reader *reader, int socket)
+{
+    const uint32_t prefix = sizeof reader->header;
+    if (reader->frame.message)
+        frame_reader_clear(reader);
+
+    enum frame_status status = fill(reader, socket, reader->header, 0, prefix);
+    if (status != FRAME_READY)
+        return status;
+    uint32_t length;
+    memcpy(&length, reader->header, prefix);
+    length = le32toh(length);
+    if (length > reader->max_length || (!reader->body && !(reader->body = malloc(length + 1))))
+        return FRAME_GARBAGE;
+
+    status = fill(reader, socket, reader->body, prefix, prefix + length);
+    if (status != FRAME_READY)
+        return status;
+    reader->frame.message = protobuf_c_message_unpack(reader->type, NULL, length, reader->body);
+    return reader->frame.message ? FRAME_READY : FRAME_GARBAGE;
+}
+
+static void discard(struct queued_frame *frame)
+{
+    close_all(frame->fds, &frame->fd_count);
+    free(frame);
+}
+
+bool frame_queue(struct frame_writer *writer, const ProtobufCMessage *message, const int *fds,
+                 unsigned fd_count)
+{
+    size_t length = protobuf_c_message_get_packed_size(message);
+    uint32_t prefix = htole32((uint32_t)length);
+    if (fd_count > FRAME_MAX_FDS || length > FRAME_MAX_REPLY) {
+        errno = EMSGSIZE;
+        return false;
+    }
+    struct queued_frame *frame =
+        calloc(1, sizeof *frame + fd_count * sizeof(int) + sizeof prefix + length);
+    if (!frame)
+        return false;
+    for (; frame->fd_count < fd_count; frame->fd_count++) {
+        frame->fds[frame->fd_count] = fcntl(fds[frame->fd_count], F_DUPFD_CLOEXEC, 0);
+        if (frame->fds[frame->fd_count] < 0) {
+            discard(frame);
+            return false;
+        }
+    }
+    frame->bytes = (uint8_t *)(frame->fds + fd_count);
+    frame->length = sizeof prefix + length;
+    memcpy(frame->bytes, &prefix, sizeof prefix);
+    protobuf_c_message_pack(message, frame->bytes + sizeof prefix);
+    list_append(&writer->queue, &frame->in_queue);
+    writer->queued_bytes += frame->length;
+    return true;
+}
+
+static ssize_t send_part(struct queued_frame *frame, int socket)
+{
+    union fd_space space;
+    struct iovec part = {frame->bytes + frame->sent, frame->length - frame->sent};
+    struct msghdr header = {.msg_iov = &part, .msg_iovlen = 1};
+    if (frame->fd_count) {
+        size_t size = frame->fd_count * sizeof(int);
+        memset(&space, 0, sizeof space);
+        space.align = (struct cmsghdr){
+            .cmsg_len = CMSG_LEN(size), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
+        memcpy(space.bytes + CMSG_LEN(0), frame->fds, size);
+        header.msg_control = &space;
+        header.msg_controllen = CMSG_SPACE(size);
+    }
+    return sendmsg(socket, &header, MSG_NOSIGNAL);
+}
+
+bool frame_flush(struct frame_writer *writer, int socket)
+{
+    while (!list_is_empty(&writer->queue)) {
+        struct queued_frame *frame = LIST_FIRST(&writer->queue, struct queued_frame, in_queue);
+        ssize_t sent = send_part(frame, socket);
+        if (sent < 0)
+            return errno == EAGAIN || errno == EINTR;
+        close_all(frame->fds, &frame->fd_count);
+        frame->sent += (size_t)sent;
+        writer->queued_bytes -= (size_t)sent;
+        if (frame->sent == frame->length)
+            discard(LIST_POP(&writer->queue, struct queued_frame, in_queue));
+    }
+    return true;
+}
+
+void frame_writer_clear(struct frame_writer *writer)
+{
+    while (!list_is_empty(&writer->queue))
+        discard(LIST_POP(&writer->queue, struct queued_frame, in_queue));
+    writer->queued_bytes = 0;
+}
+
+int frame_connect(const char *directory, const char *name)
+{
+    char path[PATH_MAX];
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
+    int handle = -1;
+
+    if ((size_t)snprintf(path, sizeof path, "%s/%s", directory, name) < sizeof address.sun_path) {
+        memcpy(address.sun_path, path, strlen(path));
+    } else {
+        if ((handle = open(path, O_PATH | O_CLOEXEC)) < 0)
+            return -errno;
+        snprintf(address.sun_path, sizeof address.sun_path, "/proc/self/fd/%d", handle);
+    }
+    int result = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    if (result < 0) {
+        result = -errno;
+    } else if (connect(result, (struct sockaddr *)&address, sizeof address) != 0) {
+        int error = errno;
+        close(result);
+        result = -error;
+    }
+    if (handle >= 0)
+        close(handle);
+    return result;
+}

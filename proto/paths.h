@@ -1,0 +1,16 @@
+/* Where the daemon's sockets are. */
+#pragma once
+
+#include <stdlib.h>
+
+#define DEFAULT_RUNTIME_DIR "/run/ferry"
+#define ADMIN_SOCKET "admin.sock"
+#define CLIENT_DIR "client"
+#define CLIENT_SOCKET CLIENT_DIR "/ferry.sock"
+#define DEFAULT_PEER_PORT 7483
+
+static inline const char *runtime_dir_from_environment(void)
+{
+    const char *chosen = getenv("FERRY_RUNTIME_DIR");
+    return chosen && *chosen ? chosen : DEFAULT_RUNTIME_DIR;
+}

@@ -1,0 +1,17 @@
+cmocka = dependency('cmocka', required: get_option('tests'))
+if not cmocka.found()
+  subdir_done()
+endif
+
+# One cmocka group to a program, reported as TAP so that every case is counted.
+tap = {'protocol': 'tap', 'env': {'CMOCKA_MESSAGE_OUTPUT': 'TAP'}, 'timeout': 300}
+
+subdir('topology')
+subdir('settings')
+subdir('fabric')
+subdir('unit')
+subdir('simulation')
+subdir('integration')
+subdir('ctl')
+subdir('bench')
+subdir('gpu')
