@@ -1,9 +1,9 @@
 protobuf_c = dependency('libprotobuf-c')
 protoc = find_program('protoc-c')
 
-proto_sources = files('frame.c', 'text.c')
+proto_sources = files('cuda.c', 'frame.c', 'text.c')
 proto_headers = []
-proto_files = ['admin', 'local']
+proto_files = ['admin', 'client', 'local', 'peer']
 foreach name : proto_files
   generated = custom_target(name + '-proto',
     input: name + '.proto',
@@ -23,4 +23,4 @@ proto_code = declare_dependency(
     pic: true),
   sources: proto_headers,
   include_directories: root)
-proto = declare_dependency(dependencies: [proto_code, protobuf_c])
+proto = declare_dependency(dependencies: [proto_code, protobuf_c, dl])

@@ -1,0 +1,91 @@
+#include "daemon/memory/gpu.h"
+
+#include <pthread.h>
+#include <string.h>
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct gpu gpus[GPUS_MAX];
+static int gpu_count;
+
+bool gpu_check(int result, const char *doing, struct reason *why)
+{
+    return result == CUDA_OK || refuse(why, "cannot %s: %s", doing, cuda_error_name(result));
+}
+
+static bool list_gpus_locked(struct reason *why)
+{
+    const char *missing;
+    int count;
+    if (gpu_count)
+        return true;
+    const struct cuda *cuda = cuda_load(&missing);
+    if (!cuda)
+        return refuse(why, "%s", missing);
+    if (!gpu_check(cuda->init(0), "start the CUDA driver", why) ||
+        !gpu_check(cuda->device_count(&count), "count the GPUs", why))
+        return false;
+    for (; gpu_count < count && gpu_count < GPUS_MAX; gpu_count++) {
+        gpus[gpu_count] = (struct gpu){.cuda = cuda, .ordinal = gpu_count};
+        cuda->device_uuid(gpus[gpu_count].uuid, gpu_count);
+    }
+    return gpu_count || refuse(why, "the CUDA driver finds no GPU");
+}
+
+static bool list_gpus(struct reason *why)
+{
+    pthread_mutex_lock(&lock);
+    bool listed = list_gpus_locked(why);
+    pthread_mutex_unlock(&lock);
+    return listed;
+}
+
+static struct gpu *with_context(struct gpu *gpu, struct reason *why)
+{
+    pthread_mutex_lock(&lock);
+    bool ready = gpu->context || gpu_check(gpu->cuda->context_retain(&gpu->context, gpu->ordinal),
+                                           "create a CUDA context", why);
+    pthread_mutex_unlock(&lock);
+    return ready ? gpu : NULL;
+}
+
+struct gpu *gpu_open(const uint8_t *uuid, size_t uuid_size, struct reason *why)
+{
+    if (!list_gpus(why))
+        return NULL;
+    for (int i = 0; i < gpu_count; i++)
+        if (uuid_size == CUDA_UUID_SIZE && memcmp(uuid, gpus[i].uuid, CUDA_UUID_SIZE) == 0)
+            return with_context(&gpus[i], why);
+    reason_set(why, "the daemon cannot see the job's GPU; check its CUDA_VISIBLE_DEVICES");
+    return NULL;
+}
+
+struct gpu *gpu_open_first(struct reason *why)
+{
+    return list_gpus(why) ? with_context(&gpus[0], why) : NULL;
+}
+
+bool gpu_open_all(struct reason *why)
+{
+    bool opened = list_gpus(why);
+    for (int i = 0; opened && i < gpu_count; i++)
+        opened = with_context(&gpus[i], why);
+    return opened;
+}
+
+void gpu_enter(const struct gpu *gpu)
+{
+    gpu->cuda->context_set(gpu->context);
+}
+
+bool gpu_pin(struct gpu *gpu, void *memory, size_t size, struct reason *why)
+{
+    gpu_enter(gpu);
+    return gpu_check(gpu->cuda->host_pin(memory, size, CUDA_HOST_PORTABLE), "pin staging memory",
+                     why);
+}
+
+void gpu_unpin(struct gpu *gpu, void *memory)
+{
+    gpu_enter(gpu);
+    gpu->cuda->host_unpin(memory);
+}

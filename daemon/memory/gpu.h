@@ -1,0 +1,30 @@
+/* The node's GPUs, as far as the daemon uses them. A CUDA context takes hundreds of MiB of a GPU's
+ * memory, so one exists only for a GPU that has been opened. These calls may block; any thread but
+ * a worker. A gpu lives as long as the process. */
+#pragma once
+
+#include "daemon/base/reason.h"
+#include "proto/cuda.h"
+
+enum {
+    GPUS_MAX = 32
+};
+
+struct gpu {
+    const struct cuda *cuda;
+    int ordinal;
+    uint8_t uuid[CUDA_UUID_SIZE];
+    void *context;
+};
+
+/* By UUID, since ordinals differ between processes. */
+struct gpu *gpu_open(const uint8_t *uuid, size_t uuid_size, struct reason *why);
+struct gpu *gpu_open_first(struct reason *why);
+bool gpu_open_all(struct reason *why);
+/* Makes its context current on this thread. */
+void gpu_enter(const struct gpu *gpu);
+bool gpu_pin(struct gpu *gpu, void *memory, size_t size, struct reason *why);
+void gpu_unpin(struct gpu *gpu, void *memory);
+
+/* True if `result` is CUDA_OK; otherwise `why` says what was being done and what went wrong. */
+bool gpu_check(int result, const char *doing, struct reason *why);

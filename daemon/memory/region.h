@@ -1,0 +1,70 @@
+/* A range of a client's memory that the daemon can reach, and its registrations with NICs.
+ *
+ * The control thread owns a region. Importing, registering and freeing may block, so it lends the
+ * region to another thread for them, one at a time for each client. Workers only read it. */
+#pragma once
+
+#include <sys/types.h>
+
+#include "daemon/base/map.h"
+#include "daemon/fabric/fabric.h"
+#include "proto/client.pb-c.h"
+#include "proto/list.h"
+
+enum way {
+    WAY_HOST_MAPPED,
+    WAY_HOST_SHADOW,
+    WAY_GPU_DMABUF,
+    WAY_GPU_PEERMEM,
+    WAY_GPU_STAGED,
+    /* The daemon's own pinned buffers, through which staged memory passes. */
+    WAY_STAGING_POOL,
+};
+
+/* Whose memory it is. */
+struct memory_owner {
+    pid_t pid;
+    uid_t uid;
+    /* -1 if the process is not visible from the daemon's PID namespace. */
+    int pidfd;
+    /* struct gpu_import, by allocation. */
+    struct map gpu_imports;
+};
+
+struct region {
+    uint32_t id;
+    enum way way;
+    uint64_t length;
+    /* Its first byte, if the CPU can reach it: only through guard.h. */
+    uint8_t *host;
+    /* Its first byte in the daemon's CUDA address space, if it was imported there. */
+    uint64_t gpu_address;
+    struct gpu *gpu;
+    struct fabric_memory memory;
+
+    void *mapping;
+    size_t mapping_length;
+    struct gpu_mapping *gpu_mapping;
+    struct list in_client;
+    unsigned nic_count;
+    /* By NIC; unused where workers register for themselves. */
+    struct fabric_mr *mrs[];
+};
+
+struct region *region_new(uint32_t id, uint64_t length, unsigned nic_count);
+/* Takes the way in region->way. The fds stay the caller's. */
+bool region_import(struct region *region, struct memory_owner *owner, const Ferry__Region *request,
+                   const int *fds, unsigned fd_count, struct reason *why);
+bool region_make_staging_pool(struct region *region, struct gpu *gpu, struct reason *why);
+/* Does nothing if that is done already, or is not this thread's to do. */
+bool region_register(struct region *region, unsigned nic, struct fabric_domain *domain,
+                     struct reason *why);
+void region_free(struct region *region, struct memory_owner *owner);
+
+/* Checks that the request's range lies within the dma-buf. */
+bool dmabuf_check(int fd, const Ferry__Region *request, struct reason *why);
+
+static inline bool region_is_on_nics(const struct region *region)
+{
+    return region->way != WAY_GPU_STAGED;
+}
