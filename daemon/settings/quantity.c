@@ -1,0 +1,119 @@
+#include "daemon/settings/quantity.h"
+
+#include <ctype.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+#include "daemon/base/alloc.h"
+#include "daemon/base/clock.h"
+
+#define DIGITS "0123456789"
+
+enum {
+    DECIMALS_MAX = 9
+};
+
+struct unit {
+    uint64_t scale;
+    const char *names[5];
+};
+
+static const struct unit size_units[] = {
+    {1, {"", "B", "byte", "bytes"}},
+    {UINT64_C(1) << 10, {"K", "KB", "Ki", "KiB"}},
+    {UINT64_C(1) << 20, {"M", "MB", "Mi", "MiB"}},
+    {UINT64_C(1) << 30, {"G", "GB", "Gi", "GiB"}},
+    {UINT64_C(1) << 40, {"T", "TB", "Ti", "TiB"}},
+    {UINT64_C(1) << 50, {"P", "PB", "Pi", "PiB"}},
+    {0},
+};
+
+static const struct unit time_units[] = {
+    {1, {"ns", "nsec"}},
+    {MICROSECOND, {"us", "usec", "\u00b5s", "\u03bcs", "microseconds"}},
+    {MILLISECOND, {"ms", "msec", "millisecond", "milliseconds"}},
+    {SECOND, {"s", "sec", "secs", "second", "seconds"}},
+    {60 * SECOND, {"m", "min", "mins", "minute", "minutes"}},
+    {3600 * SECOND, {"h", "hr", "hour", "hours"}},
+    {0},
+};
+
+/* A decimal number, in billionths so that 0.2 is exact, and the text after it. */
+struct amount {
+    __uint128_t billionths;
+    bool has_point;
+    const char *unit;
+};
+
+static bool amount_parse(const char *text, struct amount *amount)
+{
+    size_t whole = strspn(text, DIGITS);
+    amount->has_point = text[whole] == '.';
+    const char *fraction = text + whole + amount->has_point;
+    size_t decimals = strspn(fraction, DIGITS);
+    if (whole + decimals == 0 || decimals > DECIMALS_MAX)
+        return false;
+    amount->billionths = whole ? strtoull(text, NULL, 10) : 0;
+    for (size_t i = 0; i < DECIMALS_MAX; i++)
+        amount->billionths = amount->billionths * 10 + (i < decimals ? fraction[i] - '0' : 0);
+    amount->unit = fraction + decimals + strspn(fraction + decimals, " \t");
+    return true;
+}
+
+static uint64_t amount_times(const struct amount *amount, uint64_t scale)
+{
+    __uint128_t product;
+    if (__builtin_mul_overflow(amount->billionths, scale, &product))
+        return UINT64_MAX;
+    product /= 1000000000;
+    return product > UINT64_MAX ? UINT64_MAX : (uint64_t)product;
+}
+
+/* 0 for an unknown unit. */
+static uint64_t scale_of(const struct unit *units, const char *name)
+{
+    for (const struct unit *unit = units; unit->scale; unit++)
+        for (size_t i = 0; i < COUNT_OF(unit->names) && unit->names[i]; i++)
+            if (strcasecmp(name, unit->names[i]) == 0)
+                return unit->scale;
+    return 0;
+}
+
+bool count_parse(const char *text, uint64_t *count)
+{
+    char *end;
+    *count = strtoull(text, &end, strncasecmp(text, "0x", 2) == 0 ? 16 : 10);
+    return isdigit((unsigned char)*text) && !*end;
+}
+
+bool size_parse(const char *text, uint64_t *bytes)
+{
+    struct amount amount;
+    if (!amount_parse(text, &amount))
+        return false;
+    uint64_t scale = scale_of(size_units, amount.unit);
+    *bytes = amount_times(&amount, scale);
+    /* Bytes have no fractions: the point in 4.096 was meant to group thousands. */
+    return scale > 1 || (scale == 1 && !amount.has_point);
+}
+
+static bool time_parse(const char *text, uint64_t bare_scale, uint64_t *nanoseconds)
+{
+    struct amount amount;
+    if (!amount_parse(text, &amount))
+        return false;
+    uint64_t scale = *amount.unit ? scale_of(time_units, amount.unit) : bare_scale;
+    *nanoseconds = amount_times(&amount, scale);
+    return scale || (!*amount.unit && !amount.billionths);
+}
+
+bool duration_parse(const char *text, uint64_t *nanoseconds)
+{
+    return time_parse(text, 0, nanoseconds);
+}
+
+bool seconds_parse(const char *text, uint64_t *nanoseconds)
+{
+    return time_parse(text, SECOND, nanoseconds);
+}

@@ -1,0 +1,84 @@
+#include "daemon/settings/settings.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "daemon/base/alloc.h"
+#include "daemon/settings/file.h"
+#include "daemon/settings/value.h"
+#include "proto/text.h"
+
+void settings_set_defaults(struct settings *settings)
+{
+    struct reason unused;
+    memset(settings, 0, sizeof *settings);
+    for (const struct key *key = settings_keys; key < settings_keys + KEY_COUNT; key++)
+        value_assign(settings, key, key->preset, &unused);
+}
+
+static void confine_to_loopback(struct settings *settings)
+{
+    struct ip_address loopback;
+    ip_parse("127.0.0.1", &loopback);
+    settings->nics.backend = BACKEND_TCP;
+    settings->nics.include = (struct name_list){1, {"lo"}};
+    settings->peers.listen = (struct socket_address){loopback, 0};
+    settings->peers.advertise = (struct ip_address){0};
+    if (settings->metrics.listen.port)
+        settings->metrics.listen.ip = loopback;
+}
+
+static bool apply_override(struct settings *settings, const char *override, struct reason *why)
+{
+    char *copy = alloc_copy(override, strlen(override) + 1), *value = copy;
+    const char *name = text_trim(strsep(&value, "="));
+    const struct key *key = NULL;
+    if (value)
+        key = key_find("", name, why);
+    else
+        reason_set(why, "expected SECTION.KEY=VALUE");
+    bool applied = key && value_assign(settings, key, value, why);
+    free(copy);
+    return applied || refuse(why, "-o %.80s: %s", override, why->text);
+}
+
+static bool read_sources(struct settings *settings, const struct settings_source *source,
+                         struct reason *why)
+{
+    settings_set_defaults(settings);
+    const char *path = source->path ? source->path : SETTINGS_FILE;
+    if (!settings_read_file(settings, path, !source->path, why))
+        return false;
+    if (source->loopback)
+        confine_to_loopback(settings);
+    for (unsigned i = 0; i < source->override_count; i++)
+        if (!apply_override(settings, source->overrides[i], why))
+            return false;
+    return true;
+}
+
+bool settings_load(struct settings *settings, const struct settings_source *source,
+                   struct reason *why)
+{
+    struct settings loaded;
+    if (!read_sources(&loaded, source, why)) {
+        text_make_plain(why->text);
+        return false;
+    }
+    *settings = loaded;
+    return true;
+}
+
+bool settings_apply_reload(struct settings *running, const struct settings *loaded,
+                           struct reason *need_restart)
+{
+    char *list = need_restart->text;
+    *list = '\0';
+    for (const struct key *key = settings_keys; key < settings_keys + KEY_COUNT; key++) {
+        if (key->reloadable)
+            value_copy(running, loaded, key);
+        else if (!value_equal(running, loaded, key))
+            reason_set(need_restart, "%s%s%s.%s", list, *list ? ", " : "", key->section, key->name);
+    }
+    return !*list;
+}
