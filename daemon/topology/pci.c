@@ -1,0 +1,122 @@
+#include "daemon/topology/pci.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "daemon/topology/sysfs.h"
+
+bool pci_is_address(const char *text, size_t length)
+{
+    static const char hex[] = "0123456789abcdefABCDEF";
+    size_t domain = strspn(text, hex);
+    const char *rest = text + domain;
+    return domain >= 4 && domain <= 8 && length == domain + strlen(":00:00.0") && rest[0] == ':' &&
+           strspn(rest + 1, hex) == 2 && rest[3] == ':' && strspn(rest + 4, hex) == 2 &&
+           rest[6] == '.' && rest[7] >= '0' && rest[7] <= '7';
+}
+
+int pci_compare(const struct pci_location *a, const struct pci_location *b)
+{
+    int a_length = (int)strlen(a->address), b_length = (int)strlen(b->address);
+    if (!a_length || !b_length)
+        return !a_length - !b_length;
+    return a_length != b_length ? a_length - b_length : strcasecmp(a->address, b->address);
+}
+
+/* Follows `link` to the nearest PCI function at or above its target. */
+static bool resolve(const char *root, const char *link, struct pci_location *location)
+{
+    char top[PATH_MAX], target[PATH_MAX];
+    if (!realpath(root, top) || !realpath(link, target))
+        return false;
+    size_t top_length = strlen(top);
+    if (strncmp(target, top, top_length) != 0 || target[top_length] != '/')
+        return false;
+    char *inside = target + top_length;
+    for (char *slash; (slash = strrchr(inside, '/')); *slash = '\0') {
+        if (!pci_is_address(slash + 1, strlen(slash + 1)))
+            continue;
+        snprintf(location->address, sizeof location->address, "%s", slash + 1);
+        if ((size_t)snprintf(location->path, sizeof location->path, SYSFS_ROOT "%s", inside) >=
+            sizeof location->path)
+            location->path[0] = '\0';
+        location->numa_node = (int)sysfs_number(target, "numa_node", -1);
+        return true;
+    }
+    return false;
+}
+
+struct walk {
+    const char *root;
+    pci_visitor *visit;
+    void *context;
+};
+
+static bool is_root_complex(const char *name)
+{
+    return strncmp(name, "pci", 3) == 0 && strchr(name, ':');
+}
+
+/* Root complexes may lie a few levels down, under a platform or hypervisor bus. */
+static void walk_below(const struct walk *walk, const char *directory, unsigned levels_to_search)
+{
+    struct sysfs_listing listing = sysfs_list(directory, ".");
+    for (unsigned i = 0; i < listing.count; i++) {
+        const char *name = listing.entries[i]->d_name;
+        char path[PATH_MAX];
+        struct pci_location function;
+        if (listing.entries[i]->d_type == DT_LNK || listing.entries[i]->d_type == DT_REG ||
+            !*sysfs_path(path, "%s/%s", directory, name))
+            continue;
+        if (pci_is_address(name, strlen(name)) && resolve(walk->root, path, &function)) {
+            walk->visit(&function, path, walk->context);
+            walk_below(walk, path, 0);
+        } else if (is_root_complex(name)) {
+            walk_below(walk, path, 0);
+        } else if (levels_to_search && strcmp(name, "virtual") != 0 &&
+                   strcmp(name, "system") != 0) {
+            walk_below(walk, path, levels_to_search - 1);
+        }
+    }
+    sysfs_listing_free(&listing);
+}
+
+void pci_each(const char *root, pci_visitor *visit, void *context)
+{
+    char path[PATH_MAX];
+    const char *top = sysfs_exists(root, "devices") ? "devices" : "bus/pci/devices";
+    walk_below(&(struct walk){root, visit, context}, sysfs_path(path, "%s/%s", root, top), 6);
+}
+
+struct search {
+    char child[PATH_MAX];
+    struct pci_location found;
+};
+
+static void match_function(const struct pci_location *function, const char *directory,
+                           void *context)
+{
+    struct search *search = context;
+    if (strcmp(function->address, search->found.address) == 0 ||
+        sysfs_exists(directory, search->child))
+        search->found = *function;
+}
+
+struct pci_location pci_locate(const char *root, const char *class, const char *name)
+{
+    char entry[PATH_MAX], device[PATH_MAX];
+    struct search search = {.found.numa_node = -1};
+    sysfs_path(entry, "%s/class/%s/%s", root, class, name);
+    sysfs_path(device, "%s/device", entry);
+    if (resolve(root, device, &search.found) || resolve(root, entry, &search.found) ||
+        strcmp(root, SYSFS_ROOT) == 0)
+        return search.found;
+
+    /* A copy without its links: the tree may still hold the address, or the device by name. */
+    sysfs_uevent(device, "PCI_SLOT_NAME", search.found.address, sizeof search.found.address);
+    search.found.numa_node = (int)sysfs_number(device, "numa_node", -1);
+    sysfs_path(search.child, "%s/%s", class, name);
+    pci_each(root, match_function, &search);
+    return search.found;
+}

@@ -1,0 +1,10 @@
+/* The two halves of topology_read, private to this folder. False when memory runs out. */
+#pragma once
+
+#include "daemon/topology/topology.h"
+
+bool read_rdma_ports(struct topology *topology, const char *root);
+bool read_interfaces(struct topology *topology, const char *root, bool this_machine);
+
+/* Hexadecimal groups between colons, as GUIDs and MAC addresses are written; 0 if unreadable. */
+uint64_t read_hex_groups(const char *directory, const char *name);

@@ -1,0 +1,103 @@
+#include <ifaddrs.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "daemon/topology/address.h"
+#include "daemon/topology/read.h"
+#include "daemon/topology/sysfs.h"
+
+static struct net_interface *find_interface(struct topology *topology, const char *name)
+{
+    return (struct net_interface *)topology_interface(topology, name);
+}
+
+static struct net_interface *add_interface(struct topology *topology, const char *root,
+                                           const char *name)
+{
+    struct net_interface *interfaces =
+        reallocarray(topology->interfaces, topology->interface_count + 1, sizeof *interfaces);
+    if (!interfaces)
+        return NULL;
+    topology->interfaces = interfaces;
+
+    char directory[PATH_MAX], state[16];
+    sysfs_path(directory, "%s/class/net/%s", root, name);
+    sysfs_text(directory, "operstate", state, sizeof state);
+    long flags = sysfs_number(directory, "flags", IFF_UP);
+    long speed = sysfs_number(directory, "speed", 0);
+    struct net_interface *interface = &interfaces[topology->interface_count++];
+    *interface = (struct net_interface){
+        .up = flags & IFF_UP && !strstr(state, "down"),
+        .loopback = flags & IFF_LOOPBACK || strcmp(name, "lo") == 0,
+        .mac = read_hex_groups(directory, "address"),
+        .speed_mbps = speed > 0 && speed < INT_MAX ? (unsigned)speed : 0,
+        .pci = pci_locate(root, "net", name),
+    };
+    snprintf(interface->name, sizeof interface->name, "%s", name);
+    return interface;
+}
+
+static void add_address(struct net_interface *interface, const struct subnet *address)
+{
+    if (interface && interface->address_count < INTERFACE_ADDRESS_MAX)
+        interface->addresses[interface->address_count++] = *address;
+}
+
+static void add_system_address(struct net_interface *interface, const struct ifaddrs *entry)
+{
+    struct socket_address address, mask;
+    if (!entry->ifa_addr || !entry->ifa_netmask ||
+        !socket_address_from_system(entry->ifa_addr, &address) ||
+        !socket_address_from_system(entry->ifa_netmask, &mask))
+        return;
+    struct subnet subnet = {address.ip, ip_is_v4(&address.ip) ? 96 : 0};
+    for (unsigned i = subnet.bits / 8; i < sizeof mask.ip.bytes; i++)
+        subnet.bits += __builtin_popcount(mask.ip.bytes[i]);
+    add_address(interface, &subnet);
+}
+
+/* /sys shows the network namespace that mounted it, so the kernel is asked what exists here. */
+static bool read_this_machine(struct topology *topology, const char *root, struct ifaddrs *all)
+{
+    for (const struct ifaddrs *entry = all; entry; entry = entry->ifa_next) {
+        char name[IF_NAMESIZE];
+        snprintf(name, sizeof name, "%.*s", (int)strcspn(entry->ifa_name, ":"), entry->ifa_name);
+        struct net_interface *interface = find_interface(topology, name);
+        if (!interface && !(interface = add_interface(topology, root, name)))
+            return false;
+        interface->up = entry->ifa_flags & IFF_UP && entry->ifa_flags & IFF_RUNNING;
+        add_system_address(interface, entry);
+    }
+    return true;
+}
+
+static void read_address_file(struct topology *topology, const char *root)
+{
+    char path[PATH_MAX], name[IF_NAMESIZE], text[64];
+    struct subnet address;
+    FILE *file = fopen(sysfs_path(path, "%s/" TOPOLOGY_ADDRESS_FILE, root), "re");
+    if (!file)
+        return;
+    while (fscanf(file, "%15s %63s", name, text) == 2)
+        if (subnet_parse(text, &address))
+            add_address(find_interface(topology, name), &address);
+    fclose(file);
+}
+
+bool read_interfaces(struct topology *topology, const char *root, bool this_machine)
+{
+    bool ok = true;
+    struct ifaddrs *all;
+    if (this_machine && getifaddrs(&all) == 0) {
+        ok = read_this_machine(topology, root, all);
+        freeifaddrs(all);
+        return ok;
+    }
+    struct sysfs_listing names = sysfs_list(root, "class/net");
+    for (unsigned i = 0; ok && i < names.count; i++)
+        ok = add_interface(topology, root, names.entries[i]->d_name) != NULL;
+    sysfs_listing_free(&names);
+    read_address_file(topology, root);
+    return ok;
+}

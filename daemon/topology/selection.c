@@ -1,0 +1,278 @@
+#include "daemon/topology/selection.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "daemon/topology/address.h"
+
+__attribute__((format(printf, 3, 4))) static void
+reject(struct nic_candidate *nic, enum nic_verdict verdict, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    nic->verdict = verdict;
+    vsnprintf(nic->reason, sizeof nic->reason, format, arguments);
+    va_end(arguments);
+}
+
+static bool answers_to(const struct nic_info *info, const char *name)
+{
+    char with_port[NIC_NAME_SIZE + 8];
+    snprintf(with_port, sizeof with_port, "%s:%u", info->device, info->port);
+    return strcmp(name, info->device) == 0 || strcmp(name, with_port) == 0;
+}
+
+static bool is_named(const struct nic_names *list, const struct nic_info *info)
+{
+    for (unsigned i = 0; i < list->count; i++)
+        if (answers_to(info, list->names[i]))
+            return true;
+    return false;
+}
+
+static bool passes_names(struct nic_candidate *nic, const struct nic_rules *rules)
+{
+    if (is_named(&rules->exclude, &nic->info))
+        reject(nic, NIC_LEFT_OUT, "named in nics.exclude");
+    else if (rules->include.count && !is_named(&rules->include, &nic->info))
+        reject(nic, NIC_LEFT_OUT, "not named in nics.include");
+    return nic->verdict == NIC_SELECTED;
+}
+
+static struct nic_candidate *add_candidate(struct nic_selection *selection, const char *name,
+                                           const struct pci_location *pci)
+{
+    struct nic_candidate *nic = &selection->nics[selection->count++];
+    nic->info = (struct nic_info){
+        .port = 1, .numa_node = pci->numa_node, .subnet.bits = 128, .gid_index = -1};
+    nic->pkey_index = -1;
+    snprintf(nic->info.name, sizeof nic->info.name, "%s", name);
+    snprintf(nic->info.device, sizeof nic->info.device, "%s", name);
+    snprintf(nic->info.pci_path, sizeof nic->info.pci_path, "%s", pci->path);
+    return nic;
+}
+
+static void judge_port(struct nic_candidate *nic, const struct nic_rules *rules)
+{
+    const struct rdma_port *port = nic->port;
+    if (!passes_names(nic, rules))
+        return;
+    if (rules->wish == WISH_TCP)
+        reject(nic, NIC_LEFT_OUT, "TCP was asked for");
+    else if (port->iwarp)
+        reject(nic, NIC_LEFT_OUT, "iWARP has no write with immediate data");
+    else if (!port->kind)
+        reject(nic, NIC_FAULTY, "its link layer is unknown");
+    else if (port->state == PORT_STATE_DOWN)
+        reject(nic, NIC_DOWN, "the port is down");
+    else if (port->state == PORT_STATE_WAITING)
+        reject(nic, NIC_DOWN, "the link is up, but no subnet manager has activated the port");
+    else if (port->kind != NIC_EFA && !nic->gid)
+        reject(nic, NIC_FAULTY, "%s", gid_explain_none(&port->gids, &rules->gid_subnet));
+    else if (port->kind == NIC_INFINIBAND && rules->pkey && nic->pkey_index < 0)
+        reject(nic, NIC_FAULTY, "the port is not a member of partition 0x%04x", rules->pkey);
+}
+
+static void add_port(struct nic_selection *selection, const struct topology *topology,
+                     const struct rdma_port *port, const struct nic_rules *rules)
+{
+    struct nic_candidate *nic = add_candidate(selection, port->name, &port->pci);
+    struct nic_info *info = &nic->info;
+    nic->port = port;
+    memcpy(info->device, port->device, sizeof info->device);
+    info->port = port->number;
+    info->kind = port->kind;
+    info->guid = port->node_guid;
+    info->speed_mbps = port->speed_mbps;
+    info->up = port->state == PORT_STATE_ACTIVE || port->state == PORT_STATE_UNKNOWN;
+
+    nic->gid = gid_choose(&port->gids, port->kind == NIC_EFA ? NULL : &rules->gid_subnet);
+    if (nic->gid) {
+        info->subnet = topology_subnet_of(topology, &nic->gid->address);
+        info->gid_index = port->kind == NIC_EFA ? -1 : nic->gid->index;
+    }
+    if (port->kind == NIC_INFINIBAND)
+        nic->pkey_index = pkey_find(&port->pkeys, rules->pkey);
+    if (port->kind == NIC_ROCE || (port->kind == NIC_INFINIBAND && !rules->pkey))
+        nic->pkey_index = nic->pkey_index < 0 ? 0 : nic->pkey_index;
+    judge_port(nic, rules);
+}
+
+/* Speed in Mbit/s, with 1 for each port so that unknown speeds count too. */
+static uint64_t capacity_of(const struct nic_selection *selection, enum nic_kind kind)
+{
+    uint64_t total = 0;
+    for (unsigned i = 0; i < selection->count; i++)
+        if (selection->nics[i].verdict == NIC_SELECTED && selection->nics[i].info.kind == kind)
+            total += selection->nics[i].info.speed_mbps + 1;
+    return total;
+}
+
+/* Keeps the kind with the most bandwidth. False if no port is usable. */
+static bool keep_one_kind(struct nic_selection *selection)
+{
+    static const enum nic_kind by_preference[] = {NIC_EFA, NIC_INFINIBAND, NIC_ROCE};
+    enum nic_kind best = by_preference[0];
+    for (size_t i = 1; i < sizeof by_preference / sizeof *by_preference; i++)
+        if (capacity_of(selection, by_preference[i]) > capacity_of(selection, best))
+            best = by_preference[i];
+    if (!capacity_of(selection, best))
+        return false;
+    for (unsigned i = 0; i < selection->count; i++) {
+        struct nic_candidate *nic = &selection->nics[i];
+        if (nic->verdict != NIC_LEFT_OUT && nic->info.kind && nic->info.kind != best)
+            reject(nic, NIC_LEFT_OUT,
+                   "it is %s, which cannot reach this node's main fabric, %s; to use it, name it "
+                   "alone in nics.include",
+                   nic_kind_name(nic->info.kind), nic_kind_name(best));
+    }
+    return true;
+}
+
+static bool serves_containers(const char *name)
+{
+    static const char *const prefixes[] = {
+        "docker", "br-",    "virbr", "veth",    "cni",   "podman", "lxc",   "lxd",
+        "cali",   "cilium", "kube-", "flannel", "weave", "tunl",   "vxlan", "nodelocal"};
+    for (size_t i = 0; i < sizeof prefixes / sizeof *prefixes; i++)
+        if (strncmp(name, prefixes[i], strlen(prefixes[i])) == 0)
+            return true;
+    return false;
+}
+
+/* IPv4 first. An IPv6 link-local address means nothing to a peer without its interface. */
+static const struct subnet *best_address(const struct net_interface *interface)
+{
+    const struct subnet *best = NULL;
+    int best_rank = 0;
+    for (unsigned i = 0; i < interface->address_count; i++) {
+        const struct ip_address *ip = &interface->addresses[i].address;
+        int rank = (ip_is_link_local(ip) ? 0 : 2) + ip_is_v4(ip);
+        if (rank > best_rank) {
+            best = &interface->addresses[i];
+            best_rank = rank;
+        }
+    }
+    return best;
+}
+
+static void add_interface(struct nic_selection *selection, const struct net_interface *interface,
+                          const struct nic_rules *rules)
+{
+    struct nic_candidate *nic = add_candidate(selection, interface->name, &interface->pci);
+    const struct subnet *address = best_address(interface);
+    bool named = is_named(&rules->include, &nic->info);
+    nic->info.kind = NIC_TCP;
+    nic->info.guid = interface->mac;
+    nic->info.speed_mbps = interface->speed_mbps;
+    nic->info.up = interface->up;
+    if (address)
+        nic->info.subnet = *address;
+
+    if (!address && !named)
+        selection->count--;
+    else if (!passes_names(nic, rules))
+        return;
+    else if (!named && serves_containers(interface->name))
+        reject(nic, NIC_LEFT_OUT, "it serves containers; to use it, name it in nics.include");
+    else if (!interface->up)
+        reject(nic, NIC_DOWN, "the interface is down");
+    else if (!address)
+        reject(nic, NIC_FAULTY, "the interface has no address");
+}
+
+static void add_interfaces(struct nic_selection *selection, const struct topology *topology,
+                           const struct nic_rules *rules)
+{
+    for (unsigned i = 0; i < topology->interface_count; i++)
+        if (!topology->interfaces[i].loopback)
+            add_interface(selection, &topology->interfaces[i], rules);
+    bool has_others = capacity_of(selection, NIC_TCP) > 0;
+    for (unsigned i = 0; i < topology->interface_count; i++) {
+        if (!topology->interfaces[i].loopback)
+            continue;
+        unsigned at = selection->count;
+        add_interface(selection, &topology->interfaces[i], rules);
+        if (has_others && !rules->include.count && selection->count > at)
+            reject(&selection->nics[at], NIC_LEFT_OUT, "loopback cannot reach other nodes");
+    }
+}
+
+static void explain_fallback(struct nic_selection *selection, unsigned port_count)
+{
+    const struct nic_candidate *example = selection->nics;
+    for (unsigned i = 0; i < port_count && example->verdict == NIC_LEFT_OUT; i++)
+        example = &selection->nics[i];
+    if (port_count)
+        snprintf(selection->tcp_fallback, sizeof selection->tcp_fallback,
+                 "no RDMA NIC can be used (%s: %s)", example->info.name, example->reason);
+    else
+        strcpy(selection->tcp_fallback, "this node has no RDMA NIC");
+}
+
+/* A misspelt name must not vanish in silence. */
+static void add_missing(struct nic_selection *selection, const struct topology *topology,
+                        const char *name)
+{
+    for (unsigned i = 0; i < selection->count; i++)
+        if (answers_to(&selection->nics[i].info, name))
+            return;
+    struct nic_candidate *nic =
+        add_candidate(selection, name, &(struct pci_location){.numa_node = -1});
+    if (topology_interface(topology, name))
+        reject(nic, NIC_LEFT_OUT, "a network interface, which only TCP can use");
+    else
+        reject(nic, NIC_FAULTY, "named in nics.include, but there is no such NIC");
+}
+
+static uint64_t hash_name(const char *name)
+{
+    uint64_t hash = UINT64_C(0xcbf29ce484222325);
+    for (; *name; name++)
+        hash = (hash ^ (unsigned char)*name) * UINT64_C(0x100000001b3);
+    return hash | 1;
+}
+
+/* Virtual functions may have no GUID, and VLANs share a MAC address; NCCL would take them all for
+ * one port. */
+static void make_guid_unique(struct nic_candidate *nics, unsigned index)
+{
+    struct nic_info *info = &nics[index].info;
+    bool unique = info->guid != 0;
+    for (unsigned i = 0; unique && i < index; i++)
+        unique = nics[i].info.guid != info->guid || nics[i].info.port != info->port;
+    if (!unique)
+        info->guid = hash_name(info->device);
+}
+
+bool nic_select(struct nic_selection *selection, const struct topology *topology,
+                const struct nic_rules *rules)
+{
+    size_t most = topology->port_count + topology->interface_count + rules->include.count;
+    *selection = (struct nic_selection){.nics = calloc(most + 1, sizeof *selection->nics)};
+    if (!selection->nics)
+        return false;
+
+    for (unsigned i = 0; i < topology->port_count; i++)
+        add_port(selection, topology, &topology->ports[i], rules);
+    if (!keep_one_kind(selection) && rules->wish != WISH_RDMA) {
+        add_interfaces(selection, topology, rules);
+        if (rules->wish == WISH_ANY && !rules->include.count && capacity_of(selection, NIC_TCP))
+            explain_fallback(selection, topology->port_count);
+    }
+    for (unsigned i = 0; i < rules->include.count; i++)
+        add_missing(selection, topology, rules->include.names[i]);
+    for (unsigned i = 0; i < selection->count; i++) {
+        make_guid_unique(selection->nics, i);
+        selection->selected += selection->nics[i].verdict == NIC_SELECTED;
+    }
+    return true;
+}
+
+void nic_selection_free(struct nic_selection *selection)
+{
+    free(selection->nics);
+    *selection = (struct nic_selection){0};
+}
