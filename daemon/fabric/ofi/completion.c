@@ -1,0 +1,141 @@
+/* Turning libfabric's completions into events. */
+#include "daemon/fabric/ofi/objects.h"
+
+enum {
+    BATCH = 64
+};
+
+/* With no length, there is no packet and the buffer is only to be posted again. */
+static void spend_receive(struct ofi_queue *queue, struct ofi_operation *operation,
+                          const size_t *length)
+{
+    if (length)
+        backlog_add(&queue->backlog, (struct fabric_event){.kind = FABRIC_PACKET,
+                                                           .packet = operation->buffer,
+                                                           .length = (uint32_t)*length});
+    operation->seen_at = queue->backlog.added;
+    list_remove(&operation->member);
+    list_append(&queue->spent, &operation->member);
+}
+
+static void finish(struct ofi_queue *queue, struct ofi_operation *operation, bool failed)
+{
+    struct ofi_peer *peer = operation->peer;
+    if (operation->kind == OFI_WRITE && peer->writing) {
+        peer->writing = false;
+        if (!list_is_empty(&peer->held) && !list_is_linked(&peer->in_ready))
+            list_append(&queue->ready, &peer->in_ready);
+    }
+    ofi_operation_finish(operation, failed);
+}
+
+static void take_completion(struct ofi_queue *queue, const struct fi_cq_data_entry *entry)
+{
+    struct ofi_operation *operation = entry->op_context;
+    if (entry->flags & FI_REMOTE_WRITE)
+        backlog_add(&queue->backlog, (struct fabric_event){.kind = FABRIC_LANDED,
+                                                           .immediate = (uint32_t)entry->data});
+    else if (operation->kind == OFI_RECEIVE)
+        spend_receive(queue, operation, &entry->len);
+    else
+        finish(queue, operation, false);
+}
+
+static void add_provider_words(const struct ofi_queue *queue, const struct fi_cq_err_entry *error,
+                               struct link_failure *failure)
+{
+    if (queue->fabric->provider->explain)
+        queue->fabric->provider->explain(error, failure);
+}
+
+static bool is_hang_up(int error)
+{
+    return error == FI_ECANCELED || error == FI_ENOTCONN || error == FI_ECONNRESET;
+}
+
+/* An error with no operation says little about whom it concerns, so it breaks all that it may. */
+static void take_stray_error(struct ofi_queue *queue, const struct fi_cq_err_entry *error)
+{
+    /* Our own closing causes these, and a writer that went away knows that it did. */
+    if (is_hang_up(error->err))
+        return;
+    bool incoming = error->flags & FI_REMOTE_WRITE;
+    uint32_t inbound_id = incoming ? error->data >> 32 : 0;
+    struct link_failure failure = {0};
+    reason_set(&failure.why, "%s: %s failed: %s", queue->fabric->nic,
+               incoming ? "an incoming write" : "an operation of the provider's own",
+               libfabric.strerror(error->err));
+    add_provider_words(queue, error, &failure);
+    LIST_EACH (struct ofi_endpoint, endpoint, &queue->endpoints, in_queue) {
+        if (!inbound_id || inbound_id == endpoint->inbound_id)
+            ofi_endpoint_break(endpoint, incoming, &failure);
+    }
+}
+
+static void take_failed_post(struct ofi_queue *queue, struct ofi_operation *operation,
+                             const struct fi_cq_err_entry *error)
+{
+    struct ofi_endpoint *endpoint = operation->endpoint;
+    struct link_failure failure;
+    ofi_peer_describe(operation->peer, operation->kind, error->err, &failure);
+    add_provider_words(queue, error, &failure);
+    if (operation->kind == OFI_FLUSH)
+        ofi_endpoint_break(endpoint, true, &failure);
+    else if (operation->failures == operation->peer->failures)
+        ofi_peer_fail(operation->peer, &failure);
+
+    /* The provider keeps the stream, though the target still waits for the rest of this write. */
+    if (queue->fabric->provider->streams && error->err == EFAULT) {
+        ofi_endpoint_break(endpoint, false, &failure);
+        if (!list_is_linked(&endpoint->in_doomed))
+            list_append(&queue->doomed, &endpoint->in_doomed);
+    }
+    finish(queue, operation, true);
+}
+
+static bool take_error(struct ofi_queue *queue)
+{
+    /* A newer library may write fields that these headers lack. */
+    union {
+        char room[256];
+        struct fi_cq_err_entry entry;
+    } error = {0};
+    if (fi_cq_readerr(queue->cq, &error.entry, 0) != 1)
+        return false;
+    struct ofi_operation *operation = error.entry.op_context;
+    if (!operation || (error.entry.flags & FI_REMOTE_WRITE))
+        take_stray_error(queue, &error.entry);
+    else if (operation->kind == OFI_RECEIVE)
+        spend_receive(queue, operation, NULL);
+    else
+        take_failed_post(queue, operation, &error.entry);
+    return true;
+}
+
+static bool take_errors(struct ofi_queue *queue)
+{
+    bool any = false;
+    while (take_error(queue))
+        any = true;
+    return any;
+}
+
+bool ofi_read_completions(struct ofi_queue *queue, unsigned most)
+{
+    struct fi_cq_data_entry entries[BATCH];
+    ssize_t wanted = most < BATCH ? most : BATCH;
+    ssize_t count = fi_cq_read(queue->cq, entries, wanted);
+    if (count <= 0)
+        return count == -FI_EAVAIL && take_errors(queue);
+    for (ssize_t i = 0; i < count; i++)
+        take_completion(queue, &entries[i]);
+    /* On streams each read is a system call. One stops short only at the end or at an error, and
+     * looking for an error is free. */
+    return count == wanted || !queue->fabric->provider->streams || take_errors(queue);
+}
+
+void ofi_drain_completions(struct ofi_queue *queue)
+{
+    while (ofi_read_completions(queue, BATCH))
+        continue;
+}

@@ -1,0 +1,150 @@
+/* An endpoint's two ports: opening them on demand, fencing and cancelling. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "daemon/base/alloc.h"
+#include "daemon/fabric/ofi/objects.h"
+
+enum {
+    RECEIVES = 32,
+    FRESH_NAME_TRIES = 16,
+};
+
+struct fabric_endpoint *ofi_endpoint_open(struct fabric_queue *queue, struct fabric_domain *domain,
+                                          struct reason *why)
+{
+    (void)why;
+    struct ofi_endpoint *endpoint = NEW(struct ofi_endpoint);
+    endpoint->base.queue = queue;
+    endpoint->queue = OFI_QUEUE(queue);
+    endpoint->domain = OFI_DOMAIN(domain);
+    list_append(&endpoint->queue->endpoints, &endpoint->in_queue);
+    return &endpoint->base;
+}
+
+static void close_outbound(struct ofi_endpoint *endpoint)
+{
+    struct ofi_queue *queue = endpoint->queue;
+    if (endpoint->self)
+        ofi_peer_put(endpoint->self);
+    endpoint->self = NULL;
+    ofi_port_close(endpoint, &endpoint->outbound);
+    ofi_peers_abandon(endpoint);
+    while (!list_is_empty(&endpoint->posted))
+        ofi_operation_finish(LIST_FIRST(&endpoint->posted, struct ofi_operation, member), true);
+    LIST_EACH (struct ofi_operation, operation, &queue->spent, member) {
+        if (operation->endpoint == endpoint)
+            operation->endpoint = NULL;
+    }
+    list_remove(&endpoint->in_doomed);
+    endpoint->cancels++;
+}
+
+static bool post_receives(struct ofi_endpoint *endpoint, struct reason *why)
+{
+    for (int i = 0; i < RECEIVES; i++) {
+        struct ofi_operation *operation = ofi_operation_new(endpoint, OFI_RECEIVE, NULL, why);
+        if (!operation)
+            return false;
+        if (!ofi_check(ofi_post_receive(operation), endpoint->queue->fabric, "post a receive",
+                       why)) {
+            ofi_operation_free(endpoint->queue, operation);
+            return false;
+        }
+    }
+    return true;
+}
+
+static bool open_outbound(struct ofi_endpoint *endpoint, struct reason *why)
+{
+    if (!ofi_port_open(endpoint, &endpoint->outbound, why))
+        return false;
+    if (post_receives(endpoint, why))
+        return true;
+    close_outbound(endpoint);
+    return false;
+}
+
+static bool is_retired(const struct ofi_queue *queue, const struct ofi_name *name)
+{
+    for (size_t i = 0; i < OFI_RETIRED_NAMES && i < queue->retired_count; i++) {
+        if (memcmp(&queue->retired[i], name, sizeof *name) == 0)
+            return true;
+    }
+    return false;
+}
+
+static void close_inbound(struct ofi_endpoint *endpoint)
+{
+    struct ofi_queue *queue = endpoint->queue;
+    if (endpoint->inbound.ep)
+        queue->retired[queue->retired_count++ % OFI_RETIRED_NAMES] = endpoint->inbound.name;
+    ofi_port_close(endpoint, &endpoint->inbound);
+    endpoint->inbound_id = 0;
+}
+
+/* Providers connect again by themselves, so a fenced port's address must not come back soon. */
+static bool open_inbound(struct ofi_endpoint *endpoint, struct reason *why)
+{
+    struct ofi_queue *queue = endpoint->queue;
+    for (int i = 0; i < FRESH_NAME_TRIES; i++) {
+        if (!ofi_port_open(endpoint, &endpoint->inbound, why))
+            return false;
+        if (!is_retired(queue, &endpoint->inbound.name)) {
+            queue->last_inbound_id = queue->last_inbound_id % UINT32_MAX + 1;
+            endpoint->inbound_id = queue->last_inbound_id;
+            return true;
+        }
+        ofi_port_close(endpoint, &endpoint->inbound);
+    }
+    return refuse(why, "%s: cannot open an endpoint: every address on offer was just in use",
+                  queue->fabric->nic);
+}
+
+bool ofi_endpoint_prepare(struct ofi_endpoint *endpoint, enum fabric_role role, struct reason *why)
+{
+    if (list_is_linked(&endpoint->in_doomed))
+        close_outbound(endpoint);
+    if (!endpoint->outbound.ep && !open_outbound(endpoint, why))
+        return false;
+    return role == FABRIC_WRITER || endpoint->inbound.ep || open_inbound(endpoint, why);
+}
+
+void ofi_endpoint_break(struct ofi_endpoint *endpoint, bool only_targets,
+                        const struct link_failure *failure)
+{
+    LIST_EACH (struct ofi_link, link, &endpoint->links, in_endpoint) {
+        if (!only_targets || link->role == FABRIC_TARGET)
+            backlog_break(&endpoint->queue->backlog, &link->health, failure);
+    }
+}
+
+static void break_bystanders(struct ofi_endpoint *endpoint, bool only_targets)
+{
+    struct link_failure failure = {0};
+    reason_set(&failure.why, "%s: the endpoint was closed to stop another connection's writes",
+               endpoint->queue->fabric->nic);
+    ofi_endpoint_break(endpoint, only_targets, &failure);
+}
+
+void ofi_endpoint_fence(struct ofi_endpoint *endpoint)
+{
+    close_inbound(endpoint);
+    break_bystanders(endpoint, true);
+}
+
+void ofi_endpoint_cancel(struct fabric_endpoint *base)
+{
+    struct ofi_endpoint *endpoint = OFI_ENDPOINT(base);
+    break_bystanders(endpoint, false);
+    close_outbound(endpoint);
+}
+
+void ofi_endpoint_close(struct fabric_endpoint *base)
+{
+    struct ofi_endpoint *endpoint = OFI_ENDPOINT(base);
+    close_inbound(endpoint);
+    close_outbound(endpoint);
+    list_remove(&endpoint->in_queue);
+    free(endpoint);
+}

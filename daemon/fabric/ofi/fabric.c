@@ -1,0 +1,115 @@
+/* Opening a provider on a NIC. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "daemon/base/alloc.h"
+#include "daemon/fabric/ofi/objects.h"
+
+enum {
+    WRITE_MAX = 1 << 30
+};
+
+bool ofi_check(int status, const struct ofi_fabric *fabric, const char *action, struct reason *why)
+{
+    return status == 0 ||
+           refuse(why, "%s: cannot %s: %s", fabric->nic, action, libfabric.strerror(-status));
+}
+
+static char *copy_text(const char *text)
+{
+    return text ? alloc_copy(text, strlen(text) + 1) : NULL;
+}
+
+struct fi_info *ofi_hints(const char *provider, const char *domain)
+{
+    struct fi_info *hints = libfabric.dupinfo(NULL);
+    if (!hints)
+        return NULL;
+    hints->caps = FI_TAGGED | FI_RMA;
+    hints->mode = FI_CONTEXT | FI_CONTEXT2;
+    hints->ep_attr->type = FI_EP_RDM;
+    hints->fabric_attr->prov_name = copy_text(provider);
+    hints->domain_attr->name = copy_text(domain);
+    hints->domain_attr->threading = FI_THREAD_SAFE;
+    hints->domain_attr->data_progress = FI_PROGRESS_MANUAL;
+    hints->domain_attr->mr_mode = FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY;
+    hints->domain_attr->cq_data_size = sizeof(uint32_t);
+    return hints;
+}
+
+static bool refresh(struct fabric *base, struct nic_info *info)
+{
+    return OFI_FABRIC(base)->provider->refresh(base, info);
+}
+
+void ofi_fabric_close(struct fabric *base)
+{
+    struct ofi_fabric *fabric = OFI_FABRIC(base);
+    OFI_CLOSE(fabric->domain);
+    OFI_CLOSE(fabric->fid);
+    libfabric.freeinfo(fabric->info);
+    pthread_mutex_destroy(&fabric->lock);
+    free(fabric);
+}
+
+static void submit(struct fabric_queue *queue)
+{
+    ofi_start_held_writes(OFI_QUEUE(queue));
+}
+
+static const struct fabric_ops ops = {
+    .refresh = refresh,
+    .close = ofi_fabric_close,
+    .domain_open = ofi_domain_open,
+    .domain_close = ofi_domain_close,
+    .mr_open = ofi_mr_open,
+    .mr_close = ofi_mr_close,
+    .queue_open = ofi_queue_open,
+    .queue_close = ofi_queue_close,
+    .submit = submit,
+    .poll = ofi_poll,
+    .arm = ofi_arm,
+    .endpoint_open = ofi_endpoint_open,
+    .endpoint_cancel = ofi_endpoint_cancel,
+    .endpoint_close = ofi_endpoint_close,
+    .link_open = ofi_link_open,
+    .link_connect = ofi_link_connect,
+    .link_close = ofi_link_close,
+    .send = ofi_send,
+    .write = ofi_write,
+    .flush = ofi_flush,
+};
+
+static bool open_objects(struct ofi_fabric *fabric, struct reason *why)
+{
+    if (!ofi_check(libfabric.fabric(fabric->info->fabric_attr, &fabric->fid, NULL), fabric,
+                   "open libfabric's fabric", why))
+        return false;
+    return fabric->provider->streams ||
+           ofi_check(fi_domain(fabric->fid, fabric->info, &fabric->domain, NULL), fabric,
+                     "open libfabric's domain", why);
+}
+
+struct ofi_fabric *ofi_fabric_open(const struct ofi_provider *provider, struct fi_info *info,
+                                   const struct nic_info *nic, struct reason *why)
+{
+    struct ofi_fabric *fabric = NEW(struct ofi_fabric);
+    fabric->base.ops = &ops;
+    fabric->base.event_fd = -1;
+    fabric->provider = provider;
+    fabric->info = info;
+    memcpy(fabric->nic, nic->name, sizeof fabric->nic);
+    pthread_mutex_init(&fabric->lock, NULL);
+
+    struct fabric_traits *traits = &fabric->base.traits;
+    size_t largest = info->ep_attr->max_msg_size;
+    snprintf(traits->backend, sizeof traits->backend, "libfabric %s", info->fabric_attr->prov_name);
+    traits->cpu_bound = traits->registers_on_worker = provider->streams;
+    traits->max_write = largest < WRITE_MAX ? largest : WRITE_MAX;
+
+    if (open_objects(fabric, why))
+        return fabric;
+    ofi_fabric_close(&fabric->base);
+    return NULL;
+}

@@ -1,0 +1,103 @@
+#include "daemon/fabric/ofi/library.h"
+
+#include <dlfcn.h>
+#include <stdlib.h>
+#include <sys/prctl.h>
+
+#include "daemon/base/alloc.h"
+
+struct ofi_library libfabric;
+
+static const struct {
+    const char *name, *value;
+    /* Correctness depends on it, so the operator's value does not count. */
+    bool forced;
+} environment[] = {
+    {"IPATH_NO_BACKTRACE", "1", true},
+    /* ferryd caches registrations itself, and libfabric's cache patches the allocator. */
+    {"FI_MR_CACHE_MAX_COUNT", "0", true},
+    {"FI_MR_CACHE_MONITOR", "disabled", true},
+    {"FI_MR_CUDA_CACHE_MONITOR_ENABLED", "0", true},
+    /* A packet that the provider saved could reach another endpoint of the same domain. */
+    {"FI_NET_MAX_SAVED", "0", true},
+    {"FI_TCP_MAX_SAVED", "0", true},
+    {"FI_NET_DISABLE_AUTO_PROGRESS", "1", true},
+    {"FI_TCP_DISABLE_AUTO_PROGRESS", "1", true},
+    /* Shared memory would bypass the NIC, and with it the flush. */
+    {"FI_EFA_ENABLE_SHM_TRANSFER", "0", true},
+    {"FI_EFA_USE_HUGE_PAGE", "0", false},
+    /* rxm sizes an endpoint's buffers and completion queue by these. */
+    {"FI_UNIVERSE_SIZE", "64", false},
+    {"FI_OFI_RXM_MSG_RX_SIZE", "64", false},
+    {"FI_OFI_RXM_COMP_PER_PROGRESS", "32", false},
+};
+
+static void set_environment(void)
+{
+    for (size_t i = 0; i < COUNT_OF(environment); i++)
+        setenv(environment[i].name, environment[i].value, environment[i].forced);
+    /* Providers are asked for by name; these would only hide them. */
+    unsetenv("FI_PROVIDER");
+    unsetenv("FI_NET_IFACE");
+    unsetenv("FI_TCP_IFACE");
+    unsetenv("HFI_BACKTRACE");
+}
+
+/* The constructors take hundreds of short sleeps, and timer slack lengthens each. */
+static void *open_promptly(const char *name)
+{
+    int slack = prctl(PR_GET_TIMERSLACK);
+    prctl(PR_SET_TIMERSLACK, 1UL);
+    void *handle = dlopen(name, RTLD_NOW);
+    prctl(PR_SET_TIMERSLACK, (unsigned long)slack);
+    return handle;
+}
+
+bool ofi_library_load(struct reason *why)
+{
+    if (libfabric.version)
+        return true;
+    set_environment();
+    void *handle = open_promptly("libfabric.so.1");
+    if (!handle)
+        return refuse(why, "cannot load libfabric: %s", dlerror());
+
+    struct ofi_library found = {
+        .version = dlsym(handle, "fi_version"),
+        .getinfo = dlsym(handle, "fi_getinfo"),
+        .dupinfo = dlsym(handle, "fi_dupinfo"),
+        .freeinfo = dlsym(handle, "fi_freeinfo"),
+        .fabric = dlsym(handle, "fi_fabric"),
+        .strerror = dlsym(handle, "fi_strerror"),
+    };
+    if (!found.version || !found.getinfo || !found.dupinfo || !found.freeinfo || !found.fabric ||
+        !found.strerror)
+        return refuse(why, "libfabric.so.1 lacks some of libfabric's functions");
+    uint32_t version = found.version();
+    if (version < FI_VERSION(1, 17))
+        return refuse(why, "libfabric is version %u.%u, and ferryd needs 1.17 or later",
+                      FI_MAJOR(version), FI_MINOR(version));
+    libfabric = found;
+    return true;
+}
+
+uint32_t ofi_api_version(void)
+{
+    uint32_t headers = FI_VERSION(FI_MAJOR_VERSION, FI_MINOR_VERSION);
+    return libfabric.version() < headers ? libfabric.version() : headers;
+}
+
+#ifdef __SANITIZE_ADDRESS__
+/* libfabric 1.17 loses an fi_info for each TCP connection that it accepts. */
+const char *__lsan_default_suppressions(void);
+const char *__lsan_default_suppressions(void)
+{
+    return "leak:libfabric.so\n";
+}
+
+const char *__lsan_default_options(void);
+const char *__lsan_default_options(void)
+{
+    return "print_suppressions=0";
+}
+#endif

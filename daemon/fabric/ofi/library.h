@@ -1,0 +1,28 @@
+/* libfabric, loaded on first use.
+ *
+ * Distributions link it to libraries whose constructors sleep and install signal handlers. Loading
+ * it late lets ferryd switch the handlers off, and spares verbs nodes the wait. */
+#pragma once
+
+#include <rdma/fabric.h>
+#include <rdma/fi_errno.h>
+
+#include "daemon/base/reason.h"
+
+/* All else in libfabric is reached through the objects that these return. */
+struct ofi_library {
+    typeof(fi_version) *version;
+    typeof(fi_getinfo) *getinfo;
+    typeof(fi_dupinfo) *dupinfo;
+    typeof(fi_freeinfo) *freeinfo;
+    typeof(fi_fabric) *fabric;
+    typeof(fi_strerror) *strerror;
+};
+
+/* Zeroed until loaded; any thread may read it afterwards. */
+extern struct ofi_library libfabric;
+
+/* Call it before any thread starts. Does nothing if `libfabric` is already filled. */
+bool ofi_library_load(struct reason *why);
+/* The newest API that both the headers and the library have. */
+uint32_t ofi_api_version(void);

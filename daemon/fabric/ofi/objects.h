@@ -1,0 +1,290 @@
+/* The libfabric back end's objects. Owners and threads are as in fabric.h.
+ *
+ * The only way to stop libfabric's operations is to close their fi_endpoint. So an endpoint is two
+ * of them, each opened on first use: the outbound port carries all packets and starts all writes,
+ * and the inbound port is only written to. A fence closes the inbound port alone. */
+#pragma once
+
+#include <pthread.h>
+#include <rdma/fi_cm.h>
+#include <rdma/fi_domain.h>
+#include <rdma/fi_endpoint.h>
+
+#include "daemon/fabric/backlog.h"
+#include "daemon/fabric/ofi/library.h"
+#include "proto/list.h"
+
+enum {
+    OFI_NAME_MAX = 64,
+    OFI_RETIRED_NAMES = 256,
+};
+
+/* A port's address. Bytes past its length are zero. */
+struct ofi_name {
+    uint8_t bytes[OFI_NAME_MAX];
+    size_t length;
+};
+
+struct ofi_fabric;
+struct ofi_port;
+
+/* What differs between providers. Any hook but `refresh` may be NULL. */
+struct ofi_provider {
+    /* Links run over byte streams that the CPU copies, and each worker has its own domain. */
+    bool streams;
+    /* How many ports the NIC can hold; 0 if there is no such limit. */
+    unsigned port_budget;
+    bool (*refresh)(struct fabric *fabric, struct nic_info *info);
+    /* Creates port->ep in place of fi_endpoint. Returns a libfabric status. */
+    int (*create_port)(struct ofi_fabric *fabric, struct fid_domain *domain, struct ofi_port *port);
+    /* Adds what the provider's own error code says. */
+    void (*explain)(const struct fi_cq_err_entry *error, struct link_failure *failure);
+};
+
+struct ofi_fabric {
+    struct fabric base;
+    const struct ofi_provider *provider;
+    char nic[NIC_NAME_SIZE];
+    struct fi_info *info;
+    struct fid_fabric *fid;
+    /* NULL if each queue has its own. */
+    struct fid_domain *domain;
+
+    /* Guards the rest, and each domain's `ports`. */
+    pthread_mutex_t lock;
+    struct list domains;
+    unsigned ports;
+};
+
+/* libfabric's domains belong to NICs or workers, so this only accounts for a client's ports. */
+struct ofi_domain {
+    struct fabric_domain base;
+    struct list in_fabric;
+    char holder[96];
+    unsigned ports;
+};
+
+struct ofi_mr {
+    struct fabric_mr base;
+    struct fid_mr *fid;
+    char *address;
+    void *descriptor;
+};
+
+struct ofi_queue {
+    struct fabric_queue base;
+    struct ofi_fabric *fabric;
+    struct fid_domain *domain;
+    struct fid_cq *cq;
+    struct fid_wait *wait_set;
+    struct backlog backlog;
+    struct list endpoints;
+    /* Operations to reuse, without and with a packet buffer, and the buffers' memory. */
+    struct list idle, idle_buffers, slabs;
+    /* Receives to post again once their packets have been seen, oldest first. */
+    struct list spent;
+    /* Peers whose next held write can start. */
+    struct list ready;
+    /* Endpoints to cancel once completions are no longer being read. */
+    struct list doomed;
+    uint32_t last_inbound_id;
+    /* Fenced ports' addresses, to which stale writers may still be connecting. */
+    struct ofi_name retired[OFI_RETIRED_NAMES];
+    unsigned retired_count;
+};
+
+struct ofi_port {
+    /* NULL while the port is closed. */
+    struct fid_ep *ep;
+    struct fid_av *av;
+    struct ofi_name name;
+    /* The provider's listening socket on TCP, or -1. */
+    int listener;
+};
+
+struct ofi_endpoint {
+    struct fabric_endpoint base;
+    struct ofi_queue *queue;
+    struct ofi_domain *domain;
+    struct list in_queue, in_doomed;
+    struct ofi_port outbound, inbound;
+    /* Differs for each opening of an inbound port on the queue. */
+    uint32_t inbound_id;
+    /* Counts the outbound port's closings. */
+    unsigned cancels;
+    struct list links;
+    /* Peers in a list, and in a tsearch tree by name. */
+    struct list peers;
+    void *peer_tree;
+    /* The outbound port itself, for flushes. */
+    struct ofi_peer *self;
+    /* Operations that the provider has. */
+    struct list posted;
+};
+
+/* A remote port: outbound as a route for packets, or inbound as a sink for writes. */
+struct ofi_peer {
+    struct ofi_name name;
+    struct fabric_route route;
+    /* NULL once the outbound port has closed. */
+    struct ofi_endpoint *endpoint;
+    struct list in_endpoint, in_ready;
+    fi_addr_t address;
+    /* Links and operations. */
+    unsigned references;
+    /* The links that a failure breaks. */
+    struct list users;
+    /* Counts failures, so that an old operation's cannot break newer links. */
+    unsigned failures;
+    /* A post has been taken since the last failure. */
+    bool reached;
+    /* Operations not yet done, held ones included. */
+    unsigned pending;
+    /* On streams: whether the provider has a write, and those that wait for it to end. */
+    bool writing;
+    struct list held;
+};
+
+struct ofi_use {
+    struct list in_peer;
+    struct ofi_peer *peer;
+    struct ofi_link *link;
+};
+
+struct ofi_link {
+    struct fabric_link base;
+    struct ofi_endpoint *endpoint;
+    struct list in_endpoint;
+    struct link_health health;
+    enum fabric_role role;
+    /* The endpoint's `cancels` when the link was opened. */
+    unsigned cancels;
+    /* Of the port that the link's writes go to: a target's own, or a writer's remote one. */
+    uint32_t inbound_id;
+    struct ofi_use route, sink;
+};
+
+enum ofi_operation_kind {
+    OFI_RECEIVE,
+    OFI_SEND,
+    OFI_WRITE,
+    OFI_FLUSH,
+};
+
+struct ofi_operation {
+    /* The provider's, and first so that a completion's context is the operation. */
+    struct fi_context2 scratch;
+    struct list member;
+    enum ofi_operation_kind kind;
+    struct ofi_endpoint *endpoint;
+    /* FABRIC_PACKET_MAX bytes, or NULL. */
+    void *buffer;
+    void *descriptor;
+    /* All but receives: the peer, and its `failures` at the time. */
+    struct ofi_peer *peer;
+    unsigned failures;
+    /* A spent receive: the backlog's count of events up to and with its packet. */
+    uint64_t seen_at;
+    /* A write; a flush uses only its context. `link` counts only while the write is held. */
+    struct fabric_write write;
+    struct ofi_link *link;
+};
+
+#define OFI_FABRIC(pointer) CONTAINER_OF(pointer, struct ofi_fabric, base)
+#define OFI_DOMAIN(pointer) CONTAINER_OF(pointer, struct ofi_domain, base)
+#define OFI_MR(pointer) CONTAINER_OF(pointer, struct ofi_mr, base)
+#define OFI_QUEUE(pointer) CONTAINER_OF(pointer, struct ofi_queue, base)
+#define OFI_ENDPOINT(pointer) CONTAINER_OF(pointer, struct ofi_endpoint, base)
+#define OFI_LINK(pointer) CONTAINER_OF(pointer, struct ofi_link, base)
+
+/* Closes a libfabric object, if there is one. */
+#define OFI_CLOSE(object) ((object) ? (void)fi_close(&(object)->fid) : (void)0)
+
+/* fabric.c */
+/* What every provider is asked for. The caller frees it. NULL if memory is short. */
+struct fi_info *ofi_hints(const char *provider, const char *domain);
+/* Takes `info`. The caller then sets traits.order. */
+struct ofi_fabric *ofi_fabric_open(const struct ofi_provider *provider, struct fi_info *info,
+                                   const struct nic_info *nic, struct reason *why);
+void ofi_fabric_close(struct fabric *base);
+/* True if `status` is 0. */
+bool ofi_check(int status, const struct ofi_fabric *fabric, const char *action, struct reason *why);
+
+/* domain.c */
+struct fabric_domain *ofi_domain_open(struct fabric *base, const char *holder, struct reason *why);
+void ofi_domain_close(struct fabric_domain *base);
+bool ofi_domain_take_port(struct ofi_domain *domain, struct reason *why);
+void ofi_domain_return_port(struct ofi_domain *domain);
+void ofi_name_port_holders(struct ofi_fabric *fabric, struct reason *why);
+
+/* memory.c */
+struct fabric_mr *ofi_mr_open(struct fabric_domain *domain, struct fabric_queue *queue,
+                              const struct fabric_memory *memory, struct reason *why);
+void ofi_mr_close(struct fabric_mr *base);
+
+/* operation.c */
+/* NULL if it needs a buffer and none can be registered. */
+struct ofi_operation *ofi_operation_new(struct ofi_endpoint *endpoint, enum ofi_operation_kind kind,
+                                        struct ofi_peer *peer, struct reason *why);
+void ofi_operation_free(struct ofi_queue *queue, struct ofi_operation *operation);
+/* Frees it, with a FABRIC_DONE if one is due. */
+void ofi_operation_finish(struct ofi_operation *operation, bool failed);
+void ofi_operations_destroy(struct ofi_queue *queue);
+
+/* queue.c */
+struct fabric_queue *ofi_queue_open(struct fabric *fabric, struct reason *why);
+void ofi_queue_close(struct fabric_queue *base);
+unsigned ofi_poll(struct fabric_queue *base, struct fabric_event *events, unsigned capacity);
+bool ofi_arm(struct fabric_queue *base);
+
+/* completion.c */
+/* Moves up to `most` completions to the backlog. False if there were no more. */
+bool ofi_read_completions(struct ofi_queue *queue, unsigned most);
+void ofi_drain_completions(struct ofi_queue *queue);
+
+/* port.c */
+bool ofi_port_open(struct ofi_endpoint *endpoint, struct ofi_port *port, struct reason *why);
+/* Afterwards the completion queue holds nothing of the port's. */
+void ofi_port_close(struct ofi_endpoint *endpoint, struct ofi_port *port);
+
+/* endpoint.c */
+struct fabric_endpoint *ofi_endpoint_open(struct fabric_queue *queue, struct fabric_domain *domain,
+                                          struct reason *why);
+bool ofi_endpoint_prepare(struct ofi_endpoint *endpoint, enum fabric_role role, struct reason *why);
+void ofi_endpoint_break(struct ofi_endpoint *endpoint, bool only_targets,
+                        const struct link_failure *failure);
+void ofi_endpoint_fence(struct ofi_endpoint *endpoint);
+void ofi_endpoint_cancel(struct fabric_endpoint *base);
+void ofi_endpoint_close(struct fabric_endpoint *base);
+
+/* peer.c */
+/* Returns a reference. */
+struct ofi_peer *ofi_peer_get(struct ofi_endpoint *endpoint, const struct ofi_name *name,
+                              struct reason *why);
+void ofi_peer_put(struct ofi_peer *peer);
+/* Breaks its links and cancels its held writes. */
+void ofi_peer_fail(struct ofi_peer *peer, const struct link_failure *failure);
+/* Cancels those of `link`, or all if it is NULL. The caller holds a reference. */
+void ofi_peer_cancel_held(struct ofi_peer *peer, const struct ofi_link *link);
+/* For an outbound port that has closed. */
+void ofi_peers_abandon(struct ofi_endpoint *endpoint);
+/* Words for a post or completion that failed with a positive libfabric error. */
+void ofi_peer_describe(const struct ofi_peer *peer, enum ofi_operation_kind kind, int error,
+                       struct link_failure *failure);
+
+/* link.c */
+struct fabric_link *ofi_link_open(struct fabric_endpoint *base,
+                                  const struct fabric_link_options *options,
+                                  struct fabric_address *local, struct reason *why);
+bool ofi_link_connect(struct fabric_link *base, const struct fabric_address *remote,
+                      struct reason *why);
+void ofi_link_close(struct fabric_link *base, bool fence);
+
+/* post.c */
+/* Returns a libfabric status; the operation has moved to `posted` if that is 0. */
+int ofi_post_receive(struct ofi_operation *operation);
+void ofi_start_held_writes(struct ofi_queue *queue);
+enum fabric_post ofi_send(struct fabric_link *base, const void *packet, uint32_t length);
+enum fabric_post ofi_write(struct fabric_link *base, const struct fabric_write *write);
+enum fabric_post ofi_flush(struct fabric_link *base, struct fabric_mr *mr, uint64_t offset,
+                           void *context);

@@ -1,0 +1,8 @@
+/* The libfabric back end. Each call loads the library if need be, and fills `why` on failure.
+ * The control thread, before others start. */
+#pragma once
+
+#include "daemon/fabric/fabric.h"
+
+/* Listens on, and connects from, the address in `nic`. */
+struct fabric *ofi_tcp_open(const struct nic_info *nic, struct reason *why);

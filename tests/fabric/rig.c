@@ -1,0 +1,293 @@
+#include "tests/fabric/rig.h"
+
+#include <sched.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "daemon/base/alloc.h"
+#include "daemon/base/clock.h"
+
+enum {
+    PAIRS_MAX = 10016,
+    PATIENCE_SECONDS = 120,
+};
+
+const struct fabric_ops *ops;
+static struct end ends[2];
+struct end *near = &ends[0], *far = &ends[1];
+
+static struct discovery found;
+static struct discovered_nic *nics[2];
+static struct pair *pairs[PAIRS_MAX];
+static unsigned pair_count;
+static uint64_t deadline;
+
+static struct discovered_nic *find_usable(const char *name)
+{
+    for (unsigned i = 0; i < found.count; i++) {
+        if (strcmp(found.nics[i].info.name, name) != 0)
+            continue;
+        if (found.nics[i].fabric)
+            return &found.nics[i];
+        fprintf(stderr, "%s: %s\n", name, found.nics[i].unusable.text);
+    }
+    return NULL;
+}
+
+bool rig_start(int argc, char **argv)
+{
+    static struct nic_options options = {
+        .include.count = 2, .backend = BACKEND_TCP, .retry_count = 6, .ack_timeout = 16};
+    if (argc != 1 && argc != 4) {
+        fprintf(stderr, "usage: %s [verbs|libfabric NIC NIC]\n", argv[0]);
+        return false;
+    }
+    if (argc == 4)
+        options.backend = strcmp(argv[1], "verbs") == 0 ? BACKEND_VERBS : BACKEND_LIBFABRIC;
+    for (int i = 0; i < 2; i++)
+        snprintf(options.include.names[i], NIC_NAME_SIZE, "%s", argc == 4 ? argv[2 + i] : "lo");
+    discovery_run(&found, &options);
+    for (int i = 0; i < 2; i++) {
+        nics[i] = find_usable(options.include.names[i]);
+        if (!nics[i])
+            return false;
+    }
+    ops = nics[0]->fabric->ops;
+    printf("# %s %s\n", nics[0]->fabric->traits.backend, found.libfabric_version);
+    return true;
+}
+
+void rig_stop(void)
+{
+    discovery_close(&found);
+}
+
+bool rig_is_tcp(void)
+{
+    return nics[0]->info.kind == NIC_TCP;
+}
+
+bool rig_is_verbs(void)
+{
+    return strcmp(nics[0]->fabric->traits.backend, "verbs") == 0;
+}
+
+static void *must(void *object, const struct reason *why)
+{
+    if (!object)
+        fail_msg("%s", why->text);
+    return object;
+}
+
+static void open_end(struct end *end, struct discovered_nic *nic)
+{
+    struct reason why;
+    *end = (struct end){.nic = nic, .memory_fd = memfd_create("rig", MFD_CLOEXEC)};
+    assert_int_equal(ftruncate(end->memory_fd, MEMORY_SIZE), 0);
+    end->memory = mmap(NULL, MEMORY_SIZE, PROT_READ | PROT_WRITE, MAP_SHARED, end->memory_fd, 0);
+    assert_ptr_not_equal(end->memory, MAP_FAILED);
+
+    struct fabric_memory memory = {
+        .address = end->memory, .length = MEMORY_SIZE, .proposed_key = clock_now() << 16};
+    end->domain = must(ops->domain_open(nic->fabric, "the test", &why), &why);
+    end->queue = must(ops->queue_open(nic->fabric, &why), &why);
+    end->endpoint = must(ops->endpoint_open(end->queue, end->domain, &why), &why);
+    struct fabric_queue *queue = nic->fabric->traits.registers_on_worker ? end->queue : NULL;
+    end->mr = must(ops->mr_open(end->domain, queue, &memory, &why), &why);
+}
+
+static void close_end(struct end *end)
+{
+    ops->endpoint_close(end->endpoint);
+    while (rig_poll(end, 64))
+        continue;
+    ops->mr_close(end->mr);
+    ops->queue_close(end->queue);
+    ops->domain_close(end->domain);
+    munmap(end->memory, MEMORY_SIZE);
+    close(end->memory_fd);
+}
+
+int rig_set_up(void **state)
+{
+    (void)state;
+    deadline = clock_now() + PATIENCE_SECONDS * SECOND;
+    open_end(near, nics[0]);
+    open_end(far, nics[1]);
+    return 0;
+}
+
+int rig_tear_down(void **state)
+{
+    (void)state;
+    for (; pair_count; pair_count--) {
+        struct pair *pair = pairs[pair_count - 1];
+        rig_close(&pair->writer, false);
+        rig_close(&pair->target, false);
+        free(pair);
+    }
+    close_end(near);
+    close_end(far);
+    assert_int_equal(near->done, near->posted);
+    assert_int_equal(far->done, far->posted);
+    return 0;
+}
+
+void rig_open(struct side *side, struct end *end, enum fabric_role role)
+{
+    struct reason why;
+    struct fabric_link_options options = {.role = role, .traffic_class = -1, .context = side};
+    *side = (struct side){.end = end};
+    side->link = must(ops->link_open(end->endpoint, &options, &side->address, &why), &why);
+}
+
+void rig_join(struct pair *pair)
+{
+    struct reason why;
+    if (!ops->link_connect(pair->target.link, &pair->writer.address, &why) ||
+        !ops->link_connect(pair->writer.link, &pair->target.address, &why))
+        fail_msg("%s", why.text);
+}
+
+struct pair *rig_new_pair(void)
+{
+    assert_true(pair_count < PAIRS_MAX);
+    return pairs[pair_count++] = NEW(struct pair);
+}
+
+struct pair *rig_pair(struct end *writer, struct end *target)
+{
+    struct pair *pair = rig_new_pair();
+    rig_open(&pair->writer, writer, FABRIC_WRITER);
+    rig_open(&pair->target, target, FABRIC_TARGET);
+    rig_join(pair);
+    return pair;
+}
+
+void rig_close(struct side *side, bool fence)
+{
+    if (side->link)
+        ops->link_close(side->link, fence);
+    side->link = NULL;
+}
+
+static void make_packet(uint8_t *packet, uint32_t length)
+{
+    for (uint32_t i = 0; i < length; i++)
+        packet[i] = (uint8_t)(length * 31 + i + (i >> 8));
+}
+
+static void note_break(const struct fabric_event *event)
+{
+    struct side *side = event->context;
+    assert_non_null(side->link);
+    assert_false(side->broken);
+    side->broken = true;
+    side->unreachable = event->unreachable;
+    reason_set(&side->error, "%s", event->error);
+}
+
+static void note(struct end *end, const struct fabric_event *event)
+{
+    uint8_t expected[FABRIC_PACKET_MAX];
+    switch (event->kind) {
+    case FABRIC_PACKET:
+        assert_in_range(event->length, 1, FABRIC_PACKET_MAX);
+        make_packet(expected, event->length);
+        assert_int_equal(memcmp(event->packet, expected, event->length), 0);
+        end->packets++;
+        end->packet_bytes += event->length;
+        break;
+    case FABRIC_LANDED:
+        end->landings++;
+        end->landed[event->immediate % IMMEDIATES]++;
+        end->last_immediate = event->immediate;
+        break;
+    case FABRIC_DONE:
+        assert_ptr_equal(event->context, end);
+        assert_true(++end->done <= end->posted);
+        end->failed += event->failed;
+        break;
+    case FABRIC_BROKEN:
+        note_break(event);
+        break;
+    }
+}
+
+unsigned rig_poll(struct end *end, unsigned capacity)
+{
+    struct fabric_event events[64];
+    ops->submit(end->queue);
+    unsigned count = ops->poll(end->queue, events, capacity);
+    assert_true(count <= capacity);
+    for (unsigned i = 0; i < count; i++)
+        note(end, &events[i]);
+    return count;
+}
+
+void rig_turn(void)
+{
+    if (rig_poll(near, 16) + rig_poll(far, 16) == 0)
+        sched_yield();
+    if (clock_now() > deadline)
+        fail_msg("what the test waits for did not happen");
+}
+
+void rig_turn_for(unsigned milliseconds)
+{
+    for (uint64_t end = clock_now() + milliseconds * MILLISECOND; clock_now() < end; usleep(200))
+        rig_turn();
+}
+
+enum fabric_post rig_send(struct side *side, uint32_t length)
+{
+    uint8_t packet[FABRIC_PACKET_MAX];
+    enum fabric_post result;
+    make_packet(packet, length);
+    RIG_UNTIL((result = ops->send(side->link, packet, length)) != FABRIC_AGAIN);
+    /* The packet was copied, so this must not show. */
+    explicit_bzero(packet, length);
+    return result;
+}
+
+struct fabric_write rig_plan(struct pair *pair, uint64_t offset, uint32_t length)
+{
+    return (struct fabric_write){
+        .mr = pair->writer.end->mr,
+        .offset = offset,
+        .length = length,
+        .remote_address = pair->target.end->mr->remote_base + offset,
+        .remote_key = pair->target.end->mr->key,
+        .context = pair->writer.end,
+    };
+}
+
+enum fabric_post rig_post(struct pair *pair, const struct fabric_write *write)
+{
+    enum fabric_post result;
+    RIG_UNTIL((result = ops->write(pair->writer.link, write)) != FABRIC_AGAIN);
+    pair->writer.end->posted += result == FABRIC_POSTED;
+    return result;
+}
+
+enum fabric_post rig_write(struct pair *pair, uint64_t offset, uint32_t length, uint32_t immediate)
+{
+    struct fabric_write write = rig_plan(pair, offset, length);
+    write.immediate = immediate;
+    return rig_post(pair, &write);
+}
+
+void rig_prove(struct pair *pair)
+{
+    struct end *writer = pair->writer.end, *target = pair->target.end;
+    unsigned packets = near->packets + far->packets, landed = target->landed[IMMEDIATES - 1];
+    assert_int_equal(rig_write(pair, 0, 8, IMMEDIATES - 1), FABRIC_POSTED);
+    assert_int_equal(rig_send(&pair->writer, 24), FABRIC_POSTED);
+    assert_int_equal(rig_send(&pair->target, 24), FABRIC_POSTED);
+    RIG_UNTIL(near->packets + far->packets >= packets + 2 &&
+              target->landed[IMMEDIATES - 1] > landed && writer->done == writer->posted);
+    assert_false(pair->writer.broken || pair->target.broken);
+}

@@ -1,0 +1,91 @@
+/* Two ends of a fabric, driven from one thread, and what each has seen. One rig to a program. */
+#pragma once
+
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include <cmocka.h>
+
+#include "daemon/fabric/discover.h"
+
+enum {
+    MEMORY_SIZE = 16 << 20,
+    IMMEDIATES = 1024,
+};
+
+/* A worker with one client on one NIC. */
+struct end {
+    struct discovered_nic *nic;
+    struct fabric_domain *domain;
+    struct fabric_queue *queue;
+    struct fabric_endpoint *endpoint;
+    /* MEMORY_SIZE bytes of a memfd. */
+    int memory_fd;
+    uint8_t *memory;
+    struct fabric_mr *mr;
+
+    /* Every packet must be one from rig_send. */
+    unsigned packets;
+    uint64_t packet_bytes;
+    unsigned landings;
+    /* By immediate, modulo IMMEDIATES. */
+    unsigned landed[IMMEDIATES];
+    uint32_t last_immediate;
+    /* Writes and flushes. */
+    unsigned posted, done, failed;
+};
+
+/* One end of a link. */
+struct side {
+    struct end *end;
+    struct fabric_link *link;
+    struct fabric_address address;
+    bool broken, unreachable;
+    struct reason error;
+};
+
+struct pair {
+    struct side writer, target;
+};
+
+extern const struct fabric_ops *ops;
+extern struct end *near, *far;
+
+/* Takes [verbs|libfabric NIC NIC]; the default is TCP on loopback. False if they are not usable. */
+bool rig_start(int argc, char **argv);
+void rig_stop(void);
+
+#define rig_test(name) cmocka_unit_test_setup_teardown(name, rig_set_up, rig_tear_down)
+int rig_set_up(void **state);
+/* Also checks that every post got exactly one FABRIC_DONE. */
+int rig_tear_down(void **state);
+
+/* The link is closed by rig_tear_down, unless the test does it. */
+void rig_open(struct side *side, struct end *end, enum fabric_role role);
+void rig_join(struct pair *pair);
+struct pair *rig_pair(struct end *writer, struct end *target);
+struct pair *rig_new_pair(void);
+void rig_close(struct side *side, bool fence);
+
+/* Returns how many events there were. */
+unsigned rig_poll(struct end *end, unsigned capacity);
+/* Polls both ends once. Fails the test if it has been waiting for far too long. */
+void rig_turn(void);
+void rig_turn_for(unsigned milliseconds);
+#define RIG_UNTIL(condition) \
+    while (!(condition))     \
+    rig_turn()
+
+/* These try again until the post is taken or fails. */
+enum fabric_post rig_send(struct side *side, uint32_t length);
+enum fabric_post rig_write(struct pair *pair, uint64_t offset, uint32_t length, uint32_t immediate);
+/* From and to `offset`, for a test to change and post. */
+struct fabric_write rig_plan(struct pair *pair, uint64_t offset, uint32_t length);
+enum fabric_post rig_post(struct pair *pair, const struct fabric_write *write);
+/* Passes a write and a packet each way. */
+void rig_prove(struct pair *pair);
+
+bool rig_is_tcp(void);
+bool rig_is_verbs(void);
