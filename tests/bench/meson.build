@@ -1,0 +1,5 @@
+shared_module('faulty-plugin', 'faulty_plugin.c', include_directories: root)
+
+test('histogram',
+  executable('test-histogram', 'test_histogram.c', dependencies: [bench_support, cmocka]),
+  suite: 'bench', kwargs: tap)

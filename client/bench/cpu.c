@@ -1,0 +1,40 @@
+#include "client/bench/cpu.h"
+
+#include <limits.h>
+#include <string.h>
+
+#include "client/bench/parse.h"
+#include "client/bench/watchdog.h"
+#include "daemon/base/clock.h"
+
+void cpu_watch_add(struct cpu_watch *watch, const char *pid)
+{
+    if (watch->count == CPU_WATCHED_MAX)
+        usage_error("--watch can be given at most %d times", CPU_WATCHED_MAX);
+    pid_t process = (pid_t)parse_number("--watch", pid, 1, INT_MAX);
+    int error = clock_getcpuclockid(process, &watch->clocks[watch->count++]);
+    if (error)
+        fail("cannot watch process %s: %s", pid, strerror(error));
+}
+
+static uint64_t read_clock(clockid_t clock)
+{
+    struct timespec used;
+    if (clock_gettime(clock, &used))
+        fail("a process given to --watch has ended");
+    return used.tv_sec * SECOND + used.tv_nsec;
+}
+
+struct cpu_time cpu_now(const struct cpu_watch *watch)
+{
+    struct cpu_time now = {.own = read_clock(CLOCK_PROCESS_CPUTIME_ID)};
+    for (unsigned i = 0; i < watch->count; i++)
+        now.watched += read_clock(watch->clocks[i]);
+    return now;
+}
+
+struct cpu_time cpu_since(const struct cpu_watch *watch, struct cpu_time start)
+{
+    struct cpu_time now = cpu_now(watch);
+    return (struct cpu_time){now.own - start.own, now.watched - start.watched};
+}

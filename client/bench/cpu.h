@@ -1,0 +1,24 @@
+/* CPU time of this process, and of the daemons that work for it. Plain values; any thread. */
+#pragma once
+
+#include <stdint.h>
+#include <time.h>
+
+enum {
+    CPU_WATCHED_MAX = 8
+};
+
+struct cpu_watch {
+    unsigned count;
+    clockid_t clocks[CPU_WATCHED_MAX];
+};
+
+/* Nanoseconds, user and system, of all threads. */
+struct cpu_time {
+    uint64_t own, watched;
+};
+
+/* Takes the argument of --watch. */
+void cpu_watch_add(struct cpu_watch *watch, const char *pid);
+struct cpu_time cpu_now(const struct cpu_watch *watch);
+struct cpu_time cpu_since(const struct cpu_watch *watch, struct cpu_time start);
