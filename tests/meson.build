@@ -8,6 +8,7 @@ tap = {'protocol': 'tap', 'env': {'CMOCKA_MESSAGE_OUTPUT': 'TAP'}, 'timeout': 30
 
 subdir('topology')
 subdir('settings')
+subdir('metrics')
 subdir('fabric')
 subdir('unit')
 subdir('simulation')

@@ -1,0 +1,24 @@
+/* Serves /metrics over HTTP. The loop's thread owns it; it has no thread of its own, and no timer
+ * while nobody is connected. */
+#pragma once
+
+#include <uv.h>
+
+#include "daemon/base/reason.h"
+#include "daemon/topology/address.h"
+
+enum {
+    /* More wait their turn in the kernel. */
+    METRICS_HTTP_CONNECTIONS_MAX = 16,
+    /* A connection gets one answer, and this long in all. */
+    METRICS_HTTP_LIFETIME_MS = 5000,
+};
+
+struct metrics_http;
+
+/* `render` gives malloc'd text for each request, or NULL for a failure. */
+struct metrics_http *metrics_http_start(uv_loop_t *loop, const struct socket_address *address,
+                                        char *(*render)(void *context), void *context,
+                                        struct reason *why);
+/* Frees the port at once, and the memory as the loop runs on. NULL is allowed. */
+void metrics_http_stop(struct metrics_http *server);
