@@ -22,6 +22,8 @@ systemd = dependency('libsystemd')
 subdir('proto')
 subdir('daemon')
 subdir('client')
+subdir('config')
+subdir('systemd')
 if get_option('tests').allowed()
   subdir('tests')
 endif

@@ -80,7 +80,7 @@ static void man_page_agrees(void **state)
 {
     (void)state;
     char start[100];
-    read_text(SOURCE_ROOT "/docs/man/ferryd.conf.5");
+    read_text(SOURCE_ROOT "/config/ferryd.conf.5");
     for (const struct key *key = settings_keys; key < settings_keys + KEY_COUNT; key++) {
         snprintf(start, sizeof start, ".BR %s.%s \" = %s\"\n", key->section, key->name,
                  key->preset);

@@ -1,0 +1,19 @@
+# An operator's edits must outlive the next `meson install`.
+meson.add_install_script('sh', '-c', 'test -e "$DESTDIR$1" || install -D -m 644 "$0" "$DESTDIR$1"',
+  files('ferryd.conf'), settings_dir / 'ferryd.conf')
+
+configure_file(input: 'cdi/ferry.yaml.in', output: 'ferry.yaml',
+  configuration: {'libdir': get_option('prefix') / get_option('libdir')},
+  install_dir: get_option('sysconfdir') / 'cdi')
+
+# For images that insist on one of these names. No loader searches this directory by itself.
+foreach name : ['libnccl-net.so', 'libnccl-net-ofi.so', 'libnccl-net-aws-ofi.so']
+  install_symlink(name, pointing_to: '../../libnccl-net-ferry.so',
+    install_dir: get_option('libdir') / 'ferry/compat')
+endforeach
+
+install_data('monitoring/alerts.yml', 'monitoring/dashboard.json',
+  install_dir: get_option('datadir') / 'ferry/monitoring')
+install_data('ferryd.bash', rename: 'ferryd',
+  install_dir: get_option('datadir') / 'bash-completion/completions')
+install_man('ferryd.8', 'ferryd.conf.5')
