@@ -2,8 +2,6 @@
 
 #include <stdio.h>
 
-#include "daemon/base/clock.h"
-
 void json_put_count(json_object *object, const char *key, uint64_t count)
 {
     json_object_object_add(object, key, json_object_new_int64((int64_t)count));

@@ -3,7 +3,7 @@
 
 #include <json-c/json.h>
 
-#include "client/bench/cpu.h"
+#include "client/bench/clock.h"
 
 void json_put_count(json_object *object, const char *key, uint64_t count);
 void json_put_real(json_object *object, const char *key, double value);

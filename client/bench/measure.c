@@ -6,10 +6,10 @@
 #include <unistd.h>
 
 #include "client/bench/channel.h"
+#include "client/bench/clock.h"
 #include "client/bench/flow.h"
 #include "client/bench/histogram.h"
 #include "client/bench/watchdog.h"
-#include "daemon/base/clock.h"
 
 #define WARM_UP_MAX (200 * MILLISECOND)
 #define IDLE_NAP (100 * MILLISECOND)

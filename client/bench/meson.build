@@ -7,7 +7,7 @@ plugin_loader = declare_dependency(
 bench_libraries = [dependency('json-c'), threads]
 bench_support = declare_dependency(
   link_with: static_library('bench-support',
-    'cpu.c', 'histogram.c', 'json.c', 'parse.c', 'pattern.c', 'watchdog.c',
+    'clock.c', 'histogram.c', 'json.c', 'parse.c', 'pattern.c', 'watchdog.c',
     include_directories: root, dependencies: bench_libraries),
   include_directories: root,
   dependencies: bench_libraries)

@@ -6,9 +6,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "client/bench/clock.h"
 #include "client/bench/watchdog.h"
 #include "client/nccl/abi.h"
-#include "daemon/base/clock.h"
 
 #define DEFAULT_SIZES "8,64,512,4K,32K,256K,1M,4M"
 

@@ -3,7 +3,7 @@
 
 #include <stdbool.h>
 
-#include "client/bench/cpu.h"
+#include "client/bench/clock.h"
 #include "client/bench/parse.h"
 
 enum {

@@ -7,9 +7,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "client/bench/clock.h"
 #include "client/bench/watchdog.h"
 #include "client/nccl/abi.h"
-#include "daemon/base/clock.h"
 
 void usage_error(const char *format, ...)
 {

@@ -4,8 +4,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "client/bench/clock.h"
 #include "client/bench/watchdog.h"
-#include "daemon/base/clock.h"
 
 static const char *const mode_names[] = {
     [MODE_THREAD] = "one thread",

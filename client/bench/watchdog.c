@@ -11,7 +11,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "daemon/base/clock.h"
+#include "client/bench/clock.h"
 
 #define TICK (250 * MILLISECOND)
 

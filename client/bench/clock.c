@@ -1,11 +1,10 @@
-#include "client/bench/cpu.h"
+#include "client/bench/clock.h"
 
 #include <limits.h>
 #include <string.h>
 
 #include "client/bench/parse.h"
 #include "client/bench/watchdog.h"
-#include "daemon/base/clock.h"
 
 void cpu_watch_add(struct cpu_watch *watch, const char *pid)
 {
@@ -19,10 +18,15 @@ void cpu_watch_add(struct cpu_watch *watch, const char *pid)
 
 static uint64_t read_clock(clockid_t clock)
 {
-    struct timespec used;
-    if (clock_gettime(clock, &used))
+    struct timespec now;
+    if (clock_gettime(clock, &now))
         fail("a process given to --watch has ended");
-    return used.tv_sec * SECOND + used.tv_nsec;
+    return now.tv_sec * SECOND + now.tv_nsec;
+}
+
+uint64_t clock_now(void)
+{
+    return read_clock(CLOCK_MONOTONIC);
 }
 
 struct cpu_time cpu_now(const struct cpu_watch *watch)

@@ -1,4 +1,4 @@
-/* CPU time of this process, and of the daemons that work for it. Plain values; any thread. */
+/* Elapsed time, and the CPU time of this process and of its daemons. Plain values; any thread. */
 #pragma once
 
 #include <stdint.h>
@@ -17,6 +17,8 @@ struct cpu_watch {
 struct cpu_time {
     uint64_t own, watched;
 };
+
+uint64_t clock_now(void);
 
 /* Takes the argument of --watch. */
 void cpu_watch_add(struct cpu_watch *watch, const char *pid);
