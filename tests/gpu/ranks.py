@@ -1,0 +1,135 @@
+"""A job of two ranks: two processes that share one GPU and pass for two nodes."""
+
+import faulthandler
+import multiprocessing
+import os
+import signal
+import sys
+import time
+from pathlib import Path
+
+from rig import NCCL_ON_LOOPBACK, Failure, gpu_query
+
+RANKS = 2
+# The first step loads CUDA's libraries, perhaps from a cold disk.
+START_SECONDS = 60
+STEP_SECONDS = 20
+
+
+def why_jobs_cannot_run():
+    """Imports PyTorch, once for all ranks. Returns None if all is well."""
+    if not gpu_query("name"):
+        return "there is no NVIDIA GPU"
+    # Thread pools do not survive a fork.
+    os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    try:
+        import torch.distributed
+    except ImportError as error:
+        return f"{sys.executable} cannot import PyTorch: {error}"
+    if not (torch.distributed.is_available() and torch.distributed.is_nccl_available()):
+        return "this PyTorch has no NCCL"
+    return None
+
+
+def has_gpu_open(pid):
+    return any(os.path.realpath(fd).startswith("/dev/nvidia")
+               for fd in Path(f"/proc/{pid}/fd").iterdir())
+
+
+class Rank:
+    """What a workload gets: its number, and pipes to the other rank and to the check."""
+
+    def __init__(self, number, directory, peer, check):
+        self.number, self.directory, self.peer, self.check = number, directory, peer, check
+        self.other = 1 - number
+
+    def step(self, what, seconds=STEP_SECONDS):
+        """Logs what comes next. If that takes too long, the rank prints its stack and exits."""
+        print(f"{time.monotonic():.3f} {what}", flush=True)
+        faulthandler.dump_traceback_later(seconds, exit=True)
+
+
+def run_rank(rank, environment, workload, arguments):
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    with open(rank.directory / f"rank{rank.number}.log", "a") as log:
+        for stream in (sys.stdout, sys.stderr):
+            os.dup2(log.fileno(), stream.fileno())
+    faulthandler.enable()
+    os.environ.update(environment)
+    rank.step(f"starting {workload}", START_SECONDS)
+    # Only here, so that the checks can be listed and skipped without PyTorch.
+    import workloads
+    rank.check.send(getattr(workloads, workload)(rank, **arguments))
+
+
+class Job:
+    """Runs a function of workloads.py on each rank. Leaving the `with` kills what is left."""
+
+    def __init__(self, directory, environments, workload, **arguments):
+        directory.mkdir(parents=True)
+        self.directory = directory
+        self.pipes, self.processes, self.killed = [], [], set()
+        # A fork saves importing PyTorch again, but CUDA does not survive one.
+        context = multiprocessing.get_context("spawn" if has_gpu_open("self") else "fork")
+        for number, peer in enumerate(context.Pipe()):
+            ours, theirs = context.Pipe()
+            environment = NCCL_ON_LOOPBACK | environments[number] | {
+                "NCCL_HOSTID": f"node{number}",
+                "NCCL_DEBUG": "INFO",
+                "NCCL_DEBUG_SUBSYS": "INIT,NET,REG,ENV",
+                "NCCL_DEBUG_FILE": str(self.nccl_log_path(number)),
+            }
+            process = context.Process(
+                target=run_rank, daemon=True,
+                args=(Rank(number, directory, peer, theirs), environment, workload, arguments))
+            process.start()
+            theirs.close()
+            self.pipes.append(ours)
+            self.processes.append(process)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        for number in range(RANKS):
+            self.kill(number)
+
+    def nccl_log_path(self, number):
+        return self.directory / f"nccl{number}.log"
+
+    def nccl_log(self, number):
+        return self.nccl_log_path(number).read_text(errors="replace")
+
+    def kill(self, number):
+        self.killed.add(number)
+        self.processes[number].kill()
+        self.processes[number].join(STEP_SECONDS)
+
+    def require_no_failure(self):
+        for number, process in enumerate(self.processes):
+            if process.exitcode and number not in self.killed:
+                raise Failure(f"rank {number} ended with status {process.exitcode}")
+
+    def hear(self, number):
+        """Returns a rank's next message. Each rank bounds its own steps, so this ends."""
+        while not self.pipes[number].poll(0.05):
+            self.require_no_failure()
+        try:
+            return self.pipes[number].recv()
+        except (EOFError, ConnectionError):
+            self.processes[number].join(STEP_SECONDS)
+            self.require_no_failure()
+            raise Failure(f"rank {number} ended early") from None
+
+    def tell(self, number, message=None):
+        self.pipes[number].send(message)
+
+    def finish(self):
+        """Returns what each rank that was not killed returned."""
+        results = [self.hear(number) for number in range(RANKS) if number not in self.killed]
+        for number, process in enumerate(self.processes):
+            process.join(STEP_SECONDS)
+            if process.is_alive():
+                raise Failure(f"rank {number} did not exit")
+        self.require_no_failure()
+        return results

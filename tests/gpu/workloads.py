@@ -1,0 +1,182 @@
+"""What the ranks run. Each public function takes a Rank, and raises if a result is wrong."""
+
+import contextlib
+import itertools
+import os
+
+import torch
+import torch.distributed as dist
+
+import collectives
+import libnccl
+from collectives import POISON, require_equal, total, values
+from rig import MIB
+
+# Elements before and after a collective's buffer, which it must leave alone.
+MARGIN = 1024
+STEPS_IN_A_STRETCH = 4
+
+
+def _use_gpu():
+    device = torch.device("cuda", 0)
+    torch.cuda.set_device(device)
+    # NCCL's own calls need the context, which PyTorch makes only on first use.
+    torch.zeros(1, device=device)
+    return device
+
+
+@contextlib.contextmanager
+def _process_group(rank):
+    device = _use_gpu()
+    store = dist.FileStore(str(rank.directory / "store"), 2)
+    dist.init_process_group("nccl", store=store, rank=rank.number, world_size=2, device_id=device)
+    yield device
+    rank.step("destroying the process group")
+    dist.destroy_process_group()
+
+
+def _captured(start):
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        start()
+    return graph
+
+
+def _check_collective(rank, collective, buffers, size, salts, replays):
+    count = size // 4
+    if collective in collectives.NEED_EVEN_COUNT:
+        count += count % 2
+    # Sizes that are no power of two also get a buffer that is not aligned.
+    first = MARGIN - (3 if size & (size - 1) else 0)
+    source, target = (buffer[first:first + count] for buffer in buffers)
+    surroundings = buffers[1][:first + count + MARGIN]
+
+    graph = None
+    for repeat in range(1 + replays):
+        rank.step(f"{collective.__name__} of {size} bytes{', replayed' if repeat else ''}")
+        surroundings.fill_(POISON)
+        start, result, expected = collective(rank, source, target, next(salts))
+        if repeat:
+            graph = graph or _captured(start)
+            graph.replay()
+        else:
+            start()
+        torch.cuda.synchronize()
+        require_equal(result, expected)
+        margins = torch.cat([surroundings[:first], surroundings[first + len(result):]])
+        require_equal(margins, torch.full_like(margins, POISON))
+    if graph:
+        # NCCL keeps a communicator for as long as one of its graphs lives.
+        graph.reset()
+
+
+def every_collective(rank, sizes, memory="pytorch", register=False, replays=0):
+    """`memory` is pytorch, expandable or nccl. With `replays`, also runs each in a CUDA graph."""
+    if memory == "expandable":
+        torch._C._accelerator_setAllocatorSettings("expandable_segments:True")
+    with _process_group(rank) as device, contextlib.ExitStack() as stack:
+        rank.step("allocating")
+        count = max(sizes) // 4 + 2 * MARGIN + 1
+        buffers = [stack.enter_context(libnccl.allocated(count)) if memory == "nccl"
+                   else torch.empty(count, dtype=torch.int32, device=device) for _ in range(2)]
+        if memory == "expandable":
+            assert all(segment["is_expandable"] for segment in torch.cuda.memory_snapshot())
+        for buffer in buffers if register else []:
+            stack.enter_context(libnccl.Communicator.of_pytorch().registered(buffer))
+        salts = itertools.count()
+        for size, collective in itertools.product(sizes, collectives.ALL):
+            _check_collective(rank, collective, buffers, size, salts, replays)
+        rank.step("releasing the buffers")
+
+
+def one_all_reduce(rank, size, pause=False):
+    """With `pause`, waits for the check's word before it lets go of anything."""
+    with _process_group(rank) as device:
+        rank.step(f"all_reduce of {size} bytes")
+        buffer = torch.empty(size // 4, dtype=torch.int32, device=device)
+        start, result, expected = collectives.all_reduce(rank, None, buffer, 0)
+        start()
+        torch.cuda.synchronize()
+        require_equal(result, expected)
+        if pause:
+            _pause(rank)
+
+
+def _pause(rank):
+    rank.step("paused for the check")
+    rank.check.send(None)
+    rank.check.recv()
+
+
+def _checked_all_reduce(rank, communicator, buffer, salt):
+    buffer.copy_(values(rank.number, buffer, salt))
+    communicator.all_reduce(buffer)
+    require_equal(buffer, total(buffer, salt))
+
+
+def churn(rank, rounds, pause_after):
+    """Creates, registers, transfers and destroys, and pauses after the given rounds."""
+    _use_gpu()
+    for number in range(1, rounds + 1):
+        rank.step(f"round {number}")
+        communicator = libnccl.Communicator.join(rank)
+        with libnccl.allocated(MIB) as buffer, communicator.registered(buffer):
+            _checked_all_reduce(rank, communicator, buffer, number)
+        communicator.destroy()
+        if number in pause_after:
+            _pause(rank)
+
+
+def reduce_until_error(rank):
+    """Tells the check once data flows. Returns the error that ended it."""
+    buffer = torch.zeros(16 * MIB, dtype=torch.int32, device=_use_gpu())
+    communicator = libnccl.Communicator.join(rank)
+    try:
+        with communicator.registered(buffer):
+            _checked_all_reduce(rank, communicator, buffer, 0)
+            rank.step("reducing until the other rank dies")
+            rank.check.send(None)
+            while True:
+                communicator.all_reduce(buffer)
+    except libnccl.NcclError as error:
+        rank.step(f"aborting after {error}")
+        communicator.abort()
+        return str(error)
+
+
+def _model(device):
+    torch.manual_seed(0)
+    layers = [torch.nn.Linear(256, 1024), torch.nn.Tanh(), torch.nn.Linear(1024, 1024),
+              torch.nn.Tanh(), torch.nn.Linear(1024, 16)]
+    return torch.nn.parallel.DistributedDataParallel(torch.nn.Sequential(*layers).to(device),
+                                                     bucket_cap_mb=1)
+
+
+def train(rank, stretches, disturbances=0):
+    """Returns the loss at each step. A sum of two has no order, so runs agree to the last bit.
+
+    For each disturbance, rank 0 tells the check as a stretch of steps begins, and trains on while
+    the check acts. It waits for the check's answer only at the end of that stretch.
+    """
+    os.environ["CUBLAS_WORKSPACE_CONFIG"] = ":4096:8"
+    with _process_group(rank) as device:
+        model = _model(device)
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.05, momentum=0.9)
+        generator = torch.Generator().manual_seed(1 + rank.number)
+        losses = []
+        for stretch in range(stretches):
+            disturbing = rank.number == 0 and 0 < stretch <= disturbances
+            if disturbing:
+                rank.check.send(None)
+            for _ in range(STEPS_IN_A_STRETCH):
+                rank.step(f"step {len(losses)}")
+                inputs = torch.randn(64, 256, generator=generator).to(device)
+                optimizer.zero_grad()
+                loss = torch.nn.functional.mse_loss(model(inputs), inputs[:, :16].sin())
+                loss.backward()
+                optimizer.step()
+                losses.append(loss.item())
+            if disturbing:
+                rank.check.recv()
+        torch.cuda.synchronize()
+    return losses
