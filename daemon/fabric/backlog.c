@@ -11,6 +11,9 @@ struct backlog_error {
     char text[];
 };
 
+/* Keeps the place of an event that was taken back. */
+static const struct fabric_event withdrawn = {.kind = FABRIC_BROKEN, .error = NULL};
+
 static struct fabric_event *event_at(const struct backlog *backlog, uint64_t position)
 {
     return &backlog->ring[position & (backlog->size - 1)];
@@ -61,14 +64,22 @@ void backlog_break(struct backlog *backlog, struct link_health *link,
                                                .error = error->text});
 }
 
-/* A withdrawn event keeps its place, with no error. */
 void backlog_withdraw(struct backlog *backlog, const struct link_health *link)
 {
     if (!link->broken || link->position < backlog->taken)
         return;
     struct fabric_event *event = event_at(backlog, link->position);
     free(error_of(event));
-    event->error = NULL;
+    *event = withdrawn;
+}
+
+void backlog_withdraw_packets(struct backlog *backlog, const void *buffers, size_t size)
+{
+    for (uint64_t position = backlog->taken; position < backlog->added; position++) {
+        struct fabric_event *event = event_at(backlog, position);
+        if (event->kind == FABRIC_PACKET && (uintptr_t)event->packet - (uintptr_t)buffers < size)
+            *event = withdrawn;
+    }
 }
 
 void backlog_release(struct backlog *backlog)

@@ -37,6 +37,8 @@ void backlog_break(struct backlog *backlog, struct link_health *link,
                    const struct link_failure *failure);
 /* For a link that is closing: takes back its FABRIC_BROKEN, if that is still here. */
 void backlog_withdraw(struct backlog *backlog, const struct link_health *link);
+/* For buffers that are about to go: takes back the packets that lie in them. */
+void backlog_withdraw_packets(struct backlog *backlog, const void *buffers, size_t size);
 /* Frees the errors that were handed out so far. Once a poll, before any take. */
 void backlog_release(struct backlog *backlog);
 unsigned backlog_take(struct backlog *backlog, struct fabric_event *events, unsigned capacity);

@@ -5,9 +5,12 @@
 
 #include "daemon/base/alloc.h"
 #include "daemon/base/log.h"
+#include "daemon/fabric/explain.h"
 #include "daemon/fabric/ofi/library.h"
 #include "daemon/fabric/ofi/ofi.h"
+#include "daemon/fabric/verbs/verbs.h"
 #include "daemon/topology/selection.h"
+#include "daemon/topology/sysfs.h"
 
 static struct nic_rules rules_from(const struct nic_options *options)
 {
@@ -22,44 +25,111 @@ static struct nic_rules rules_from(const struct nic_options *options)
     };
 }
 
-static struct fabric *open_fabric(const struct nic_candidate *candidate, struct reason *why)
+struct search {
+    const struct nic_options *options;
+    /* NULL for this machine. */
+    const char *sysfs_copy;
+    const char *node_directory;
+    struct topology topology;
+    struct discovery *found;
+    unsigned usable;
+};
+
+static struct fabric *open_fabric(const struct search *search,
+                                  const struct nic_candidate *candidate, struct reason *why)
 {
-    if (candidate->info.kind == NIC_TCP)
-        return ofi_tcp_open(&candidate->info, why);
-    reason_set(why, "this build has no RDMA back end");
-    return NULL;
+    const struct nic_info *info = &candidate->info;
+    if (info->kind == NIC_TCP)
+        return ofi_tcp_open(info, why);
+    struct fabric *fabric = info->kind == NIC_EFA ? ofi_efa_open(info, why)
+                            : search->options->backend == BACKEND_LIBFABRIC
+                                ? ofi_rxm_open(info, why)
+                                : verbs_open(candidate, search->options, why);
+    if (!fabric)
+        explain_device_node(why, info->device, search->sysfs_copy ?: SYSFS_ROOT,
+                            search->node_directory);
+    return fabric;
 }
 
-static void add_nic(struct discovery *found, const struct nic_candidate *candidate)
+static void add_nic(struct search *search, const struct nic_candidate *candidate)
 {
+    struct discovery *found = search->found;
     found->nics = alloc_grow(found->nics, found->count, found->count + 1, sizeof *found->nics);
     struct discovered_nic *nic = &found->nics[found->count++];
     nic->info = candidate->info;
     nic->left_out = candidate->verdict == NIC_LEFT_OUT;
-    if (candidate->verdict == NIC_SELECTED)
-        nic->fabric = open_fabric(candidate, &nic->unusable);
-    else
+    if (candidate->verdict != NIC_SELECTED)
         reason_set(&nic->unusable, "%s", candidate->reason);
+    else if (nic->info.kind == NIC_EFA && search->options->backend == BACKEND_VERBS)
+        reason_set(&nic->unusable, "EFA works only through libfabric, but nics.backend is verbs");
+    else
+        nic->fabric = open_fabric(search, candidate, &nic->unusable);
+    search->usable += nic->fabric != NULL;
+}
+
+static void or_exit(bool had_memory)
+{
+    if (!had_memory) {
+        log_error("out of memory while looking for NICs");
+        exit(EXIT_FAILURE);
+    }
+}
+
+/* For RDMA ports that looked usable but would not open. */
+static void fall_back_to_tcp(struct search *search, const struct discovered_nic *example)
+{
+    struct reason why;
+    reason_set(&why, "no RDMA NIC can be used (%s: %s)", example->info.name,
+               example->unusable.text);
+    struct nic_selection selection;
+    struct nic_rules rules = rules_from(search->options);
+    rules.wish = WISH_TCP;
+    or_exit(nic_select(&selection, &search->topology, &rules));
+    for (unsigned i = search->topology.port_count; i < selection.count; i++)
+        add_nic(search, &selection.nics[i]);
+    if (search->usable)
+        search->found->tcp_fallback = why;
+    nic_selection_free(&selection);
+}
+
+static void open_nics(struct search *search)
+{
+    struct nic_selection selection;
+    struct nic_rules rules = rules_from(search->options);
+    or_exit(nic_select(&selection, &search->topology, &rules));
+    int first_port = -1;
+    for (unsigned i = 0; i < selection.count; i++) {
+        const struct nic_candidate *candidate = &selection.nics[i];
+        add_nic(search, candidate);
+        if (first_port < 0 && candidate->port && candidate->verdict == NIC_SELECTED)
+            first_port = (int)i;
+    }
+    if (search->usable)
+        reason_set(&search->found->tcp_fallback, "%s", selection.tcp_fallback);
+    else if (first_port >= 0 && rules.wish == WISH_ANY && !rules.include.count)
+        fall_back_to_tcp(search, &search->found->nics[first_port]);
+    nic_selection_free(&selection);
+}
+
+void discovery_run_in(struct discovery *found, const struct nic_options *options,
+                      const char *sysfs_copy, const char *node_directory)
+{
+    *found = (struct discovery){0};
+    struct search search = {.options = options,
+                            .sysfs_copy = sysfs_copy,
+                            .node_directory = node_directory,
+                            .found = found};
+    or_exit(topology_read(&search.topology, sysfs_copy));
+    open_nics(&search);
+    topology_free(&search.topology);
+    if (libfabric.version)
+        snprintf(found->libfabric_version, sizeof found->libfabric_version, "%u.%u",
+                 FI_MAJOR(libfabric.version()), FI_MINOR(libfabric.version()));
 }
 
 void discovery_run(struct discovery *found, const struct nic_options *options)
 {
-    *found = (struct discovery){0};
-    struct topology topology;
-    struct nic_selection selection;
-    struct nic_rules rules = rules_from(options);
-    if (!topology_read(&topology, NULL) || !nic_select(&selection, &topology, &rules)) {
-        log_error("out of memory while looking for NICs");
-        exit(EXIT_FAILURE);
-    }
-    for (unsigned i = 0; i < selection.count; i++)
-        add_nic(found, &selection.nics[i]);
-    reason_set(&found->tcp_fallback, "%s", selection.tcp_fallback);
-    if (libfabric.version)
-        snprintf(found->libfabric_version, sizeof found->libfabric_version, "%u.%u",
-                 FI_MAJOR(libfabric.version()), FI_MINOR(libfabric.version()));
-    nic_selection_free(&selection);
-    topology_free(&topology);
+    discovery_run_in(found, options, NULL, "/dev/infiniband");
 }
 
 void discovery_close(struct discovery *found)

@@ -25,4 +25,7 @@ struct discovery {
 /* Call it before any thread starts: it sets libfabric's environment. Finding nothing is no error.
  */
 void discovery_run(struct discovery *found, const struct nic_options *options);
+/* The same, on a copy of /sys and with another directory in place of /dev/infiniband. */
+void discovery_run_in(struct discovery *found, const struct nic_options *options,
+                      const char *sysfs_copy, const char *node_directory);
 void discovery_close(struct discovery *found);

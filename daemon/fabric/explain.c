@@ -1,8 +1,45 @@
 #include "daemon/fabric/explain.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <string.h>
 #include <sys/resource.h>
+#include <unistd.h>
+
+#include "daemon/topology/sysfs.h"
+
+static bool find_node(char path[PATH_MAX], const char *device, const char *sysfs_root,
+                      const char *node_directory)
+{
+    bool found = false;
+    struct sysfs_listing nodes = sysfs_list(sysfs_root, "class/infiniband_verbs");
+    for (unsigned i = 0; i < nodes.count && !found; i++) {
+        char owner[NIC_NAME_SIZE];
+        const char *node = nodes.entries[i]->d_name;
+        sysfs_path(path, "%s/class/infiniband_verbs/%s", sysfs_root, node);
+        found = sysfs_text(path, "ibdev", owner, sizeof owner) && strcmp(owner, device) == 0;
+        sysfs_path(path, "%s/%s", node_directory, node);
+    }
+    sysfs_listing_free(&nodes);
+    return found;
+}
+
+void explain_device_node(struct reason *why, const char *device, const char *sysfs_root,
+                         const char *node_directory)
+{
+    char path[PATH_MAX];
+    if (!find_node(path, device, sysfs_root, node_directory)) {
+        reason_set(why, "it has no uverbs device; load the ib_uverbs kernel module");
+        return;
+    }
+    int fd = open(path, O_RDWR | O_CLOEXEC);
+    if (fd >= 0)
+        close(fd);
+    else
+        reason_set(why, "cannot open %s: %s; %s", path, strerror(errno),
+                   errno == ENOENT ? "in a container, pass the device in"
+                                   : "ferryd's user and device policy must allow it");
+}
 
 static const char *kind_name(enum fabric_memory_kind kind)
 {

@@ -50,16 +50,16 @@ static void add_provider_words(const struct ofi_queue *queue, const struct fi_cq
 
 static bool is_hang_up(int error)
 {
-    return error == FI_ECANCELED || error == FI_ENOTCONN || error == FI_ECONNRESET;
+    return error == FI_ENOTCONN || error == FI_ECONNRESET;
 }
 
 /* An error with no operation says little about whom it concerns, so it breaks all that it may. */
 static void take_stray_error(struct ofi_queue *queue, const struct fi_cq_err_entry *error)
 {
     /* Our own closing causes these, and a writer that went away knows that it did. */
-    if (is_hang_up(error->err))
-        return;
     bool incoming = error->flags & FI_REMOTE_WRITE;
+    if (error->err == FI_ECANCELED || (incoming && is_hang_up(error->err)))
+        return;
     uint32_t inbound_id = incoming ? error->data >> 32 : 0;
     struct link_failure failure = {0};
     reason_set(&failure.why, "%s: %s failed: %s", queue->fabric->nic,
@@ -120,13 +120,23 @@ static bool take_errors(struct ofi_queue *queue)
     return any;
 }
 
+static bool take_provider_error(struct ofi_queue *queue)
+{
+    struct fi_eq_err_entry error = {0};
+    if (!queue->eq || fi_eq_readerr(queue->eq, &error, 0) <= 0)
+        return false;
+    take_stray_error(queue,
+                     &(struct fi_cq_err_entry){.err = error.err, .prov_errno = error.prov_errno});
+    return true;
+}
+
 bool ofi_read_completions(struct ofi_queue *queue, unsigned most)
 {
     struct fi_cq_data_entry entries[BATCH];
     ssize_t wanted = most < BATCH ? most : BATCH;
     ssize_t count = fi_cq_read(queue->cq, entries, wanted);
     if (count <= 0)
-        return count == -FI_EAVAIL && take_errors(queue);
+        return count == -FI_EAVAIL ? take_errors(queue) : take_provider_error(queue);
     for (ssize_t i = 0; i < count; i++)
         take_completion(queue, &entries[i]);
     /* On streams each read is a system call. One stops short only at the end or at an error, and

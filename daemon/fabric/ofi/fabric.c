@@ -5,9 +5,11 @@
 
 #include "daemon/base/alloc.h"
 #include "daemon/fabric/ofi/objects.h"
+#include "daemon/topology/sysfs.h"
 
 enum {
-    WRITE_MAX = 1 << 30
+    WRITE_MAX = 1 << 30,
+    PORT_ACTIVE = 4,
 };
 
 bool ofi_check(int status, const struct ofi_fabric *fabric, const char *action, struct reason *why)
@@ -16,12 +18,7 @@ bool ofi_check(int status, const struct ofi_fabric *fabric, const char *action, 
            refuse(why, "%s: cannot %s: %s", fabric->nic, action, libfabric.strerror(-status));
 }
 
-static char *copy_text(const char *text)
-{
-    return text ? alloc_copy(text, strlen(text) + 1) : NULL;
-}
-
-struct fi_info *ofi_hints(const char *provider, const char *domain)
+struct fi_info *ofi_hints(const char *provider)
 {
     struct fi_info *hints = libfabric.dupinfo(NULL);
     if (!hints)
@@ -29,13 +26,52 @@ struct fi_info *ofi_hints(const char *provider, const char *domain)
     hints->caps = FI_TAGGED | FI_RMA;
     hints->mode = FI_CONTEXT | FI_CONTEXT2;
     hints->ep_attr->type = FI_EP_RDM;
-    hints->fabric_attr->prov_name = copy_text(provider);
-    hints->domain_attr->name = copy_text(domain);
+    hints->fabric_attr->prov_name = alloc_copy(provider, strlen(provider) + 1);
     hints->domain_attr->threading = FI_THREAD_SAFE;
     hints->domain_attr->data_progress = FI_PROGRESS_MANUAL;
     hints->domain_attr->mr_mode = FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY;
     hints->domain_attr->cq_data_size = sizeof(uint32_t);
     return hints;
+}
+
+static struct fi_info *find_offer(const struct fi_info *hints, const struct nic_info *nic,
+                                  ofi_offer_test *suits)
+{
+    struct fi_info *offers = NULL, *found = NULL;
+    if (libfabric.getinfo(ofi_api_version(), NULL, NULL, 0, hints, &offers) != 0)
+        return NULL;
+    for (struct fi_info *offer = offers; offer && !found; offer = offer->next) {
+        if (strcmp(offer->fabric_attr->prov_name, hints->fabric_attr->prov_name) == 0 &&
+            (!suits || suits(offer, nic)))
+            found = libfabric.dupinfo(offer);
+    }
+    libfabric.freeinfo(offers);
+    return found;
+}
+
+struct fi_info *ofi_find(struct fi_info *hints, const struct nic_info *nic, ofi_offer_test *suits)
+{
+    struct fi_info *found = NULL;
+    if (nic->kind != NIC_TCP) {
+        hints->caps |= FI_HMEM;
+        hints->domain_attr->mr_mode |= FI_MR_HMEM;
+        found = find_offer(hints, nic, suits);
+        hints->caps &= ~FI_HMEM;
+        hints->domain_attr->mr_mode &= ~FI_MR_HMEM;
+    }
+    if (!found)
+        found = find_offer(hints, nic, suits);
+    libfabric.freeinfo(hints);
+    return found;
+}
+
+bool ofi_refresh_rdma(struct fabric *base, struct nic_info *info)
+{
+    (void)base;
+    char port[PATH_MAX];
+    sysfs_path(port, SYSFS_ROOT "/class/infiniband/%s/ports/%u", info->device, info->port);
+    info->up = sysfs_number(port, "state", 0) == PORT_ACTIVE;
+    return false;
 }
 
 static bool refresh(struct fabric *base, struct nic_info *info)
@@ -49,8 +85,23 @@ void ofi_fabric_close(struct fabric *base)
     OFI_CLOSE(fabric->domain);
     OFI_CLOSE(fabric->fid);
     libfabric.freeinfo(fabric->info);
-    pthread_mutex_destroy(&fabric->lock);
     free(fabric);
+}
+
+static struct fabric_domain *domain_open(struct fabric *base, const char *holder,
+                                         struct reason *why)
+{
+    (void)why;
+    struct ofi_domain *domain = NEW(struct ofi_domain);
+    domain->base.fabric = base;
+    account_open(&domain->ports, &OFI_FABRIC(base)->ports, holder);
+    return &domain->base;
+}
+
+static void domain_close(struct fabric_domain *base)
+{
+    account_close(&OFI_DOMAIN(base)->ports);
+    free(OFI_DOMAIN(base));
 }
 
 static void submit(struct fabric_queue *queue)
@@ -61,8 +112,8 @@ static void submit(struct fabric_queue *queue)
 static const struct fabric_ops ops = {
     .refresh = refresh,
     .close = ofi_fabric_close,
-    .domain_open = ofi_domain_open,
-    .domain_close = ofi_domain_close,
+    .domain_open = domain_open,
+    .domain_close = domain_close,
     .mr_open = ofi_mr_open,
     .mr_close = ofi_mr_close,
     .queue_open = ofi_queue_open,
@@ -99,8 +150,8 @@ struct ofi_fabric *ofi_fabric_open(const struct ofi_provider *provider, struct f
     fabric->base.event_fd = -1;
     fabric->provider = provider;
     fabric->info = info;
+    fabric->reaches_gpus = info->caps & FI_HMEM;
     memcpy(fabric->nic, nic->name, sizeof fabric->nic);
-    pthread_mutex_init(&fabric->lock, NULL);
 
     struct fabric_traits *traits = &fabric->base.traits;
     size_t largest = info->ep_attr->max_msg_size;

@@ -47,10 +47,10 @@ static bool can_register(const struct ofi_fabric *fabric, enum fabric_memory_kin
 {
     if (kind == FABRIC_MEMORY_HOST)
         return true;
-    if (!(fabric->info->caps & FI_HMEM))
+    if (!fabric->reaches_gpus)
         return refuse(why, "%s: %s cannot reach GPU memory%s", fabric->nic,
                       fabric->base.traits.backend,
-                      fabric->provider->streams ? "" : "; libfabric may be built without CUDA");
+                      fabric->provider->streams ? "" : "; that takes libfabric 1.18 with CUDA");
     uint32_t version = fabric->info->fabric_attr->api_version;
     if (kind == FABRIC_MEMORY_DMABUF && version < FI_VERSION(1, 20))
         return refuse(why,

@@ -5,12 +5,12 @@
  * and the inbound port is only written to. A fence closes the inbound port alone. */
 #pragma once
 
-#include <pthread.h>
 #include <rdma/fi_cm.h>
 #include <rdma/fi_domain.h>
 #include <rdma/fi_endpoint.h>
 
 #include "daemon/fabric/backlog.h"
+#include "daemon/fabric/ledger.h"
 #include "daemon/fabric/ofi/library.h"
 #include "proto/list.h"
 
@@ -34,6 +34,8 @@ struct ofi_provider {
     bool streams;
     /* How many ports the NIC can hold; 0 if there is no such limit. */
     unsigned port_budget;
+    /* It reports its own errors on an event queue, and aborts the process if there is none. */
+    bool needs_event_queue;
     bool (*refresh)(struct fabric *fabric, struct nic_info *info);
     /* Creates port->ep in place of fi_endpoint. Returns a libfabric status. */
     int (*create_port)(struct ofi_fabric *fabric, struct fid_domain *domain, struct ofi_port *port);
@@ -49,19 +51,14 @@ struct ofi_fabric {
     struct fid_fabric *fid;
     /* NULL if each queue has its own. */
     struct fid_domain *domain;
-
-    /* Guards the rest, and each domain's `ports`. */
-    pthread_mutex_t lock;
-    struct list domains;
-    unsigned ports;
+    bool reaches_gpus;
+    struct ledger ports;
 };
 
 /* libfabric's domains belong to NICs or workers, so this only accounts for a client's ports. */
 struct ofi_domain {
     struct fabric_domain base;
-    struct list in_fabric;
-    char holder[96];
-    unsigned ports;
+    struct account ports;
 };
 
 struct ofi_mr {
@@ -76,7 +73,9 @@ struct ofi_queue {
     struct ofi_fabric *fabric;
     struct fid_domain *domain;
     struct fid_cq *cq;
+    /* These two are NULL where they are not needed. */
     struct fid_wait *wait_set;
+    struct fid_eq *eq;
     struct backlog backlog;
     struct list endpoints;
     /* Operations to reuse, without and with a packet buffer, and the buffers' memory. */
@@ -201,21 +200,19 @@ struct ofi_operation {
 #define OFI_CLOSE(object) ((object) ? (void)fi_close(&(object)->fid) : (void)0)
 
 /* fabric.c */
-/* What every provider is asked for. The caller frees it. NULL if memory is short. */
-struct fi_info *ofi_hints(const char *provider, const char *domain);
+/* What every provider is asked for. NULL if memory is short. */
+struct fi_info *ofi_hints(const char *provider);
+typedef bool ofi_offer_test(const struct fi_info *offer, const struct nic_info *nic);
+/* The first offer for `hints` that `suits` the NIC, with GPU memory if that can be had; or NULL.
+ * Frees the hints. A provider layered over the one asked for is never taken. */
+struct fi_info *ofi_find(struct fi_info *hints, const struct nic_info *nic, ofi_offer_test *suits);
+bool ofi_refresh_rdma(struct fabric *base, struct nic_info *info);
 /* Takes `info`. The caller then sets traits.order. */
 struct ofi_fabric *ofi_fabric_open(const struct ofi_provider *provider, struct fi_info *info,
                                    const struct nic_info *nic, struct reason *why);
 void ofi_fabric_close(struct fabric *base);
 /* True if `status` is 0. */
 bool ofi_check(int status, const struct ofi_fabric *fabric, const char *action, struct reason *why);
-
-/* domain.c */
-struct fabric_domain *ofi_domain_open(struct fabric *base, const char *holder, struct reason *why);
-void ofi_domain_close(struct fabric_domain *base);
-bool ofi_domain_take_port(struct ofi_domain *domain, struct reason *why);
-void ofi_domain_return_port(struct ofi_domain *domain);
-void ofi_name_port_holders(struct ofi_fabric *fabric, struct reason *why);
 
 /* memory.c */
 struct fabric_mr *ofi_mr_open(struct fabric_domain *domain, struct fabric_queue *queue,

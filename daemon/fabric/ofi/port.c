@@ -21,6 +21,8 @@ static int create_port(struct ofi_queue *queue, struct ofi_port *port)
         status = fi_ep_bind(port->ep, &port->av->fid, 0);
     if (!status)
         status = fi_ep_bind(port->ep, &queue->cq->fid, FI_TRANSMIT | FI_RECV);
+    if (!status && queue->eq)
+        status = fi_ep_bind(port->ep, &queue->eq->fid, 0);
     if (!status)
         status = fi_enable(port->ep);
     port->name.length = sizeof port->name.bytes;
@@ -30,8 +32,12 @@ static int create_port(struct ofi_queue *queue, struct ofi_port *port)
 bool ofi_port_open(struct ofi_endpoint *endpoint, struct ofi_port *port, struct reason *why)
 {
     struct ofi_fabric *fabric = endpoint->queue->fabric;
-    if (!ofi_domain_take_port(endpoint->domain, why))
+    unsigned budget = fabric->provider->port_budget;
+    if (!account_take(&endpoint->domain->ports, budget)) {
+        reason_set(why, "%s has none of its %u queue pairs left", fabric->nic, budget);
+        ledger_explain(&fabric->ports, why);
         return false;
+    }
     *port = (struct ofi_port){.listener = -1};
     int status = create_port(endpoint->queue, port);
     if (ofi_check(status, fabric, "open an endpoint", why))
@@ -40,10 +46,10 @@ bool ofi_port_open(struct ofi_endpoint *endpoint, struct ofi_port *port, struct 
     OFI_CLOSE(port->ep);
     OFI_CLOSE(port->av);
     *port = (struct ofi_port){0};
-    ofi_domain_return_port(endpoint->domain);
-    if (fabric->provider->port_budget && (status == -FI_ENOMEM || status == -FI_EINVAL)) {
+    account_return(&endpoint->domain->ports);
+    if (budget && (status == -FI_ENOMEM || status == -FI_EINVAL)) {
         reason_set(why, "%s; other programs may have used up its queue pairs", why->text);
-        ofi_name_port_holders(fabric, why);
+        ledger_explain(&fabric->ports, why);
     }
     return false;
 }
@@ -62,5 +68,5 @@ void ofi_port_close(struct ofi_endpoint *endpoint, struct ofi_port *port)
     OFI_CLOSE(port->av);
     *port = (struct ofi_port){0};
     ofi_drain_completions(endpoint->queue);
-    ofi_domain_return_port(endpoint->domain);
+    account_return(&endpoint->domain->ports);
 }

@@ -41,6 +41,15 @@ static bool open_cq(struct ofi_queue *queue, struct reason *why)
     return ofi_check(status, queue->fabric, "open a completion queue", why);
 }
 
+static bool open_eq(struct ofi_queue *queue, struct reason *why)
+{
+    struct ofi_fabric *fabric = queue->fabric;
+    struct fi_eq_attr attributes = {.wait_obj = FI_WAIT_NONE};
+    return !fabric->provider->needs_event_queue ||
+           ofi_check(fi_eq_open(fabric->fid, &attributes, &queue->eq, NULL), fabric,
+                     "open an event queue", why);
+}
+
 static bool open_domain(struct ofi_queue *queue, struct reason *why)
 {
     struct ofi_fabric *fabric = queue->fabric;
@@ -54,7 +63,8 @@ struct fabric_queue *ofi_queue_open(struct fabric *fabric, struct reason *why)
     struct ofi_queue *queue = NEW(struct ofi_queue);
     queue->base.fabric = fabric;
     queue->fabric = OFI_FABRIC(fabric);
-    if (open_domain(queue, why) && open_wait_set(queue, why) && open_cq(queue, why))
+    if (open_domain(queue, why) && open_wait_set(queue, why) && open_cq(queue, why) &&
+        open_eq(queue, why))
         return &queue->base;
     ofi_queue_close(&queue->base);
     return NULL;
@@ -64,6 +74,7 @@ void ofi_queue_close(struct fabric_queue *base)
 {
     struct ofi_queue *queue = OFI_QUEUE(base);
     ofi_operations_destroy(queue);
+    OFI_CLOSE(queue->eq);
     OFI_CLOSE(queue->cq);
     OFI_CLOSE(queue->wait_set);
     if (queue->domain != queue->fabric->domain)

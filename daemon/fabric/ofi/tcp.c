@@ -89,7 +89,7 @@ static const struct ofi_provider provider = {
  * an incoming write. */
 static struct fi_info *find_native(const char *name, const struct nic_info *nic)
 {
-    struct fi_info *hints = ofi_hints(name, NULL), *offers = NULL, *native = NULL;
+    struct fi_info *hints = ofi_hints(name);
     if (!hints)
         return NULL;
     struct sockaddr_storage source = {0};
@@ -98,14 +98,7 @@ static struct fi_info *find_native(const char *name, const struct nic_info *nic)
     hints->src_addr = alloc_copy(&source, hints->src_addrlen);
     hints->addr_format = source.ss_family == AF_INET ? FI_SOCKADDR_IN : FI_SOCKADDR_IN6;
     hints->domain_attr->mr_mode = 0;
-    libfabric.getinfo(ofi_api_version(), NULL, NULL, 0, hints, &offers);
-    for (struct fi_info *offer = offers; offer && !native; offer = offer->next) {
-        if (strcmp(offer->fabric_attr->prov_name, name) == 0)
-            native = libfabric.dupinfo(offer);
-    }
-    libfabric.freeinfo(offers);
-    libfabric.freeinfo(hints);
-    return native;
+    return ofi_find(hints, nic, NULL);
 }
 
 struct fabric *ofi_tcp_open(const struct nic_info *nic, struct reason *why)

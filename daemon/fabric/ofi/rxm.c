@@ -1,0 +1,42 @@
+/* InfiniBand and RoCE through libfabric, which finds its peers by IP address. */
+#include <string.h>
+
+#include "daemon/fabric/ofi/objects.h"
+#include "daemon/fabric/ofi/ofi.h"
+#include "daemon/topology/address.h"
+
+static const struct ofi_provider provider = {.refresh = ofi_refresh_rdma};
+
+/* A RoCE port's address is its GID. An InfiniBand port's is that of its IPoIB interface. */
+static bool suits(const struct fi_info *offer, const struct nic_info *nic)
+{
+    struct socket_address source;
+    if (strcmp(offer->domain_attr->name, nic->device) != 0 || !offer->src_addr ||
+        !socket_address_from_system(offer->src_addr, &source))
+        return false;
+    return nic->kind == NIC_ROCE ? memcmp(&source.ip, &nic->subnet.address, sizeof source.ip) == 0
+                                 : !ip_is_link_local(&source.ip);
+}
+
+struct fabric *ofi_rxm_open(const struct nic_info *nic, struct reason *why)
+{
+    if (nic->kind == NIC_INFINIBAND && strcmp(nic->name, nic->device) != 0) {
+        reason_set(why, "libfabric cannot choose between a device's InfiniBand ports; "
+                        "set nics.backend to verbs");
+        return NULL;
+    }
+    if (!ofi_library_load(why))
+        return NULL;
+    struct fi_info *hints = ofi_hints("verbs;ofi_rxm");
+    struct fi_info *info = hints ? ofi_find(hints, nic, suits) : NULL;
+    if (!info) {
+        reason_set(why, "libfabric's provider verbs;ofi_rxm does not offer it; that needs an IP "
+                        "address on the port, and the rdma_ucm kernel module");
+        return NULL;
+    }
+    struct ofi_fabric *fabric = ofi_fabric_open(&provider, info, nic, why);
+    if (!fabric)
+        return NULL;
+    fabric->base.traits.order = ORDER_LL128;
+    return &fabric->base;
+}

@@ -1,0 +1,182 @@
+/* Work requests. A link's gather until a submit, which rings the NIC once for them all, and asks
+ * for a completion only for the last. */
+#include <endian.h>
+#include <string.h>
+
+#include "daemon/base/alloc.h"
+#include "daemon/fabric/verbs/objects.h"
+
+enum {
+    /* So that a peer that has stopped cannot take them all. */
+    SEND_BUFFERS_PER_LINK = VERBS_SEND_BUFFERS / 4
+};
+
+static bool has_room(const struct verbs_link *link)
+{
+    return link->requests < VERBS_SEND_DEPTH && link->endpoint->queue->send_room;
+}
+
+static struct verbs_request *add_request(struct verbs_link *link, enum verbs_work work,
+                                         enum ibv_wr_opcode opcode)
+{
+    struct verbs_queue *queue = link->endpoint->queue;
+    struct verbs_request *request =
+        list_is_empty(&queue->idle)
+            ? NEW(struct verbs_request)
+            : CONTAINER_OF(queue->idle.previous, struct verbs_request, member);
+    list_remove(&request->member);
+    request->work = work;
+    request->link = link;
+    request->on_gpu = false;
+    request->buffer = NULL;
+    request->wr = (struct ibv_send_wr){
+        .wr_id = (uintptr_t)request, .sg_list = &request->piece, .num_sge = 1, .opcode = opcode};
+
+    queue->send_room--;
+    link->requests++;
+    list_append(&link->waiting, &request->member);
+    if (!list_is_linked(&link->in_busy))
+        list_append(&queue->busy, &link->in_busy);
+    return request;
+}
+
+void verbs_request_finish(struct verbs_request *request, bool failed)
+{
+    struct verbs_link *link = request->link;
+    struct verbs_endpoint *endpoint = link->endpoint;
+    if (request->work == VERBS_WRITE || request->work == VERBS_FLUSH)
+        backlog_add_done(&endpoint->queue->backlog, request->context, failed);
+    if (request->buffer) {
+        endpoint->send_buffers[endpoint->free_send_buffers++] = request->buffer;
+        link->send_buffers--;
+    }
+    link->requests--;
+    endpoint->queue->send_room++;
+    list_remove(&request->member);
+    list_append(&endpoint->queue->idle, &request->member);
+}
+
+void verbs_requests_cancel(struct list *requests)
+{
+    LIST_EACH (struct verbs_request, request, requests, member)
+        verbs_request_finish(request, true);
+}
+
+enum fabric_post verbs_send(struct fabric_link *base, const void *packet, uint32_t length)
+{
+    struct verbs_link *link = VERBS_LINK(base);
+    struct verbs_endpoint *endpoint = link->endpoint;
+    bool small = length <= link->inline_size;
+    bool has_buffer = endpoint->free_send_buffers && link->send_buffers < SEND_BUFFERS_PER_LINK;
+    if (link->health.broken)
+        return FABRIC_FAILED;
+    if (!has_room(link) || !(small || has_buffer))
+        return FABRIC_AGAIN;
+
+    struct verbs_request *request = add_request(link, VERBS_SEND, IBV_WR_SEND);
+    char *copy = request->small_packet;
+    if (small) {
+        request->wr.send_flags = IBV_SEND_INLINE;
+    } else {
+        copy = request->buffer = endpoint->send_buffers[--endpoint->free_send_buffers];
+        link->send_buffers++;
+    }
+    memcpy(copy, packet, length);
+    request->piece = (struct ibv_sge){(uintptr_t)copy, length, endpoint->mr->lkey};
+    return FABRIC_POSTED;
+}
+
+enum fabric_post verbs_write(struct fabric_link *base, const struct fabric_write *write)
+{
+    struct verbs_link *link = VERBS_LINK(base);
+    const struct verbs_mr *mr = VERBS_MR(write->mr);
+    if (link->health.broken)
+        return FABRIC_FAILED;
+    if (!has_room(link))
+        return FABRIC_AGAIN;
+
+    struct verbs_request *request = add_request(link, VERBS_WRITE, IBV_WR_RDMA_WRITE_WITH_IMM);
+    request->context = write->context;
+    request->on_gpu = mr->on_gpu;
+    request->piece =
+        (struct ibv_sge){mr->base.remote_base + write->offset, write->length, mr->mr->lkey};
+    request->wr.imm_data = htobe32(write->immediate);
+    request->wr.wr.rdma.remote_addr = write->remote_address;
+    request->wr.wr.rdma.rkey = (uint32_t)write->remote_key;
+    return FABRIC_POSTED;
+}
+
+enum fabric_post verbs_flush(struct fabric_link *base, struct fabric_mr *mr, uint64_t offset,
+                             void *context)
+{
+    struct verbs_link *link = VERBS_LINK(base);
+    struct verbs_endpoint *endpoint = link->endpoint;
+    if (link->health.broken)
+        return FABRIC_FAILED;
+    struct reason why;
+    struct verbs_link *loopback = verbs_loopback(endpoint, &why);
+    if (!loopback) {
+        verbs_link_fail(link, &(struct link_failure){.why = why});
+        return FABRIC_FAILED;
+    }
+    if (!has_room(loopback))
+        return FABRIC_AGAIN;
+
+    struct verbs_request *request = add_request(loopback, VERBS_FLUSH, IBV_WR_RDMA_READ);
+    request->context = context;
+    request->on_gpu = VERBS_MR(mr)->on_gpu;
+    request->piece = (struct ibv_sge){(uintptr_t)endpoint->scratch, 1, endpoint->mr->lkey};
+    request->wr.wr.rdma.remote_addr = mr->remote_base + offset;
+    request->wr.wr.rdma.rkey = (uint32_t)mr->key;
+    return FABRIC_POSTED;
+}
+
+static struct ibv_send_wr *chain(struct list *requests)
+{
+    struct ibv_send_wr *first = NULL, **next = &first;
+    LIST_EACH (struct verbs_request, request, requests, member) {
+        *next = &request->wr;
+        next = &request->wr.next;
+        if (request->member.next == requests)
+            request->wr.send_flags |= IBV_SEND_SIGNALED;
+    }
+    return first;
+}
+
+static void fail_to_post(struct verbs_link *link, int error)
+{
+    struct link_failure failure = {0};
+    reason_set(&failure.why, "%s: cannot post to a queue pair: %s",
+               link->endpoint->queue->port->name, strerror(error));
+    verbs_link_fail(link, &failure);
+    verbs_requests_cancel(&link->waiting);
+}
+
+static void submit_link(struct verbs_link *link)
+{
+    list_remove(&link->in_busy);
+    struct ibv_send_wr *refused = NULL;
+    int error = ibv_post_send(link->qp, chain(&link->waiting), &refused);
+    LIST_EACH (struct verbs_request, request, &link->waiting, member) {
+        if (error && &request->wr == refused)
+            break;
+        list_remove(&request->member);
+        list_append(&link->posted, &request->member);
+    }
+    if (error)
+        fail_to_post(link, error);
+}
+
+void verbs_submit(struct fabric_queue *base)
+{
+    LIST_EACH (struct verbs_link, link, &VERBS_QUEUE(base)->busy, in_busy)
+        submit_link(link);
+}
+
+void verbs_post_last(struct verbs_link *link)
+{
+    if (!has_room(link))
+        return;
+    add_request(link, VERBS_LAST, IBV_WR_SEND)->wr.num_sge = 0;
+    submit_link(link);
+}
