@@ -16,7 +16,7 @@ void cpu_watch_add(struct cpu_watch *watch, const char *pid)
         fail("cannot watch process %s: %s", pid, strerror(error));
 }
 
-static uint64_t read_clock(clockid_t clock)
+uint64_t clock_read(clockid_t clock)
 {
     struct timespec now;
     if (clock_gettime(clock, &now))
@@ -26,14 +26,14 @@ static uint64_t read_clock(clockid_t clock)
 
 uint64_t clock_now(void)
 {
-    return read_clock(CLOCK_MONOTONIC);
+    return clock_read(CLOCK_MONOTONIC);
 }
 
 struct cpu_time cpu_now(const struct cpu_watch *watch)
 {
-    struct cpu_time now = {.own = read_clock(CLOCK_PROCESS_CPUTIME_ID)};
+    struct cpu_time now = {.own = clock_read(CLOCK_PROCESS_CPUTIME_ID)};
     for (unsigned i = 0; i < watch->count; i++)
-        now.watched += read_clock(watch->clocks[i]);
+        now.watched += clock_read(watch->clocks[i]);
     return now;
 }
 

@@ -22,6 +22,8 @@ struct cpu_time {
     uint64_t own, watched;
 };
 
+/* Both return nanoseconds. */
+uint64_t clock_read(clockid_t clock);
 uint64_t clock_now(void);
 
 /* Takes the argument of --watch. */

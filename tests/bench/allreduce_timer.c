@@ -1,0 +1,327 @@
+/* Times NCCL's all-reduce between two ranks on one GPU, over whichever network NCCL is told to use.
+ *
+ * Two processes would take turns on the GPU, in slices of milliseconds. So both ranks live in this
+ * process, each in its own copy of NCCL with its own host id: they pass for two nodes, and their
+ * kernels run together. A CUDA call that waits for the whole GPU would wait for a kernel that waits
+ * for the caller, so the ranks allocate and copy only while neither has a kernel running. */
+#include <getopt.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/param.h>
+#include <unistd.h>
+
+#include "client/bench/histogram.h"
+#include "client/bench/json.h"
+#include "client/bench/parse.h"
+#include "client/bench/watchdog.h"
+#include "tests/bench/gpu_libraries.h"
+
+#define TIMEOUT (20 * SECOND)
+
+enum {
+    RANKS = 2,
+    VARIABLES_MAX = 16,
+    /* A batch is launched back to back. It stays far below the depth at which a launch blocks. */
+    BATCH_BYTES = 128 << 20,
+    BATCH_MIN = 2,
+    BATCH_MAX = 50,
+    TIMED_BATCHES_MIN = 3,
+};
+
+static const char help[] =
+    "Usage: allreduce-timer [--sizes LIST] [--seconds S] [--watch PID]...\n"
+    "           --rank LIBNCCL [--env NAME=VALUE]... --rank LIBNCCL [--env NAME=VALUE]...\n"
+    "Times a checked all-reduce between two ranks on one GPU, and prints JSON.\n"
+    "Each rank needs its own copy of libnccl.so.2, and of any net plugin. Its --env holds while\n"
+    "its NCCL and plugin start. The CPU time leaves out the threads that launch and wait.\n";
+
+struct rank {
+    int number;
+    const char *library;
+    char *variables[VARIABLES_MAX];
+    unsigned variable_count;
+
+    struct nccl nccl;
+    void *communicator, *stream, *input, *output;
+    uint32_t *host;
+    uint64_t batches;
+    /* This thread's CPU time in the last run. */
+    uint64_t cpu_ns;
+};
+
+/* Of the last run. Only rank 0 touches it. */
+struct timing {
+    struct histogram each_ns;
+    uint64_t operations, elapsed_ns;
+    struct cpu_time cpu;
+};
+
+static struct size_list sizes;
+static uint64_t duration = 100 * MILLISECOND;
+static struct cpu_watch watch;
+static struct rank ranks[RANKS];
+static struct driver driver;
+static void *context;
+static struct nccl_id job_id;
+static pthread_barrier_t barrier;
+/* Rank 0 sets it before it launches that batch, so rank 1 sees it by the time the batch ends. */
+static _Atomic uint64_t last_batch;
+static struct timing timing;
+static json_object *report;
+
+static void require_cuda(int error, const char *what)
+{
+    if (error)
+        fail("CUDA error %d in %s", error, what);
+}
+
+static void require_nccl(const struct rank *rank, int error, const char *what)
+{
+    if (error)
+        fail("NCCL error %d on rank %d in %s: %s", error, rank->number, what,
+             rank->nccl.last_error(NULL));
+}
+
+static void meet(void)
+{
+    pthread_barrier_wait(&barrier);
+    watchdog_note_progress();
+}
+
+static uint32_t value_at(int rank, size_t index, unsigned salt)
+{
+    return (uint32_t)index * 2654435761U + salt * 1000003U + (uint32_t)rank * 7919U;
+}
+
+static void upload_input(const struct rank *rank, size_t size, unsigned salt)
+{
+    for (size_t i = 0; i < size / sizeof *rank->host; i++)
+        rank->host[i] = value_at(rank->number, i, salt);
+    require_cuda(driver.upload(rank->input, rank->host, size, rank->stream), "the upload");
+    require_cuda(driver.stream_wait(rank->stream), "the upload");
+}
+
+static void check_output(const struct rank *rank, size_t size, unsigned salt)
+{
+    require_cuda(driver.download(rank->host, rank->output, size, rank->stream), "the download");
+    require_cuda(driver.stream_wait(rank->stream), "the download");
+    for (size_t i = 0; i < size / sizeof *rank->host; i++)
+        if (rank->host[i] != value_at(0, i, salt) + value_at(1, i, salt))
+            fail("rank %d has a wrong sum in element %zu", rank->number, i);
+}
+
+static unsigned batch_length(size_t size)
+{
+    return MIN(MAX(BATCH_BYTES / size, BATCH_MIN), BATCH_MAX);
+}
+
+static void run_batch(struct rank *rank, size_t size)
+{
+    for (unsigned i = 0; i < batch_length(size); i++)
+        require_nccl(rank,
+                     rank->nccl.all_reduce(rank->input, rank->output, size / sizeof *rank->host,
+                                           NCCL_UINT32, NCCL_SUM, rank->communicator, rank->stream),
+                     "the all-reduce");
+    require_cuda(driver.stream_wait(rank->stream), "the all-reduce");
+    rank->batches++;
+    watchdog_note_progress();
+}
+
+static void lead_batches(struct rank *rank, size_t size, uint64_t length, unsigned batches_min)
+{
+    timing = (struct timing){.cpu = cpu_now(&watch)};
+    uint64_t start = clock_now();
+    do {
+        if (timing.each_ns.samples + 1 >= batches_min && timing.elapsed_ns >= length)
+            last_batch = rank->batches + 1;
+        run_batch(rank, size);
+        uint64_t took = clock_now() - start - timing.elapsed_ns;
+        histogram_add(&timing.each_ns, took / batch_length(size));
+        timing.elapsed_ns += took;
+        timing.operations += batch_length(size);
+    } while (rank->batches != last_batch);
+    timing.cpu = cpu_since(&watch, timing.cpu);
+}
+
+static uint64_t thread_cpu_now(void)
+{
+    return clock_read(CLOCK_THREAD_CPUTIME_ID);
+}
+
+/* Each run has new data, so that no result can be left over from the one before. */
+static void run(struct rank *rank, size_t size, uint64_t length, unsigned batches_min)
+{
+    unsigned salt = rank->batches;
+    upload_input(rank, size, salt);
+    meet();
+    uint64_t cpu = thread_cpu_now();
+    if (rank->number == 0) {
+        lead_batches(rank, size, length, batches_min);
+    } else {
+        do
+            run_batch(rank, size);
+        while (rank->batches != last_batch);
+    }
+    rank->cpu_ns = thread_cpu_now() - cpu;
+    meet();
+    check_output(rank, size, salt);
+}
+
+static void report_timing(size_t size)
+{
+    double each_ns = (double)histogram_percentile(&timing.each_ns, 50);
+    timing.cpu.own -= MIN(timing.cpu.own, ranks[0].cpu_ns + ranks[1].cpu_ns);
+    json_object *row = json_add_row(report, "all_reduce");
+    json_put_count(row, "size", size);
+    json_put_count(row, "operations", timing.operations);
+    json_put_real(row, "median_us", each_ns / MICROSECOND);
+    json_put_real(row, "gb_per_second", (double)size / each_ns);
+    json_put_cost(row, timing.elapsed_ns, timing.cpu);
+}
+
+static size_t largest_size(void)
+{
+    size_t largest = 0;
+    for (unsigned i = 0; i < sizes.count; i++)
+        largest = MAX(largest, sizes.bytes[i]);
+    return largest;
+}
+
+static void *run_rank(void *argument)
+{
+    struct rank *rank = argument;
+    require_cuda(driver.context_set(context), "setting the context");
+    require_nccl(rank, rank->nccl.join(&rank->communicator, RANKS, job_id, rank->number),
+                 "joining");
+    meet();
+    for (unsigned i = 0; i < sizes.count; i++) {
+        watchdog_set_activity("all-reduce of %zu bytes", (size_t)sizes.bytes[i]);
+        /* Some plugins connect lazily, so the first warm-up is longer. */
+        run(rank, sizes.bytes[i], i ? duration / 3 : MAX(duration, 200 * MILLISECOND), 1);
+        run(rank, sizes.bytes[i], duration, TIMED_BATCHES_MIN);
+        if (rank->number == 0)
+            report_timing(sizes.bytes[i]);
+    }
+    return NULL;
+}
+
+/* NCCL and its plugin read their environment for the first communicator, so make one of one rank.
+ * It lives on, which keeps the plugin loaded. */
+static void prepare_rank(struct rank *rank)
+{
+    watchdog_set_activity("starting the NCCL of rank %d", rank->number);
+    setenv("NCCL_HOSTID", rank->number ? "node1" : "node0", 1);
+    for (unsigned i = 0; i < rank->variable_count; i++)
+        putenv(rank->variables[i]);
+    rank->nccl = nccl_load(rank->library);
+    if (rank->number && rank->nccl.library == ranks[0].nccl.library)
+        usage_error("each rank needs its own copy of NCCL");
+
+    struct nccl_id id;
+    void *alone;
+    require_nccl(rank, rank->nccl.new_id(&id), "starting");
+    require_nccl(rank, rank->nccl.join(&alone, 1, id, 0), "starting");
+    require_cuda(driver.stream_create(&rank->stream, STREAM_NON_BLOCKING), "making a stream");
+    require_cuda(driver.allocate(&rank->input, largest_size()), "allocating");
+    require_cuda(driver.allocate(&rank->output, largest_size()), "allocating");
+    rank->host = allocate_or_fail(1, largest_size());
+}
+
+static void start_cuda(void)
+{
+    watchdog_set_activity("starting CUDA");
+    /* If the ranks' streams shared a hardware queue, one kernel would wait for the other. */
+    setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 0);
+    /* Connecting allocates, so have it done before any kernel runs. */
+    setenv("NCCL_RUNTIME_CONNECT", "0", 0);
+
+    char name[128];
+    driver = driver_load();
+    require_cuda(driver.init(0), "starting");
+    require_cuda(driver.device_name(name, sizeof name, 0), "starting");
+    require_cuda(driver.context_retain(&context, 0), "starting");
+    require_cuda(driver.context_set(context), "starting");
+    json_put_text(report, "gpu", name);
+}
+
+static void add_variable(int rank_count, char *assignment)
+{
+    if (!rank_count || !strchr(assignment, '=') ||
+        ranks[rank_count - 1].variable_count == VARIABLES_MAX)
+        usage_error("a --rank is followed by up to %d of --env NAME=VALUE", VARIABLES_MAX);
+    struct rank *rank = &ranks[rank_count - 1];
+    rank->variables[rank->variable_count++] = assignment;
+}
+
+static void parse_options(int argc, char **argv)
+{
+    static const struct option options[] = {
+        {"sizes", required_argument, NULL, 's'},
+        {"seconds", required_argument, NULL, 't'},
+        {"watch", required_argument, NULL, 'w'},
+        {"rank", required_argument, NULL, 'r'},
+        {"env", required_argument, NULL, 'e'},
+        {"help", no_argument, NULL, 'h'},
+        {0},
+    };
+    int rank_count = 0;
+    sizes = parse_sizes("--sizes", "8,1M,64M");
+    for (int option; (option = getopt_long(argc, argv, "h", options, NULL)) >= 0;) {
+        if (option == 's') {
+            sizes = parse_sizes("--sizes", optarg);
+        } else if (option == 't') {
+            duration = parse_seconds("--seconds", optarg);
+        } else if (option == 'w') {
+            cpu_watch_add(&watch, optarg);
+        } else if (option == 'r' && rank_count < RANKS) {
+            ranks[rank_count] = (struct rank){.number = rank_count, .library = optarg};
+            rank_count++;
+        } else if (option == 'e') {
+            add_variable(rank_count, optarg);
+        } else if (option == 'h') {
+            fputs(help, stdout);
+            exit(EXIT_SUCCESS);
+        } else {
+            usage_error("wrong usage");
+        }
+    }
+    if (rank_count < RANKS || optind < argc)
+        usage_error("give --rank twice, and no other arguments than options");
+    for (unsigned i = 0; i < sizes.count; i++)
+        if (sizes.bytes[i] % sizeof(uint32_t))
+            usage_error("sizes are multiples of 4");
+}
+
+int main(int argc, char **argv)
+{
+    parse_options(argc, argv);
+    watchdog_start(TIMEOUT);
+    report = json_object_new_object();
+    /* NCCL logs to stdout, which is for the JSON alone. */
+    int json_fd = dup(STDOUT_FILENO);
+    dup2(STDERR_FILENO, STDOUT_FILENO);
+    setlinebuf(stdout);
+    start_cuda();
+    for (int i = 0; i < RANKS; i++)
+        prepare_rank(&ranks[i]);
+
+    int version;
+    watchdog_set_activity("connecting the ranks");
+    require_nccl(&ranks[0], ranks[0].nccl.version(&version), "starting");
+    require_nccl(&ranks[0], ranks[0].nccl.new_id(&job_id), "starting");
+    json_put_count(report, "nccl_version", version);
+
+    pthread_t second;
+    if (pthread_barrier_init(&barrier, NULL, RANKS) ||
+        pthread_create(&second, NULL, run_rank, &ranks[1]))
+        fail("cannot start the second rank's thread");
+    run_rank(&ranks[0]);
+    pthread_join(second, NULL);
+    int error = json_object_to_fd(json_fd, report, JSON_C_TO_STRING_PRETTY);
+    /* Taking four communicators down would only add to a comparison's time. */
+    _exit(error ? EXIT_FAILURE : EXIT_SUCCESS);
+}

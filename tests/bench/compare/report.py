@@ -1,0 +1,113 @@
+"""Prints the medians, and how they stand against the targets."""
+
+import math
+from typing import NamedTuple, Optional
+
+from part_connections import MEMORY, SETUP
+from part_neighbours import LIGHT_SHARE
+from part_plugin import IDLE, REGISTRATION, SYSTEM_CALLS
+from results import BANDWIDTH, COST, LATENCY, P99, at
+from rig import MIB
+
+# Stands for whichever Socket is fastest on the metric, tuned or not.
+BEST_SOCKET = "nccl/socket*"
+
+
+class Target(NamedTuple):
+    metric: str
+    series: str
+    # With this, the bounds are on the ratio of the two.
+    beside: Optional[str] = None
+    least: float = -math.inf
+    most: float = math.inf
+
+
+SMALL, MEDIUM, LARGE = at(LATENCY, 8), at(BANDWIDTH, MIB), at(BANDWIDTH, 64 * MIB)
+TARGETS = (
+    Target(LARGE, "nccl/ferry", "nccl/socket", least=3),
+    Target(LARGE, "nccl/ferry", "nccl/aws", least=3),
+    Target(LARGE, "nccl/ferry", BEST_SOCKET, least=1.1),
+    Target(MEDIUM, "nccl/ferry", BEST_SOCKET, least=1.1),
+    Target(SMALL, "nccl/ferry", "nccl/socket", most=1.1),
+    Target(SMALL, "nccl/staged", "nccl/ferry", most=3),
+    Target(LARGE, "nccl/staged", "nccl/ferry", least=0.8),
+    Target(SMALL, "thread/ferry", "thread/aws", most=0.9),
+    Target(MEDIUM, "thread/ferry", "thread/aws", least=1.1),
+    Target(SMALL, "processes/ferry", "processes/aws", most=1.15),
+    Target(MEDIUM, "processes/ferry", "processes/aws", least=0.95),
+    Target(MEDIUM, "two-cores/ferry", "thread/ferry", least=0.5),
+    Target(REGISTRATION, "registration/ferry", most=100),
+    Target(IDLE, "idle/ferry", most=1),
+    # None, but for what the benchmark's watchdog makes.
+    Target(SYSTEM_CALLS, "calls/ferry", most=0.01),
+    Target(at(P99, 8), "neighbours/beside bulk", "neighbours/alone", most=3),
+    Target(SMALL, "neighbours/among idle", "neighbours/alone", most=1.1),
+    Target(LIGHT_SHARE, "neighbours/shares", least=0.9, most=1.1),
+    Target(MEMORY, "connections/10000", most=64),
+    # These are near 1 where growth is linear.
+    Target(MEMORY, "connections/10000", "connections/1000"),
+    Target(SETUP, "connections/10000", "connections/1000"),
+)
+
+
+def number(value):
+    return "-" if value is None else f"{value:.0f}" if abs(value) >= 1000 else f"{value:.3g}"
+
+
+def print_table(rows):
+    widths = [max(len(cell) for cell in column) for column in zip(*rows)]
+    print()
+    for row in rows:
+        print("  ".join(cell.ljust(width) for cell, width in zip(row, widths)).rstrip())
+
+
+def print_medians(results):
+    groups = {}
+    for series in results.samples:
+        groups.setdefault(series.split("/")[0], []).append(series)
+    for group, members in groups.items():
+        metrics = dict.fromkeys(metric for series in members for metric in results.samples[series])
+        # Bandwidth and its cost say nothing at a size that only tests latency.
+        shown = [metric for metric in metrics if metric not in (at(BANDWIDTH, 8), at(COST, 8))]
+        print_table([[group, *(series.split("/")[1] for series in members)],
+                     *([metric, *(number(results.median(series, metric)) for series in members)]
+                       for metric in shown)])
+
+
+def figure(results, series, metric):
+    text = f"{series} {number(results.median(series, metric))}"
+    if metric.startswith(BANDWIDTH):
+        text += f" ({number(results.median(series, metric.replace(BANDWIDTH, COST)))} {COST})"
+    return text
+
+
+def judge(results, target):
+    """Returns a row of the table, or None if it was not measured."""
+    metric, beside = target.metric, target.beside
+    if beside == BEST_SOCKET:
+        tuned = results.fastest("nccl/socket ", metric)
+        beside = results.fastest("nccl/socket", metric) if tuned else beside
+    value = results.median(target.series, metric)
+    divisor = results.median(beside, metric) if beside else 1
+    if value is None or not divisor:
+        return None
+
+    value /= divisor
+    unit = "x" if beside else ""
+    bounds = [f"{sign} {bound:g}{unit}"
+              for sign, bound in ((">=", target.least), ("<=", target.most)) if math.isfinite(bound)]
+    verdict = "" if not bounds else "met" if target.least <= value <= target.most else "MISSED"
+    return [metric, figure(results, target.series, metric),
+            figure(results, beside, metric) if beside else "", number(value) + unit,
+            ", ".join(bounds), verdict]
+
+
+def print_report(results):
+    print("; ".join(f"{key}: {value}" for key, value in results.about.items() if value))
+    print("Medians, over loopback TCP. CPU time includes the daemons.")
+    print_medians(results)
+    rows = [row for target in TARGETS if (row := judge(results, target))]
+    if rows:
+        print_table([["metric", "of", "beside", "result", "target", ""], *rows])
+    for failure in results.failures:
+        print(f"FAILED {failure.splitlines()[0]}")
