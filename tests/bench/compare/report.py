@@ -94,8 +94,8 @@ def judge(results, target):
 
     value /= divisor
     unit = "x" if beside else ""
-    bounds = [f"{sign} {bound:g}{unit}"
-              for sign, bound in ((">=", target.least), ("<=", target.most)) if math.isfinite(bound)]
+    limits = {">=": target.least, "<=": target.most}
+    bounds = [f"{sign} {limit:g}{unit}" for sign, limit in limits.items() if math.isfinite(limit)]
     verdict = "" if not bounds else "met" if target.least <= value <= target.most else "MISSED"
     return [metric, figure(results, target.series, metric),
             figure(results, beside, metric) if beside else "", number(value) + unit,
