@@ -1,5 +1,17 @@
 ferryctl = executable('ferryctl',
-  'ask.c', 'conns.c', 'describe.c', 'events.c', 'history.c', 'json.c', 'lists.c', 'main.c',
-  'output.c', 'ping.c', 'stats.c', 'status.c', 'table.c', 'top.c',
-  dependencies: [proto, topology, dependency('json-c'), dependency('ncursesw')],
+  'ask.c', 'check_daemon.c', 'check_gpu.c', 'check_nics.c', 'check_plugin.c', 'check_variables.c',
+  'conns.c', 'describe.c', 'doctor.c', 'environment.c', 'events.c', 'explain_gdr.c',
+  'explain_gid.c', 'gdr.c', 'history.c', 'json.c', 'lists.c', 'main.c', 'node.c', 'output.c',
+  'ping.c', 'plugin.c', 'run.c', 'snapshot.c', 'stats.c', 'status.c', 'table.c', 'top.c',
+  c_args: [
+    '-DLIBDIR="@0@"'.format(get_option('libdir')),
+    '-DPREFIXED_LIBDIR="@0@"'.format(get_option('prefix') / get_option('libdir'))],
+  dependencies: [dl, proto, topology, dependency('json-c'), dependency('ncursesw')],
   install: true)
+
+install_man('ferryctl.1')
+install_data('ferryctl.bash', rename: 'ferryctl',
+  install_dir: get_option('datadir') / 'bash-completion/completions')
+# For other clients of the admin protocol.
+install_data('../../proto/admin.proto', '../../proto/client.proto', '../../proto/local.proto',
+  install_dir: get_option('datadir') / 'ferry/proto')

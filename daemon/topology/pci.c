@@ -47,6 +47,10 @@ static bool resolve(const char *root, const char *link, struct pci_location *loc
     return false;
 }
 
+enum {
+    SEARCH_DEPTH = 6
+};
+
 struct walk {
     const char *root;
     pci_visitor *visit;
@@ -85,8 +89,10 @@ static void walk_below(const struct walk *walk, const char *directory, unsigned 
 void pci_each(const char *root, pci_visitor *visit, void *context)
 {
     char path[PATH_MAX];
-    const char *top = sysfs_exists(root, "devices") ? "devices" : "bus/pci/devices";
-    walk_below(&(struct walk){root, visit, context}, sysfs_path(path, "%s/%s", root, top), 6);
+    const struct walk walk = {root, visit, context};
+    walk_below(&walk, sysfs_path(path, "%s/devices", root), SEARCH_DEPTH);
+    /* Links here lead to the same functions, but a copy may have made directories of them. */
+    walk_below(&walk, sysfs_path(path, "%s/bus/pci/devices", root), 0);
 }
 
 struct search {
@@ -98,8 +104,8 @@ static void match_function(const struct pci_location *function, const char *dire
                            void *context)
 {
     struct search *search = context;
-    if (strcmp(function->address, search->found.address) == 0 ||
-        sysfs_exists(directory, search->child))
+    if (!search->found.path[0] && (strcmp(function->address, search->found.address) == 0 ||
+                                   sysfs_exists(directory, search->child)))
         search->found = *function;
 }
 

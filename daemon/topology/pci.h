@@ -25,5 +25,5 @@ int pci_compare(const struct pci_location *a, const struct pci_location *b);
 struct pci_location pci_locate(const char *root, const char *class, const char *name);
 
 typedef void pci_visitor(const struct pci_location *function, const char *directory, void *context);
-/* Visits every PCI function once. */
+/* Visits every PCI function. A copy may hold one twice; its true place comes first. */
 void pci_each(const char *root, pci_visitor *visit, void *context);

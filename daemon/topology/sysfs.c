@@ -24,14 +24,20 @@ bool sysfs_exists(const char *directory, const char *name)
     return access(sysfs_path(path, "%s/%s", directory, name), F_OK) == 0;
 }
 
-static void read_file(const char *directory, const char *name, char *text, size_t size)
+size_t sysfs_bytes(const char *directory, const char *name, void *bytes, size_t size)
 {
     char path[PATH_MAX];
     int fd = open(sysfs_path(path, "%s/%s", directory, name), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    ssize_t length = fd < 0 ? 0 : read(fd, text, size - 1);
-    text[length > 0 ? length : 0] = '\0';
-    if (fd >= 0)
-        close(fd);
+    if (fd < 0)
+        return 0;
+    ssize_t length = read(fd, bytes, size);
+    close(fd);
+    return length > 0 ? (size_t)length : 0;
+}
+
+static void read_file(const char *directory, const char *name, char *text, size_t size)
+{
+    text[sysfs_bytes(directory, name, text, size - 1)] = '\0';
 }
 
 static bool keep_first_line(char *text)

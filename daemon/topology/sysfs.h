@@ -12,6 +12,8 @@
 __attribute__((format(printf, 2, 3))) char *sysfs_path(char path[PATH_MAX], const char *format,
                                                        ...);
 bool sysfs_exists(const char *directory, const char *name);
+/* Returns how many bytes it read. */
+size_t sysfs_bytes(const char *directory, const char *name, void *bytes, size_t size);
 /* The first line, without trailing space. False, with `text` empty, if there is none. */
 bool sysfs_text(const char *directory, const char *name, char *text, size_t size);
 /* The number that the file starts with: decimal, or hexadecimal after 0x. */

@@ -1,0 +1,150 @@
+/* doctor: NICs, as the daemon reports them or, without one, as it would find them. */
+#include <errno.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "client/ctl/describe.h"
+#include "client/ctl/doctor.h"
+#include "daemon/topology/address.h"
+#include "daemon/topology/selection.h"
+#include "daemon/topology/sysfs.h"
+
+#define LINK_REMEDY                                                                            \
+    "check the cable, the switch port and, on InfiniBand, the subnet manager; if the port is " \
+    "spare, name it in nics.exclude"
+#define ADDRESS_REMEDY "give the port's interface an IP address; see `ferryctl explain gid`"
+
+static void check_gid(struct doctor *doctor, const char *name, const struct gid_entry *gid)
+{
+    char address[IP_TEXT_SIZE];
+    if (gid->type == GID_TYPE_ROCE_V1)
+        find(doctor, LEVEL_WARNING, "enable RoCE v2 on the NIC; see `ferryctl explain gid`",
+             "%s has only RoCE v1 GIDs, which cannot cross a router", name);
+    if (!gid_is_routable(gid))
+        find(doctor, LEVEL_WARNING, ADDRESS_REMEDY, "%s's GID, %s, is not routable", name,
+             ip_format(&gid->address, address));
+}
+
+static void check_gid_in_use(struct doctor *doctor, const Ferry__Nic *nic)
+{
+    const struct topology *topology = &doctor->node.topology;
+    struct gid_entry gid = {0};
+    struct subnet address;
+    if (strcmp(nic->fabric, nic_kind_name(NIC_ROCE)) != 0 || !subnet_parse(nic->address, &address))
+        return;
+    gid.address = address.address;
+    /* Inside a container the table may be hidden, and the type stays unknown. */
+    for (unsigned i = 0; i < topology->port_count; i++) {
+        const struct rdma_port *port = &topology->ports[i];
+        for (unsigned j = 0; strcmp(port->name, nic->name) == 0 && j < port->gids.count; j++)
+            if (port->gids.entries[j].index == nic->gid_index)
+                gid.type = port->gids.entries[j].type;
+    }
+    check_gid(doctor, nic->name, &gid);
+}
+
+static void check_nic_in_use(struct doctor *doctor, const Ferry__Nic *nic, unsigned top_speed)
+{
+    if (nic->up)
+        pass(doctor, "%s is up (%s, %s)", nic->name, nic->fabric, or_dash(nic->address));
+    else
+        find(doctor, LEVEL_ERROR, LINK_REMEDY, "%s is down", nic->name);
+    if (nic->flaps || nic->faults)
+        find(doctor, LEVEL_WARNING, "see `ferryctl events`; check the cable and the switch port",
+             "%s has had %s and %s", nic->name, as_count(nic->flaps, "flap").text,
+             as_count(nic->faults, "fault").text);
+    if (nic->up && nic->speed_mbps && nic->speed_mbps < top_speed)
+        find(doctor, LEVEL_WARNING, "check the cable, or name it in nics.exclude",
+             "%s runs at %s, and the fastest NIC at %s", nic->name, describe_speed(nic).text,
+             as_bit_rate(top_speed * 1e6).text);
+    if (*nic->pci_path && !sysfs_exists(nic->pci_path, "."))
+        find(doctor, LEVEL_WARNING, "mount /sys in the container",
+             "NCCL cannot place %s among the GPUs, because %s is not visible here", nic->name,
+             nic->pci_path);
+    check_gid_in_use(doctor, nic);
+}
+
+static void check_reported_nics(struct doctor *doctor, const Ferry__Report *report)
+{
+    unsigned top_speed = 0;
+    for (size_t i = 0; i < report->n_nics; i++)
+        if (report->nics[i]->usable && report->nics[i]->speed_mbps > top_speed)
+            top_speed = report->nics[i]->speed_mbps;
+    /* NICs that were left out on purpose do not count as found. */
+    bool some_faulty = report->status->nics_usable < report->status->nics_found;
+    for (size_t i = 0; i < report->n_nics; i++) {
+        const Ferry__Nic *nic = report->nics[i];
+        if (nic->usable)
+            check_nic_in_use(doctor, nic, top_speed);
+        else
+            find(doctor, some_faulty ? LEVEL_WARNING : LEVEL_NOTE,
+                 "if it should be used, mend that and restart ferryd, which jobs survive",
+                 "%s is not used: %s", nic->name, nic->reason);
+    }
+}
+
+/* libibverbs hides why it could not open a device, so the node is tried directly. */
+static void check_device_node(struct doctor *doctor, const struct rdma_port *port)
+{
+    struct sysfs_listing nodes = sysfs_list(SYSFS_ROOT, "class/infiniband_verbs");
+    struct words path = {""};
+    for (unsigned i = 0; i < nodes.count; i++) {
+        char device[sizeof port->device];
+        const char *name = nodes.entries[i]->d_name;
+        sysfs_text(SYSFS_ROOT, words("class/infiniband_verbs/%s/ibdev", name).text, device,
+                   sizeof device);
+        if (strcmp(device, port->device) == 0)
+            path = words("/dev/infiniband/%s", name);
+    }
+    sysfs_listing_free(&nodes);
+    if (!path.text[0])
+        find(doctor, LEVEL_WARNING, "load the ib_uverbs module", "%s has no uverbs device",
+             port->name);
+    else if (access(path.text, R_OK | W_OK) != 0)
+        find(doctor, LEVEL_NOTE, "let ferryd's user or container open it; jobs need no access",
+             "a ferryd started from here could not open %s for %s: %s", path.text, port->name,
+             strerror(errno));
+}
+
+static void check_candidate(struct doctor *doctor, const struct nic_candidate *nic)
+{
+    const char *name = nic->info.name;
+    switch (nic->verdict) {
+    case NIC_SELECTED:
+        pass(doctor, "%s can be used (%s)", name, nic_kind_name(nic->info.kind));
+        if (nic->info.kind == NIC_ROCE)
+            check_gid(doctor, name, nic->gid);
+        if (!doctor->call->sysfs)
+            check_device_node(doctor, nic->port);
+        break;
+    case NIC_LEFT_OUT:
+        find(doctor, LEVEL_NOTE, "", "%s would be left out: %s", name, nic->reason);
+        break;
+    case NIC_DOWN:
+        find(doctor, LEVEL_WARNING, LINK_REMEDY, "%s: %s", name, nic->reason);
+        break;
+    case NIC_FAULTY:
+        find(doctor, LEVEL_ERROR, nic->info.kind ? ADDRESS_REMEDY : "name it in nics.exclude",
+             "%s: %s", name, nic->reason);
+        break;
+    }
+}
+
+void check_nics(struct doctor *doctor)
+{
+    struct nic_selection selection;
+    if (doctor->node.daemon.report) {
+        check_reported_nics(doctor, doctor->node.daemon.report);
+        return;
+    }
+    if (!nic_select(&selection, &doctor->node.topology, &(struct nic_rules){.wish = WISH_RDMA}))
+        must(NULL);
+    for (unsigned i = 0; i < selection.count; i++)
+        check_candidate(doctor, &selection.nics[i]);
+    if (!selection.selected)
+        find(doctor, LEVEL_WARNING,
+             selection.count ? "mend the ports above"
+                             : "if the node has one, load its driver and ib_uverbs",
+             "no RDMA NIC can be used, so traffic would go over TCP");
+    nic_selection_free(&selection);
+}

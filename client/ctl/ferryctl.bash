@@ -1,0 +1,42 @@
+# bash completion for ferryctl
+# shellcheck shell=bash
+
+_ferryctl() {
+    local current=${COMP_WORDS[COMP_CWORD]} previous=${COMP_WORDS[COMP_CWORD - 1]}
+    local command='' at word
+    for ((at = 1; at < COMP_CWORD; at++)); do
+        word=${COMP_WORDS[at]}
+        case $word in
+        --runtime-dir | --timeout | --sysfs | --subnet) ((at++)) ;;
+        -* | help) ;;
+        *) command+=${command:+ }$word ;;
+        esac
+    done
+
+    local choices=(-W '')
+    case $previous:$command:$current in
+    --runtime-dir:* | --sysfs:*) choices=(-d) ;;
+    --timeout:* | --subnet:*) ;;
+    *:run\ *) compopt -o default 2>/dev/null ;;
+    *:-*) choices=(-W "$(_ferryctl_options "$command")") ;;
+    *::*) choices=(-W 'status nics jobs conns stats events top metrics doctor explain snapshot env
+        run ping drain undrain') ;;
+    *:explain:*) choices=(-W 'gid gdr') ;;
+    *:snapshot:*) choices=(-d) ;;
+    *:ping:*) choices=(-A hostname) ;;
+    *:run:*) choices=(-c) ;;
+    esac
+    [[ ${choices[0]} != -d ]] || compopt -o filenames 2>/dev/null
+    mapfile -t COMPREPLY < <(compgen "${choices[@]}" -- "$current")
+}
+
+_ferryctl_options() {
+    echo --json --runtime-dir --timeout --help --version
+    case $1 in
+    events) echo --follow ;;
+    'explain gid') echo --sysfs --subnet ;;
+    'explain gdr' | doctor | snapshot) echo --sysfs ;;
+    esac
+}
+
+complete -F _ferryctl ferryctl

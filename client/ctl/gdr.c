@@ -1,0 +1,126 @@
+#include "client/ctl/gdr.h"
+
+#include <string.h>
+
+#include "client/ctl/describe.h"
+
+enum distance gdr_level(void)
+{
+    enum distance level;
+    const char *text = getenv("NCCL_NET_GDR_LEVEL");
+    return text && distance_parse_level(text, &level) ? level : DISTANCE_DEFAULT_LEVEL;
+}
+
+static struct words describe_numa(int node)
+{
+    return node < 0 ? words("an unknown NUMA node") : words("NUMA node %d", node);
+}
+
+static struct words describe_path(const struct route *route)
+{
+    const struct route_end *gpu = &route->gpu, *nic = &route->nic;
+    if (route->distance == DISTANCE_PIX)
+        return words("both are on the PCIe switch %s", route->shared_switch);
+    if (route->distance == DISTANCE_PXB)
+        return words("through several PCIe switches, which meet at %s", route->shared_switch);
+    if (!gpu->root_complex[0] || !nic->root_complex[0])
+        return words("the %s has no known place in the PCI tree, so the path counts as through the "
+                     "CPU, from %s to %s",
+                     gpu->root_complex[0] ? "NIC" : "GPU", describe_numa(gpu->numa_node).text,
+                     describe_numa(nic->numa_node).text);
+    if (route->distance == DISTANCE_SYS)
+        return words("through the CPUs' interconnect, from root complex %s on %s to %s on %s",
+                     gpu->root_complex, describe_numa(gpu->numa_node).text, nic->root_complex,
+                     describe_numa(nic->numa_node).text);
+    if (strcmp(gpu->root_complex, nic->root_complex) == 0)
+        return words("no shared PCIe switch: through the CPU's root complex %s, on %s",
+                     gpu->root_complex, describe_numa(gpu->numa_node).text);
+    return words("no shared PCIe switch: through the CPU, from root complex %s to %s, both on %s",
+                 gpu->root_complex, nic->root_complex, describe_numa(gpu->numa_node).text);
+}
+
+static bool looks_virtual(const struct route *route)
+{
+    return route->nic.root_complex[0] && !route->gpu.behind_switch && !route->nic.behind_switch &&
+           (route->gpu.numa_node < 0 || !route->bridge_count);
+}
+
+static struct words distance_remedy(const struct route *route)
+{
+    struct words remedy =
+        words("NCCL_NET_GDR_LEVEL=%s turns it on", distance_name(route->distance));
+    if (route->distance >= DISTANCE_PHB)
+        words_add(&remedy, "; ",
+                  "measure it, since through a CPU it can be slower than host memory");
+    if (looks_virtual(route))
+        words_add(&remedy, ". ",
+                  "The flat tree suggests a virtual machine that hides the real switches: set "
+                  "NCCL_TOPO_FILE to its provider's description");
+    return remedy;
+}
+
+struct words gdr_failures(const Ferry__Nic *nic)
+{
+    struct words list = {""};
+    for (size_t i = 0; i < nic->n_gpu_mechanisms; i++) {
+        const Ferry__GpuMechanism *mechanism = nic->gpu_mechanisms[i];
+        if (!mechanism->works)
+            words_add(&list, "; ", words("%s: %s", mechanism->name, mechanism->reason).text);
+    }
+    return list.text[0] ? list : words("no mechanism was tried");
+}
+
+const char *gdr_mechanism_remedy(const Ferry__Status *status)
+{
+    if (strcmp(status->gpu_mode, "auto") != 0)
+        return "set gpu.mode=auto and restart ferryd";
+    return "for dma-buf, use NVIDIA's open kernel modules and Linux 5.12 or later with a current "
+           "NIC driver; or load nvidia_peermem; then restart ferryd";
+}
+
+/* No level helps where the daemon cannot reach GPU memory from the NIC. */
+static void consult_daemon(struct gdr_pair *pair, const Ferry__Report *report)
+{
+    const Ferry__Nic *nic = report_nic(report, pair->nic->name);
+    if (!nic)
+        return;
+    const char *mode = report->status->gpu_mode;
+    bool direct_mode = strcmp(mode, "auto") == 0;
+    if (nic->usable && nic->gpu_direct && direct_mode)
+        return;
+    struct words why = words("gpu.mode is %s", mode);
+    if (!nic->usable)
+        why = words("ferryd does not use the NIC: %s", nic->reason);
+    else if (direct_mode)
+        why = words("ferryd cannot register GPU memory with the NIC (%s)", gdr_failures(nic).text);
+    if (pair->used)
+        pair->reason.text[0] = '\0';
+    pair->used = false;
+    words_add(&pair->reason, ", and ", why.text);
+    words_add(&pair->remedy, ". Also, ",
+              nic->usable ? gdr_mechanism_remedy(report->status) : "see `ferryctl nics`");
+}
+
+struct gdr_pair gdr_judge(const struct node *node, const struct pci_function *gpu,
+                          const struct rdma_port *nic)
+{
+    struct gdr_pair pair = {
+        .gpu = gpu, .nic = nic, .route = route_find(&node->pci, &gpu->location, &nic->pci)};
+    pair.used = pair.near_enough = pair.route.distance <= gdr_level();
+    pair.path = describe_path(&pair.route);
+    pair.reason = words("%s is %s NCCL's limit, %s", distance_name(pair.route.distance),
+                        pair.near_enough ? "within" : "beyond", distance_name(gdr_level()));
+    if (!pair.near_enough)
+        pair.remedy = distance_remedy(&pair.route);
+    consult_daemon(&pair, node->daemon.report);
+    return pair;
+}
+
+struct words gdr_bridges(const struct route *route, enum acs acs)
+{
+    struct words list = {""};
+    for (unsigned i = 0; i < route->bridge_count; i++)
+        if (route->bridges[i].acs == acs)
+            words_add(&list, ", ", route->bridges[i].address);
+    return list;
+}

@@ -1,0 +1,153 @@
+#include "daemon/topology/route.h"
+
+#include <ctype.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* A device and the bridges above it, topmost first. */
+struct branch {
+    char addresses[ROUTE_DEPTH_MAX][PCI_ADDRESS_SIZE];
+    int depth;
+    /* Those of `addresses` that NCCL takes for switches, topmost first. */
+    int switches[ROUTE_DEPTH_MAX];
+    int switch_count;
+    struct route_end end;
+};
+
+static void split_path(struct branch *branch, const char *path)
+{
+    for (size_t length; *path; path += length + (path[length] == '/')) {
+        length = strcspn(path, "/");
+        if (pci_is_address(path, length) && branch->depth < ROUTE_DEPTH_MAX) {
+            memcpy(branch->addresses[branch->depth++], path, length);
+        } else if (length > 3 && length < PCI_ADDRESS_SIZE && strncmp(path, "pci", 3) == 0) {
+            *branch = (struct branch){0};
+            memcpy(branch->end.root_complex, path, length);
+        }
+    }
+}
+
+/* Broadcom's PEX switches appear as two tiers, which NCCL counts as one switch. */
+static bool is_inner_tier(const struct pci_function *outer, const struct pci_function *inner)
+{
+    const uint16_t broadcom = 0x1000, gen4 = 0xc010, gen5 = 0xc030;
+    if (!outer || !inner || outer->vendor != broadcom || inner->vendor != broadcom ||
+        outer->subsystem_vendor != broadcom || inner->subsystem_vendor != broadcom ||
+        outer->device != inner->device)
+        return false;
+    int outer_mode = outer->subsystem_device >> 12, inner_mode = inner->subsystem_device >> 12;
+    return (outer->device == gen4 && outer_mode == 0xa && inner_mode == 0xa) ||
+           (outer->device == gen5 && outer_mode == 0 && inner_mode == 1);
+}
+
+/* A switch is an upstream and a downstream port, so every second bridge up names one. A root port
+ * alone is none. */
+static void find_switches(struct branch *branch, const struct pci_tree *tree)
+{
+    const struct pci_function *outer = NULL;
+    for (int at = (branch->depth + 1) % 2; at < branch->depth - 1; at += 2) {
+        const struct pci_function *function = pci_tree_find(tree, branch->addresses[at]);
+        bool merges = is_inner_tier(outer, function);
+        if (!merges)
+            branch->switches[branch->switch_count++] = at;
+        outer = merges ? NULL : function;
+    }
+}
+
+static struct branch trace(const struct pci_tree *tree, const struct pci_location *device)
+{
+    struct branch branch = {0};
+    split_path(&branch, device->path);
+    find_switches(&branch, tree);
+    branch.end.behind_switch = branch.switch_count > 0;
+    const struct pci_function *top =
+        branch.switch_count ? pci_tree_find(tree, branch.addresses[branch.switches[0]]) : NULL;
+    branch.end.numa_node =
+        top && top->location.numa_node >= 0 ? top->location.numa_node : device->numa_node;
+    return branch;
+}
+
+static void add_bridge(struct route *route, const struct pci_tree *tree, const char *address)
+{
+    const struct pci_function *function = pci_tree_find(tree, address);
+    struct route_bridge *bridge = &route->bridges[route->bridge_count++];
+    memcpy(bridge->address, address, sizeof bridge->address);
+    bridge->acs = function ? function->acs : ACS_UNKNOWN;
+}
+
+static void list_bridges(struct route *route, const struct pci_tree *tree, const struct branch *gpu,
+                         const struct branch *nic)
+{
+    int shared = 0;
+    while (shared < gpu->depth - 1 && shared < nic->depth - 1 &&
+           strcmp(gpu->addresses[shared], nic->addresses[shared]) == 0)
+        shared++;
+    for (int at = gpu->depth - 2; at >= shared; at--)
+        add_bridge(route, tree, gpu->addresses[at]);
+    for (int at = shared ? shared - 1 : 0; at < nic->depth - 1; at++)
+        add_bridge(route, tree, nic->addresses[at]);
+}
+
+/* Where NCCL puts a NIC that is on no PCI bus. */
+static int first_gpus_numa_node(const struct pci_tree *tree)
+{
+    for (unsigned i = 0; i < tree->count; i++)
+        if (tree->functions[i].is_gpu)
+            return trace(tree, &tree->functions[i].location).end.numa_node;
+    return -1;
+}
+
+struct route route_find(const struct pci_tree *tree, const struct pci_location *gpu,
+                        const struct pci_location *nic)
+{
+    const struct branch from = trace(tree, gpu), to = trace(tree, nic);
+    struct route route = {.gpu = from.end, .nic = to.end};
+    if (!nic->address[0])
+        route.nic.numa_node = first_gpus_numa_node(tree);
+    list_bridges(&route, tree, &from, &to);
+
+    int shared = 0;
+    while (shared < from.switch_count && shared < to.switch_count &&
+           strcmp(from.addresses[from.switches[shared]], to.addresses[to.switches[shared]]) == 0)
+        shared++;
+    if (!shared) {
+        route.distance = route.gpu.numa_node == route.nic.numa_node ? DISTANCE_PHB : DISTANCE_SYS;
+        return route;
+    }
+    memcpy(route.shared_switch, from.addresses[from.switches[shared - 1]], PCI_ADDRESS_SIZE);
+    bool both_attached = shared == from.switch_count && shared == to.switch_count;
+    route.distance = both_attached ? DISTANCE_PIX : DISTANCE_PXB;
+    return route;
+}
+
+/* The first five are in the order of enum distance, which is also NCCL's numbering. */
+static const struct {
+    const char *name;
+    enum distance allows;
+} levels[] = {
+    {"LOC", DISTANCE_LOC}, {"PIX", DISTANCE_PIX}, {"PXB", DISTANCE_PXB}, {"PHB", DISTANCE_PHB},
+    {"SYS", DISTANCE_SYS}, {"NVL", DISTANCE_LOC}, {"NVB", DISTANCE_LOC}, {"C2C", DISTANCE_LOC},
+    {"P2C", DISTANCE_PXB}, {"PXN", DISTANCE_PXB},
+};
+
+const char *distance_name(enum distance distance)
+{
+    return levels[distance].name;
+}
+
+bool distance_parse_level(const char *text, enum distance *level)
+{
+    if (isdigit((unsigned char)*text)) {
+        unsigned long number = strtoul(text, NULL, 0);
+        *level = number < DISTANCE_SYS ? (enum distance)number : DISTANCE_SYS;
+        return true;
+    }
+    for (size_t i = 0; i < sizeof levels / sizeof *levels; i++) {
+        if (strcmp(text, levels[i].name) == 0) {
+            *level = levels[i].allows;
+            return true;
+        }
+    }
+    return false;
+}

@@ -1,0 +1,51 @@
+/* The PCI route from a GPU to a NIC, and its distance as NCCL counts it. Pure functions. */
+#pragma once
+
+#include "daemon/topology/pci_tree.h"
+
+enum distance {
+    /* Only as a level, which no route meets. */
+    DISTANCE_LOC,
+    /* One switch. */
+    DISTANCE_PIX,
+    /* Several switches. */
+    DISTANCE_PXB,
+    /* Through the CPU, within a NUMA node. */
+    DISTANCE_PHB,
+    /* Between NUMA nodes. */
+    DISTANCE_SYS,
+    DISTANCE_DEFAULT_LEVEL = DISTANCE_PXB,
+};
+
+enum {
+    ROUTE_DEPTH_MAX = 20
+};
+
+struct route_end {
+    /* As in pci0000:a0; empty if the device's place in the tree is unknown. */
+    char root_complex[PCI_ADDRESS_SIZE];
+    int numa_node;
+    bool behind_switch;
+};
+
+struct route_bridge {
+    char address[PCI_ADDRESS_SIZE];
+    enum acs acs;
+};
+
+struct route {
+    enum distance distance;
+    struct route_end gpu, nic;
+    /* Within PXB: the upstream port of the lowest switch that both are behind. */
+    char shared_switch[PCI_ADDRESS_SIZE];
+    /* Every bridge that the traffic crosses, from the GPU on. */
+    unsigned bridge_count;
+    struct route_bridge bridges[2 * ROUTE_DEPTH_MAX];
+};
+
+struct route route_find(const struct pci_tree *tree, const struct pci_location *gpu,
+                        const struct pci_location *nic);
+
+const char *distance_name(enum distance distance);
+/* The greatest distance that a value of NCCL_NET_GDR_LEVEL allows. False if NCCL ignores it. */
+bool distance_parse_level(const char *text, enum distance *level);
