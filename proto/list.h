@@ -32,6 +32,18 @@ static inline void list_append(struct list *head, struct list *member)
     head->previous = member;
 }
 
+static inline void list_prepend(struct list *head, struct list *member)
+{
+    list_append(head->next ? head->next : head, member);
+}
+
+/* Appends it unless it is in a list already. */
+static inline void list_ensure(struct list *head, struct list *member)
+{
+    if (!list_is_linked(member))
+        list_append(head, member);
+}
+
 /* Does nothing to a member of no list. */
 static inline void list_remove(struct list *member)
 {

@@ -1,0 +1,120 @@
+#include "daemon/engine/chunk.h"
+
+#include "daemon/engine/flow.h"
+#include "daemon/engine/lane.h"
+#include "daemon/engine/pieces.h"
+
+void chunk_free(struct worker *worker, struct chunk *chunk)
+{
+    if (chunk->piece >= 0)
+        piece_give_back(chunk->tenant, (unsigned)chunk->piece);
+    view_put(chunk->view);
+    list_remove(&chunk->in_list);
+    pool_give(&worker->chunks, chunk);
+    if (!list_is_empty(&worker->drains))
+        drains_check(worker);
+}
+
+static void post_waiting(struct worker *worker, struct lane *lane)
+{
+    const struct fabric_ops *ops = lane->link->endpoint->queue->fabric->ops;
+    while (!list_is_empty(&lane->waiting_chunks)) {
+        struct chunk *chunk = LIST_FIRST(&lane->waiting_chunks, struct chunk, in_list);
+        const struct fabric_write *write = &chunk->write;
+        enum fabric_post result = write->length
+                                      ? ops->write(lane->link, write)
+                                      : ops->flush(lane->link, write->mr, write->offset, chunk);
+        if (result == FABRIC_AGAIN) {
+            list_ensure(&worker->blocked_lanes, &lane->in_blocked);
+            return;
+        }
+        if (result == FABRIC_FAILED)
+            break;
+        list_remove(&chunk->in_list);
+        list_append(&lane->posted_chunks, &chunk->in_list);
+        COUNT_UP(worker->bytes_posted, write->length);
+    }
+    list_remove(&lane->in_blocked);
+}
+
+static void enqueue(struct worker *worker, struct chunk *chunk)
+{
+    struct lane *lane = chunk->lane;
+    struct view *view = map_get(&lodger_of(worker, chunk->tenant)->views, chunk->region);
+    worker->active_at = worker->now;
+    /* The region is being retired, which fails the connection, or the lane never connected. */
+    if (!view || !view->mrs[lane_nic(lane)] || !lane->outbox) {
+        circuit_lane_fault(worker, lane, false, "a buffer is no longer registered");
+        chunk_free(worker, chunk);
+        return;
+    }
+    view->users++;
+    chunk->view = view;
+    chunk->write.mr = view->mrs[lane_nic(lane)];
+    chunk->write.context = chunk;
+    if (chunk->write.length) {
+        lane->sent++;
+        lane_watch(worker, lane);
+    }
+    list_append(&lane->waiting_chunks, &chunk->in_list);
+    if (!list_is_linked(&lane->in_blocked))
+        post_waiting(worker, lane);
+}
+
+static void enqueue_from_home(struct message *message)
+{
+    struct chunk *chunk = CONTAINER_OF(message, struct chunk, message);
+    enqueue(chunk->worker, chunk);
+}
+
+void chunk_dispatch(struct worker *home, struct chunk *chunk)
+{
+    chunk->worker = home->engine->workers[chunk->lane->worker];
+    if (chunk->worker == home)
+        enqueue(home, chunk);
+    else
+        mailbox_post(&chunk->worker->mailbox, &chunk->message, enqueue_from_home);
+}
+
+void chunks_retry(struct worker *worker)
+{
+    LIST_EACH (struct lane, lane, &worker->blocked_lanes, in_blocked)
+        post_waiting(worker, lane);
+}
+
+static void finish_flush_at_home(struct message *message)
+{
+    struct chunk *chunk = CONTAINER_OF(message, struct chunk, message);
+    receiver_rail_flushed(chunk->lane->circuit->flow);
+    free(chunk);
+}
+
+void chunk_done(struct worker *worker, struct chunk *chunk, bool failed)
+{
+    struct lane *lane = chunk->lane;
+    /* A failure needs no report: the fabric says why the link broke. */
+    if (lane && !chunk->write.length && !failed) {
+        struct chunk *news = NEW(struct chunk);
+        news->lane = lane;
+        mailbox_post(&worker->engine->workers[lane->circuit->lanes[0].worker]->mailbox,
+                     &news->message, finish_flush_at_home);
+    }
+    chunk_free(worker, chunk);
+}
+
+void chunks_abandon(struct worker *worker, struct lane *lane)
+{
+    struct lodger *lodger = lodger_of(worker, lane->circuit->tenant);
+    list_remove(&lane->in_blocked);
+    while (!list_is_empty(&lane->waiting_chunks))
+        chunk_free(worker, LIST_POP(&lane->waiting_chunks, struct chunk, in_list));
+    while (!list_is_empty(&lane->posted_chunks)) {
+        struct chunk *chunk = LIST_POP(&lane->posted_chunks, struct chunk, in_list);
+        chunk->connection = lane->circuit->connection;
+        chunk->nic = lane_nic(lane);
+        chunk->cancelled = false;
+        chunk->lane = NULL;
+        list_append(&lodger->lingering_chunks, &chunk->in_list);
+        lane->circuit->left_writes = true;
+    }
+}

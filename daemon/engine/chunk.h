@@ -1,0 +1,44 @@
+/* One operation on a lane: a write of part of a message, or a flush. The home worker makes it, and
+ * from chunk_dispatch on it belongs to the lane's worker. */
+#pragma once
+
+#include "daemon/engine/lodger.h"
+
+struct chunk {
+    struct message message;
+    struct worker *worker;
+    /* NULL once the lane has closed. */
+    struct lane *lane;
+    uint32_t region;
+    /* The staging piece that it holds, or -1. */
+    int piece;
+    /* A length of 0 makes it a flush. `mr` and `context` are filled in when it is posted. */
+    struct fabric_write write;
+
+    struct list in_list;
+    struct view *view;
+    struct tenant *tenant;
+    uint64_t connection;
+    unsigned nic;
+    bool cancelled;
+};
+
+static inline struct chunk *chunk_new(struct worker *home, struct lane *lane, uint32_t region)
+{
+    struct chunk *chunk = pool_take(&home->chunks, sizeof *chunk);
+    chunk->lane = lane;
+    chunk->region = region;
+    chunk->piece = -1;
+    chunk->tenant = lane->circuit->tenant;
+    chunk->in_list = (struct list){0};
+    chunk->view = NULL;
+    return chunk;
+}
+
+void chunk_dispatch(struct worker *home, struct chunk *chunk);
+void chunk_free(struct worker *worker, struct chunk *chunk);
+void chunk_done(struct worker *worker, struct chunk *chunk, bool failed);
+/* Posts again what the fabric refused. */
+void chunks_retry(struct worker *worker);
+/* Drops a closing lane's unposted chunks, and leaves the posted ones to linger. */
+void chunks_abandon(struct worker *worker, struct lane *lane);

@@ -1,0 +1,117 @@
+/* A circuit is one epoch of one end of a connection: its lanes on the fabric, and its flow, which
+ * moves messages between the ring and those lanes. Nothing in it outlives the epoch: each flow
+ * starts from the ring, so a link flap and a crash are recovered from in the same way.
+ *
+ * The control thread fills it in, and then takes it through these calls, each after the last is
+ * done: open, connect, start; and from any point halt, close, release. Then it may free it. */
+#pragma once
+
+#include "daemon/engine/engine.h"
+#include "proto/records.h"
+
+enum {
+    LANES_MAX = 32
+};
+
+enum waiting {
+    WAITING_FOR_NOTHING,
+    WAITING_FOR_SENDER,
+    WAITING_FOR_RECEIVER,
+    WAITING_FOR_WIRE,
+    WAITING_KINDS,
+};
+
+/* A connection's totals. Its home worker writes them, and the control thread may read them. */
+struct flow_counters {
+    uint64_t bytes, messages;
+    uint64_t waited[WAITING_KINDS];
+    uint64_t waiting_since;
+    uint32_t waiting;
+};
+
+struct fault {
+    /* FAILURE_NONE if a new epoch may cure it. */
+    enum failure failure;
+    /* The rail on which it was seen, or -1; and whether that rail is to blame. */
+    int rail;
+    bool suspect;
+    struct reason why;
+};
+
+struct lane {
+    struct circuit *circuit;
+    unsigned worker, rail;
+    /* Set by circuit_open. */
+    uint32_t id;
+    struct fabric_address address;
+    /* Set by the control thread before circuit_connect. */
+    uint32_t remote_id;
+    /* Round trips to make before the lane counts as proven. */
+    unsigned hellos;
+
+    /* The rest is its worker's. */
+    struct fabric_link *link;
+    struct outbox *outbox;
+    struct list in_outbox, in_speakers, in_watched, in_blocked;
+    struct list waiting_chunks, posted_chunks;
+    /* Records and writes: sent by us, confirmed by the peer's pongs, and taken in from the peer. */
+    uint64_t sent, confirmed, received;
+    uint64_t pinged_at;
+    unsigned silent_ticks;
+    bool heard, owes_ping, owes_pong;
+};
+
+struct circuit {
+    struct tenant *tenant;
+    uint64_t connection;
+    bool sends;
+    uint64_t cookie;
+    int traffic_class;
+    /* The first rail's NIC may change from epoch to epoch; jobs share the device's first NIC. */
+    unsigned shared_nic;
+    unsigned rail_count;
+    struct {
+        unsigned nic, speed_mbps;
+    } rails[RAILS_MAX];
+    /* How long a lane may confirm nothing. */
+    uint64_t patience;
+
+    /* NULL for a probe, which has lanes but no flow. */
+    struct ring *ring;
+    struct doorway *doorway;
+    struct flow_counters *counters;
+    /* Receives delivered in earlier epochs. */
+    uint64_t delivered;
+
+    /* These run on the control thread. `proven` comes once for each lane that has hellos, and
+     * `faulted` at most once. */
+    void *owner;
+    void (*proven)(struct circuit *circuit, uint64_t round_trip);
+    void (*faulted)(struct circuit *circuit, const struct fault *fault);
+
+    /* Set by circuit_halt: the peer may still write to buffers that it was told of. */
+    bool needs_fence;
+    /* Set by circuit_close: some writes still read local memory. */
+    atomic_bool left_writes;
+
+    atomic_bool has_faulted;
+    /* The home worker's. */
+    struct flow *flow;
+
+    /* Lane N is on rail N % rail_count, and lane 0 on the home worker. Lanes before
+     * first_bulk_lane are kept for small messages. */
+    unsigned first_bulk_lane, lane_count;
+    struct lane lanes[];
+};
+
+struct circuit *circuit_new(unsigned lane_count);
+/* These do nothing where there is nothing to do, so `calls` may have none pending afterwards. */
+void circuit_open(struct engine *engine, struct circuit *circuit, struct calls *calls);
+/* Each lane's `address` must now be the peer's. */
+void circuit_connect(struct engine *engine, struct circuit *circuit, struct calls *calls);
+void circuit_start(struct engine *engine, struct circuit *circuit, struct calls *calls);
+/* Gives the ring back to the control thread. */
+void circuit_halt(struct engine *engine, struct circuit *circuit, struct calls *calls);
+/* The fence: afterwards no write of this epoch lands. */
+void circuit_close(struct engine *engine, struct circuit *circuit, struct calls *calls);
+void circuit_release(struct engine *engine, struct circuit *circuit, struct calls *calls);

@@ -1,0 +1,160 @@
+#include "daemon/engine/flow.h"
+
+#include <inttypes.h>
+
+#include "daemon/engine/lane.h"
+#include "daemon/engine/pieces.h"
+
+#define COOLS_AFTER (200 * MICROSECOND)
+
+void flow_start(struct call *call)
+{
+    struct circuit *circuit = call->subject;
+    const struct flow_ops *ops = circuit->sends ? &sender_ops : &receiver_ops;
+    struct flow *flow = circuit->flow = alloc_zeroed(1, ops->size);
+    flow->ops = ops;
+    flow->worker = call->worker;
+    flow->circuit = circuit;
+    flow->ring = circuit->ring;
+    flow->lodger = lodger_of(call->worker, circuit->tenant);
+    list_append(&flow->lodger->flows, &flow->in_lodger);
+    map_put(&circuit->doorway->flows, (uintptr_t)flow->ring, flow);
+    flow_heat(flow);
+    ops->start(flow);
+    call_finish(call);
+}
+
+void flow_stop(struct flow *flow)
+{
+    if (flow->stopped)
+        return;
+    flow->stopped = true;
+    map_remove(&flow->circuit->doorway->flows, (uintptr_t)flow->ring);
+    list_remove(&flow->in_hot);
+    list_remove(&flow->in_starved);
+    flow->ops->stop(flow);
+}
+
+void flow_halt(struct call *call)
+{
+    struct flow *flow = ((struct circuit *)call->subject)->flow;
+    if (flow)
+        flow_stop(flow);
+    if (flow && flow->copies)
+        flow->halt = call;
+    else
+        call_finish(call);
+}
+
+void flow_release(struct call *call)
+{
+    struct circuit *circuit = call->subject;
+    struct flow *flow = circuit->flow;
+    if (flow) {
+        flow->ops->release(flow);
+        list_remove(&flow->in_lodger);
+        free(flow);
+        circuit->flow = NULL;
+        drains_check(call->worker);
+    }
+    call_finish(call);
+}
+
+void flow_heat(struct flow *flow)
+{
+    flow->posted_at = flow->worker->now;
+    SHARED_SET(flow->ring->wants_bell, 0);
+    list_ensure(&flow->worker->hot_flows, &flow->in_hot);
+}
+
+static bool poll_ring(struct flow *flow)
+{
+    if (!flow->ops->poll(flow))
+        return false;
+    flow->posted_at = flow->worker->active_at = flow->worker->now;
+    return true;
+}
+
+static bool cool(struct flow *flow)
+{
+    SHARED_SET(flow->ring->wants_bell, 1);
+    bell_barrier();
+    if (poll_ring(flow))
+        return false;
+    list_remove(&flow->in_hot);
+    return true;
+}
+
+void flows_poll(struct worker *worker)
+{
+    LIST_EACH (struct flow, flow, &worker->hot_flows, in_hot)
+        if (!poll_ring(flow) && !flow->stopped && worker->now - flow->posted_at > COOLS_AFTER)
+            cool(flow);
+    LIST_EACH (struct flow, flow, &worker->starved_flows, in_starved)
+        flow->ops->feed(flow);
+}
+
+bool flows_cool(struct worker *worker)
+{
+    bool quiet = true;
+    LIST_EACH (struct flow, flow, &worker->hot_flows, in_hot)
+        quiet &= cool(flow);
+    return quiet;
+}
+
+struct view *flow_take_view(struct flow *flow, uint32_t region, uint64_t offset, uint64_t size)
+{
+    struct view *view = region == STAGING_REGION_ID ? NULL : map_get(&flow->lodger->views, region);
+    if (!view) {
+        flow_fail(flow, FAILURE_USAGE, "a request names memory that is not registered");
+        return NULL;
+    }
+    if (offset > view->region->length || size > view->region->length - offset) {
+        flow_fail(flow, FAILURE_USAGE,
+                  "a request for %" PRIu64 " bytes at offset %" PRIu64
+                  " does not fit its registration of %" PRIu64 " bytes",
+                  size, offset, view->region->length);
+        return NULL;
+    }
+    const struct view *on_nics =
+        region_is_on_nics(view->region) ? view : map_get(&flow->lodger->views, STAGING_REGION_ID);
+    for (unsigned rail = 0; rail < flow->circuit->rail_count; rail++) {
+        if (!on_nics || !on_nics->mrs[flow->circuit->rails[rail].nic]) {
+            flow_fail(flow, FAILURE_SYSTEM, "a buffer could not be registered with the NIC in use");
+            return NULL;
+        }
+    }
+    view->users++;
+    return view;
+}
+
+void flow_speak(struct flow *flow, uint64_t delay)
+{
+    lane_watch(flow->worker, flow->circuit->lanes);
+    outbox_request(flow->worker, flow->circuit->lanes, delay);
+}
+
+void flow_copy(struct flow *flow, struct gpu_copy *copy, const struct view *view, uint64_t offset,
+               unsigned piece)
+{
+    const struct view *staging = map_get(&flow->lodger->views, STAGING_REGION_ID);
+    copy->gpu = view->region->gpu;
+    copy->gpu_address = view->region->gpu_address + offset;
+    copy->host = staging->region->host + piece_offset(piece);
+    copy->reply_to = &flow->worker->mailbox;
+    flow->copies++;
+    copier_submit(flow->worker->engine->options.copier, copy);
+}
+
+bool flow_copied(struct flow *flow, const struct gpu_copy *copy)
+{
+    flow->worker->active_at = flow->worker->now;
+    if (copy->result != CUDA_OK)
+        flow_fail(flow, FAILURE_SYSTEM, "a copy %s the GPU failed: %s",
+                  copy->to_gpu ? "to" : "from", cuda_error_name(copy->result));
+    if (--flow->copies == 0 && flow->halt) {
+        call_finish(flow->halt);
+        flow->halt = NULL;
+    }
+    return !flow->stopped;
+}

@@ -1,0 +1,87 @@
+/* What senders and receivers have in common. A flow belongs to its circuit's home worker.
+ *
+ * The worker polls the ring of a hot flow on every turn. A flow that has posted nothing for a while
+ * cools, and its plugin then rings the bell. */
+#pragma once
+
+#include "daemon/engine/lodger.h"
+#include "daemon/engine/outbox.h"
+
+struct flow {
+    const struct flow_ops *ops;
+    struct worker *worker;
+    struct circuit *circuit;
+    struct ring *ring;
+    struct lodger *lodger;
+    struct list in_hot, in_starved, in_lodger;
+    uint64_t posted_at;
+    /* It has failed or been halted, and touches neither the ring nor the lanes again. */
+    bool stopped;
+    /* Copies that the copier has, and a halt that waits for them. */
+    unsigned copies;
+    struct call *halt;
+};
+
+struct flow_ops {
+    size_t size;
+    /* Takes up the unfinished requests in the ring. */
+    void (*start)(struct flow *flow);
+    /* Takes new requests from the ring. False if there were none. */
+    bool (*poll)(struct flow *flow);
+    /* Tries again to get staging pieces. */
+    void (*feed)(struct flow *flow);
+    /* False if the record is not valid. `body` may be unaligned. */
+    bool (*take_record)(struct flow *flow, const struct record *record, const uint8_t *body,
+                        size_t size);
+    void (*compose)(struct flow *flow, struct packet *packet);
+    bool (*uses)(const struct flow *flow, const struct view *view);
+    void (*stop)(struct flow *flow);
+    /* Lets go of everything. The lanes have closed. */
+    void (*release)(struct flow *flow);
+};
+
+extern const struct flow_ops sender_ops, receiver_ops;
+/* False if the peer had no right to make that write. */
+bool receiver_take_landing(struct flow *flow, unsigned rail, uint32_t name);
+void receiver_rail_flushed(struct flow *flow);
+
+/* Handlers of calls whose subject is the circuit. */
+void flow_start(struct call *call);
+void flow_halt(struct call *call);
+void flow_release(struct call *call);
+
+void flow_heat(struct flow *flow);
+void flow_stop(struct flow *flow);
+void flows_poll(struct worker *worker);
+/* Cools every flow. False if one had a new request. */
+bool flows_cool(struct worker *worker);
+
+/* Checks a range that the ring names, and takes a use of its view. If it is not valid, this fails
+ * the circuit and returns NULL. */
+struct view *flow_take_view(struct flow *flow, uint32_t region, uint64_t offset, uint64_t size);
+/* The flow has records to send, at the latest after `delay`. */
+void flow_speak(struct flow *flow, uint64_t delay);
+
+/* Fills in the GPU's side of `copy` from the view, and the host's from the staging piece. */
+void flow_copy(struct flow *flow, struct gpu_copy *copy, const struct view *view, uint64_t offset,
+               unsigned piece);
+/* Every copy's `finished` calls this. False if the flow must not go on with it. */
+bool flow_copied(struct flow *flow, const struct gpu_copy *copy);
+
+static inline void flow_wait_for(struct flow *flow, enum waiting waiting)
+{
+    struct flow_counters *counters = flow->circuit->counters;
+    if (counters->waiting == waiting)
+        return;
+    COUNT_UP(counters->waited[counters->waiting], flow->worker->now - counters->waiting_since);
+    SHARED_SET(counters->waiting_since, flow->worker->now);
+    SHARED_SET(counters->waiting, waiting);
+}
+
+static inline void flow_count_message(struct flow *flow, uint32_t size)
+{
+    COUNT_UP(flow->circuit->counters->bytes, size);
+    COUNT_UP(flow->circuit->counters->messages, 1);
+}
+
+#define flow_fail(flow, ...) circuit_fail((flow)->worker, (flow)->circuit, __VA_ARGS__)

@@ -1,0 +1,31 @@
+/* A lane's life on its worker: its link, what arrives on it, and the watch that it keeps.
+ *
+ * A fabric may stay silent, or report success, while it loses things. So each lane counts what it
+ * sends, and pings until the peer has counted as much. An idle lane sends nothing. */
+#pragma once
+
+#include "daemon/engine/outbox.h"
+
+/* Handlers of calls whose subject is the lane. */
+void lane_open(struct call *call);
+void lane_connect(struct call *call);
+void lane_close(struct call *call);
+
+static inline unsigned lane_nic(const struct lane *lane)
+{
+    return lane->circuit->rails[lane->rail].nic;
+}
+
+static inline void lane_watch(struct worker *worker, struct lane *lane)
+{
+    list_ensure(&worker->watched_lanes, &lane->in_watched);
+}
+
+void lane_compose(struct worker *worker, struct lane *lane, struct packet *packet);
+void lane_broke(struct worker *worker, struct lane *lane, bool unreachable, const char *error);
+
+void lanes_take_packet(struct worker *worker, const uint8_t *bytes, uint32_t length);
+void lanes_take_landing(struct worker *worker, uint32_t immediate);
+void lanes_tick(struct worker *worker);
+/* Call it when every completion from before the last closing has been polled. */
+void lanes_recycle_ids(struct worker *worker);

@@ -1,0 +1,83 @@
+/* The sending flow, in three parts: sender.c takes sends and matches them to receives, transmit.c
+ * cuts them into chunks, and gate.c decides whose chunk goes next. The home worker's. */
+#pragma once
+
+#include "daemon/engine/flow.h"
+#include "daemon/engine/positions.h"
+
+enum {
+    /* A message this small goes whole, on a lane that carries no bulk. */
+    SMALL_MESSAGE = 64 << 10
+};
+
+struct outgoing {
+    /* In `unmatched`, then in `undescribed`. */
+    struct list in_queue;
+    struct send_slot *slot;
+    uint64_t sequence, taken_at;
+    struct view *view;
+    uint64_t offset;
+    uint32_t size;
+    int32_t tag;
+
+    uint64_t receive;
+    uint8_t index;
+    /* DESCRIBE, INLINE or GUESS. */
+    uint8_t record;
+    uint32_t chunks;
+    /* Bytes that the receiver has yet to grant room for, and bytes not yet given to a lane. */
+    uint32_t ungranted, unwritten;
+};
+
+struct target {
+    struct record_target where;
+    uint64_t keys[RAILS_MAX];
+};
+
+/* A receive, as the sender knows it. */
+struct group {
+    bool announced, guessed;
+    unsigned count;
+    struct outgoing *sends[GROUP_MAX];
+    struct target targets[GROUP_MAX];
+};
+
+struct sender {
+    struct flow flow;
+    struct send_cursor cursor;
+    unsigned unfinished, matched;
+    struct list unmatched, undescribed;
+
+    /* Receives: acknowledged <= first with a free buffer <= announced without a gap; and the end
+     * of those that were guessed at. */
+    uint64_t acknowledged, first_open, announced, guessed;
+    struct group *groups[RECEIVE_SLOTS];
+    bool may_guess;
+    int32_t regular_tag;
+    uint32_t inline_limit;
+
+    struct list spans;
+    uint32_t max_chunk;
+    uint64_t lane_load[LANES_MAX];
+    unsigned next_small_lane;
+    /* Chunks that have gone out and that have landed, and the bytes between the two. */
+    uint64_t chunks_out, chunks_landed, in_flight;
+
+    struct gate *gate;
+    struct share *share;
+    struct list in_backlog;
+};
+
+void transmit_start(struct sender *sender);
+/* Queues the whole message for a buffer that the receiver announced. Returns its chunk count. */
+uint32_t transmit_message(struct sender *sender, struct outgoing *send,
+                          const struct target *target);
+/* Queues the part of a message that the receiver granted room for. */
+void transmit_part(struct sender *sender, struct outgoing *send, const struct target *grant);
+bool transmit_is_ready(const struct sender *sender);
+uint32_t transmit_next_length(const struct sender *sender);
+/* Sends the next chunk, unless it needs a staging piece and none is free. */
+void transmit_chunk(struct sender *sender);
+/* False if the count is impossible. */
+bool transmit_landed(struct sender *sender, uint64_t landed);
+void transmit_release(struct sender *sender);

@@ -1,0 +1,170 @@
+#include "daemon/engine/threads.h"
+
+#include <pthread.h>
+#include <sched.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/epoll.h>
+
+#include "daemon/engine/worker.h"
+
+/* A yield that takes longer than this let another thread run: cores are short. */
+#define SHARED_CORE_YIELD (3 * MICROSECOND)
+/* One that takes longer than this met a thread that never yields back. Against that, sleeping is
+ * quicker, because a thread that wakes may preempt. */
+#define HOGGED_CORE_YIELD (1500 * MICROSECOND)
+#define SHARED_CORE_MEMORY (2 * MILLISECOND)
+#define HOGGED_CORE_MEMORY (20 * MILLISECOND)
+/* How long to poll between yields on a core that seems to be ours alone. */
+#define YIELD_INTERVAL (20 * MICROSECOND)
+
+struct thread {
+    struct worker *worker;
+    pthread_t id;
+    int numa_node;
+    struct message stop;
+    bool stopping;
+    uint64_t yield_at, shared_until, hogged_until;
+    /* The control thread's. */
+    uint64_t turns_seen;
+};
+
+struct threads {
+    unsigned count;
+    struct thread *each[];
+};
+
+static void run_on_node(int node)
+{
+    char path[64], list[1024];
+    cpu_set_t allowed, near;
+    snprintf(path, sizeof path, "/sys/devices/system/node/node%d/cpulist", node);
+    FILE *file = fopen(path, "re");
+    if (!file)
+        return;
+    CPU_ZERO(&near);
+    for (char *at = fgets(list, sizeof list, file); at && *at >= '0' && *at <= '9'; at++) {
+        unsigned long first = strtoul(at, &at, 10);
+        unsigned long last = *at == '-' ? strtoul(at + 1, &at, 10) : first;
+        for (; first <= last && first < CPU_SETSIZE; first++)
+            CPU_SET(first, &near);
+        if (*at != ',')
+            break;
+    }
+    fclose(file);
+    if (sched_getaffinity(0, sizeof allowed, &allowed) != 0)
+        return;
+    CPU_AND(&near, &near, &allowed);
+    if (CPU_COUNT(&near))
+        sched_setaffinity(0, sizeof near, &near);
+}
+
+static void wait_until(struct worker *worker, uint64_t until)
+{
+    struct pollfd fds[WORKER_WAIT_FDS];
+    unsigned count = worker_wait_fds(worker, fds);
+    uint64_t left = until > worker->now ? until - worker->now : 0;
+    struct timespec timeout = {(time_t)(left / SECOND), (long)(left % SECOND)};
+    if (ppoll(fds, count, until == NEVER ? NULL : &timeout, NULL) <= 0)
+        return;
+    if (fds[0].revents)
+        mailbox_woke(&worker->mailbox);
+    if (fds[1].revents) {
+        struct epoll_event edges[64];
+        epoll_wait(worker->bells_fd, edges, COUNT_OF(edges), 0);
+    }
+}
+
+static void yield(struct thread *thread)
+{
+    uint64_t before = clock_now();
+    sched_yield();
+    uint64_t after = clock_now();
+    if (after - before > SHARED_CORE_YIELD)
+        thread->shared_until = after + SHARED_CORE_MEMORY;
+    if (after - before > HOGGED_CORE_YIELD)
+        thread->hogged_until = after + HOGGED_CORE_MEMORY;
+    thread->yield_at = after < thread->shared_until ? 0 : after + YIELD_INTERVAL;
+}
+
+static void rest(struct thread *thread)
+{
+    struct worker *worker = thread->worker;
+    uint64_t idle = worker->now - worker->active_at;
+    if (idle >=
+        (worker->now < thread->hogged_until ? YIELD_INTERVAL : worker->engine->options.spin)) {
+        uint64_t until = worker_prepare_sleep(worker);
+        if (until)
+            wait_until(worker, until);
+        worker_woke(worker);
+    } else if (worker->now >= thread->yield_at && worker->now >= thread->hogged_until &&
+               (idle >= YIELD_INTERVAL || worker->now < thread->shared_until)) {
+        yield(thread);
+    }
+}
+
+static void *run(void *argument)
+{
+    struct thread *thread = argument;
+    struct worker *worker = thread->worker;
+    char name[16];
+    snprintf(name, sizeof name, "ferry-worker%u", worker->index);
+    pthread_setname_np(pthread_self(), name);
+    if (thread->numa_node >= 0)
+        run_on_node(thread->numa_node);
+
+    while (!thread->stopping) {
+        if (!worker_turn(worker, clock_now()))
+            rest(thread);
+        COUNT_UP(worker->turns, 1);
+    }
+    return NULL;
+}
+
+struct threads *threads_start(struct engine *engine, const int *numa_nodes, struct reason *why)
+{
+    unsigned count = engine->options.worker_count;
+    struct threads *threads = alloc_zeroed(1, sizeof *threads + count * sizeof(struct thread *));
+    for (; threads->count < count; threads->count++) {
+        struct thread *thread = threads->each[threads->count] = NEW(struct thread);
+        thread->worker = engine->workers[threads->count];
+        thread->numa_node = numa_nodes[threads->count];
+        thread->turns_seen = UINT64_MAX;
+        int error = pthread_create(&thread->id, NULL, run, thread);
+        if (error) {
+            reason_set(why, "cannot start a worker: %s", strerror(error));
+            free(thread);
+            threads_stop(threads);
+            return NULL;
+        }
+    }
+    return threads;
+}
+
+static void note_stop(struct message *message)
+{
+    CONTAINER_OF(message, struct thread, stop)->stopping = true;
+}
+
+void threads_stop(struct threads *threads)
+{
+    for (unsigned i = 0; i < threads->count; i++) {
+        struct thread *thread = threads->each[i];
+        mailbox_post(&thread->worker->mailbox, &thread->stop, note_stop);
+        pthread_join(thread->id, NULL);
+        free(thread);
+    }
+    free(threads);
+}
+
+bool threads_are_turning(struct threads *threads)
+{
+    bool turning = true;
+    for (unsigned i = 0; i < threads->count; i++) {
+        struct thread *thread = threads->each[i];
+        uint64_t turns = SHARED_GET(thread->worker->turns);
+        turning &= turns != thread->turns_seen || thread->worker->mailbox.sleeping;
+        thread->turns_seen = turns;
+    }
+    return turning;
+}

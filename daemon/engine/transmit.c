@@ -1,0 +1,218 @@
+#include <string.h>
+
+#include "daemon/engine/chunk.h"
+#include "daemon/engine/gate.h"
+#include "daemon/engine/lane.h"
+#include "daemon/engine/pieces.h"
+#include "daemon/engine/sender.h"
+
+enum {
+    /* Below this, a second lane costs more than it saves. */
+    SMALLEST_STRIPE = 128 << 10,
+    /* What one connection may have between its lanes and the receiver. */
+    WINDOW_BYTES = 16 << 20,
+    WINDOW_CHUNKS = 512,
+};
+
+/* A stretch of a message, with a place to go. */
+struct span {
+    struct list in_sender;
+    struct outgoing *send;
+    uint32_t offset, end, chunk;
+    uint32_t name;
+    uint64_t address;
+    uint64_t keys[RAILS_MAX];
+};
+
+/* A chunk of GPU memory, on its way to a staging piece. */
+struct staged_chunk {
+    struct gpu_copy copy;
+    struct sender *sender;
+    struct outgoing *send;
+    struct chunk *chunk;
+};
+
+static uint32_t smaller(uint64_t a, uint32_t b)
+{
+    return a < b ? (uint32_t)a : b;
+}
+
+void transmit_start(struct sender *sender)
+{
+    const struct circuit *circuit = sender->flow.circuit;
+    const struct engine_options *options = &sender->flow.worker->engine->options;
+    sender->max_chunk = smaller(options->chunk, MESSAGE_MAX);
+    for (unsigned rail = 0; rail < circuit->rail_count; rail++) {
+        size_t limit = options->fabrics[circuit->rails[rail].nic]->traits.max_write;
+        sender->max_chunk = smaller(limit / CUT_ALIGNMENT * CUT_ALIGNMENT, sender->max_chunk);
+    }
+    /* So that connections do not all begin on the same lane. */
+    for (unsigned i = 0; i < circuit->lane_count; i++)
+        sender->lane_load[i] = (i + circuit->connection) % circuit->lane_count;
+    gate_join(sender);
+}
+
+static bool is_staged(const struct outgoing *send)
+{
+    return send->view->region->way == WAY_GPU_STAGED;
+}
+
+static void add_span(struct sender *sender, struct outgoing *send, const struct target *target,
+                     struct span shape)
+{
+    struct span *span = pool_take(&sender->flow.worker->spans, sizeof *span);
+    *span = shape;
+    span->send = send;
+    span->address = target->where.address;
+    for (unsigned rail = 0; rail < sender->flow.circuit->rail_count; rail++)
+        span->keys[rail] = target->keys[rail];
+    list_append(&sender->spans, &span->in_sender);
+    gate_offer(sender);
+}
+
+uint32_t transmit_message(struct sender *sender, struct outgoing *send, const struct target *target)
+{
+    const struct circuit *circuit = sender->flow.circuit;
+    uint32_t chunk =
+        is_staged(send) ? smaller(STAGING_PIECE, sender->max_chunk) : sender->max_chunk;
+    uint32_t count = 1;
+    if (send->size > smaller(SMALLEST_STRIPE, chunk)) {
+        uint32_t lanes = circuit->lane_count - circuit->first_bulk_lane;
+        uint32_t needed = (send->size - 1) / chunk + 1;
+        uint32_t wanted = smaller(send->size / SMALLEST_STRIPE, lanes);
+        count = needed > wanted ? needed : wanted;
+        chunk = ((send->size - 1) / count / CUT_ALIGNMENT + 1) * CUT_ALIGNMENT;
+        count = (send->size - 1) / chunk + 1;
+    }
+    add_span(sender, send, target,
+             (struct span){.end = send->size,
+                           .chunk = chunk,
+                           .name = immediate_for_buffer(send->receive, send->index)});
+    return count;
+}
+
+void transmit_part(struct sender *sender, struct outgoing *send, const struct target *grant)
+{
+    add_span(sender, send, grant,
+             (struct span){.offset = grant->where.offset,
+                           .end = grant->where.offset + grant->where.size,
+                           .chunk = grant->where.size,
+                           .name = IMMEDIATE_PIECE | grant->where.piece % IMMEDIATE_PIECE});
+}
+
+bool transmit_is_ready(const struct sender *sender)
+{
+    return !list_is_empty(&sender->spans) && sender->in_flight < WINDOW_BYTES &&
+           sender->chunks_out - sender->chunks_landed < WINDOW_CHUNKS && !sender->flow.stopped &&
+           !list_is_linked(&sender->flow.in_starved);
+}
+
+uint32_t transmit_next_length(const struct sender *sender)
+{
+    const struct span *span = LIST_FIRST(&sender->spans, struct span, in_sender);
+    return smaller(span->end - span->offset, span->chunk);
+}
+
+/* The lane that would finish first, had each rail run at its speed. */
+static struct lane *choose_lane(struct sender *sender, uint32_t message_size, uint32_t length)
+{
+    struct circuit *circuit = sender->flow.circuit;
+    if (circuit->lane_count == 1)
+        return circuit->lanes;
+    if (circuit->first_bulk_lane && message_size <= SMALL_MESSAGE)
+        return &circuit->lanes[sender->next_small_lane++ % circuit->first_bulk_lane];
+
+    unsigned best = circuit->first_bulk_lane;
+    for (unsigned i = best + 1; i < circuit->lane_count; i++)
+        if (sender->lane_load[i] < sender->lane_load[best])
+            best = i;
+    sender->lane_load[best] +=
+        ((uint64_t)length << 20) / circuit->rails[circuit->lanes[best].rail].speed_mbps;
+    return &circuit->lanes[best];
+}
+
+static void dispatch(struct sender *sender, struct outgoing *send, struct chunk *chunk)
+{
+    struct worker *worker = sender->flow.worker;
+    send->unwritten -= chunk->write.length;
+    COUNT_UP(worker->counters.bytes_sent[lane_nic(chunk->lane)], chunk->write.length);
+    chunk_dispatch(worker, chunk);
+}
+
+static void dispatch_staged(struct message *message)
+{
+    struct staged_chunk *staged = CONTAINER_OF(message, struct staged_chunk, copy.message);
+    struct sender *sender = staged->sender;
+    if (flow_copied(&sender->flow, &staged->copy))
+        dispatch(sender, staged->send, staged->chunk);
+    else
+        chunk_free(sender->flow.worker, staged->chunk);
+    free(staged);
+}
+
+static void stage(struct sender *sender, struct outgoing *send, struct chunk *chunk, int piece)
+{
+    struct staged_chunk *staged = NEW(struct staged_chunk);
+    uint64_t offset = chunk->write.offset;
+    chunk->region = STAGING_REGION_ID;
+    chunk->piece = piece;
+    chunk->write.offset = piece_offset((unsigned)piece);
+    *staged = (struct staged_chunk){
+        {.size = chunk->write.length, .finished = dispatch_staged}, sender, send, chunk};
+    flow_copy(&sender->flow, &staged->copy, send->view, offset, (unsigned)piece);
+}
+
+void transmit_chunk(struct sender *sender)
+{
+    struct flow *flow = &sender->flow;
+    struct span *span = LIST_FIRST(&sender->spans, struct span, in_sender);
+    struct outgoing *send = span->send;
+    int piece = -1;
+    if (is_staged(send) && (piece = piece_take(flow->circuit->tenant, PIECE_FOR_SEND)) < 0) {
+        list_ensure(&flow->worker->starved_flows, &flow->in_starved);
+        return;
+    }
+
+    uint32_t length = transmit_next_length(sender);
+    struct lane *lane = choose_lane(sender, send->size, length);
+    struct chunk *chunk = chunk_new(flow->worker, lane, send->view->region->id);
+    chunk->write = (struct fabric_write){
+        .offset = send->offset + span->offset,
+        .length = length,
+        .immediate = lane->remote_id << IMMEDIATE_LANE_SHIFT | span->name,
+        .remote_address = span->address,
+        .remote_key = span->keys[lane->rail],
+    };
+    span->address += length;
+    span->offset += length;
+    if (span->offset == span->end)
+        pool_give(&flow->worker->spans, LIST_POP(&sender->spans, struct span, in_sender));
+
+    sender->chunks_out++;
+    gate_charge(sender, length);
+    if (piece >= 0)
+        stage(sender, send, chunk, piece);
+    else
+        dispatch(sender, send, chunk);
+}
+
+bool transmit_landed(struct sender *sender, uint64_t landed)
+{
+    if (landed > sender->chunks_landed && landed <= sender->chunks_out) {
+        /* The receiver counts chunks and cannot know their lengths, so take them as equal. */
+        uint64_t bytes = sender->in_flight;
+        if (landed < sender->chunks_out)
+            bytes = bytes * (landed - sender->chunks_landed) /
+                    (sender->chunks_out - sender->chunks_landed);
+        sender->chunks_landed = landed;
+        gate_refund(sender, bytes);
+        gate_offer(sender);
+    }
+    return landed <= sender->chunks_out;
+}
+
+void transmit_release(struct sender *sender)
+{
+    while (!list_is_empty(&sender->spans))
+        pool_give(&sender->flow.worker->spans, LIST_POP(&sender->spans, struct span, in_sender));
+}
