@@ -1,3 +1,16 @@
-test('conformance',
-  executable('test_conformance', 'test_conformance.c', 'rig.c', dependencies: [fabric, cmocka]),
+rig = declare_dependency(
+  link_with: static_library('rig', 'rig.c', dependencies: [fabric, cmocka]),
+  dependencies: [fabric, cmocka])
+
+# Here on TCP; tests/guest/test_fabric.py runs these two on Soft-RoCE.
+test('conformance', executable('test_conformance', 'test_conformance.c', dependencies: rig),
   suite: 'fabric', kwargs: tap)
+executable('test_cables', 'test_cables.c', dependencies: rig)
+
+# Hidden, so that the real libfabric does not call the fake libibverbs.
+foreach name, fake : {'discovery': 'verbs', 'efa': 'efa', 'verbs': 'verbs'}
+  test(name,
+    executable('test_' + name, 'test_' + name + '.c', 'fake_' + fake + '.c', 'node.c',
+      dependencies: [fabric, fake_sysfs, libfabric_headers], gnu_symbol_visibility: 'hidden'),
+    suite: 'fabric', kwargs: tap)
+endforeach

@@ -37,7 +37,7 @@ static struct discovered_nic *find_usable(const char *name)
     return NULL;
 }
 
-bool rig_start(int argc, char **argv)
+static bool start(int argc, char **argv)
 {
     static struct nic_options options = {
         .include.count = 2, .backend = BACKEND_TCP, .retry_count = 6, .ack_timeout = 16};
@@ -60,9 +60,12 @@ bool rig_start(int argc, char **argv)
     return true;
 }
 
-void rig_stop(void)
+int rig_run(int argc, char **argv, const char *name, const struct CMUnitTest *tests, size_t count)
 {
+    cmocka_set_test_filter(getenv("FERRY_TEST_FILTER"));
+    int status = start(argc, argv) ? _cmocka_run_group_tests(name, tests, count, NULL, NULL) : 1;
     discovery_close(&found);
+    return status;
 }
 
 bool rig_is_tcp(void)
@@ -73,13 +76,6 @@ bool rig_is_tcp(void)
 bool rig_is_verbs(void)
 {
     return strcmp(nics[0]->fabric->traits.backend, "verbs") == 0;
-}
-
-static void *must(void *object, const struct reason *why)
-{
-    if (!object)
-        fail_msg("%s", why->text);
-    return object;
 }
 
 static void open_end(struct end *end, struct discovered_nic *nic)
@@ -233,7 +229,8 @@ void rig_turn(void)
     if (rig_poll(near, 16) + rig_poll(far, 16) == 0)
         sched_yield();
     if (clock_now() > deadline)
-        fail_msg("what the test waits for did not happen");
+        fail_msg("waited in vain, with %u and %u packets, %u landings, and %u of %u posts done",
+                 near->packets, far->packets, far->landings, near->done, near->posted);
 }
 
 void rig_turn_for(unsigned milliseconds)

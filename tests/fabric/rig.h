@@ -1,14 +1,7 @@
 /* Two ends of a fabric, driven from one thread, and what each has seen. One rig to a program. */
 #pragma once
 
-#include <setjmp.h>
-#include <stdarg.h>
-#include <stddef.h>
-#include <stdint.h>
-
-#include <cmocka.h>
-
-#include "daemon/fabric/discover.h"
+#include "tests/fabric/check.h"
 
 enum {
     MEMORY_SIZE = 16 << 20,
@@ -53,9 +46,9 @@ struct pair {
 extern const struct fabric_ops *ops;
 extern struct end *near, *far;
 
-/* Takes [verbs|libfabric NIC NIC]; the default is TCP on loopback. False if they are not usable. */
-bool rig_start(int argc, char **argv);
-void rig_stop(void);
+/* The arguments are [verbs|libfabric NIC NIC], and the default is TCP on loopback.
+ * FERRY_TEST_FILTER may hold a pattern for the tests' names. Returns main's status. */
+int rig_run(int argc, char **argv, const char *name, const struct CMUnitTest *tests, size_t count);
 
 #define rig_test(name) cmocka_unit_test_setup_teardown(name, rig_set_up, rig_tear_down)
 int rig_set_up(void **state);

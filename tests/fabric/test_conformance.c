@@ -1,14 +1,10 @@
-/* What fabric.h promises, on any back end. See rig_start for the arguments. */
+/* What fabric.h promises, on any back end. See rig_run for the arguments. */
 #include <poll.h>
-#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
-#include "daemon/base/alloc.h"
 #include "daemon/topology/sysfs.h"
 #include "tests/fabric/rig.h"
-
-#define TEST(name) static void name(__attribute__((unused)) void **state)
 
 enum {
     MIB = 1 << 20
@@ -139,8 +135,10 @@ TEST(a_sleeper_is_left_alone_until_there_is_news)
         fall_asleep(far);
         assert_int_equal(round % 2 ? rig_send(&pair->writer, 8) : rig_write(pair, 0, 8, 0),
                          FABRIC_POSTED);
-        ops->submit(near->queue);
-        assert_true(is_readable(far, 60000));
+        for (int waits = 0; !is_readable(far, 10); waits++) {
+            assert_true(waits < 6000);
+            rig_poll(near, 16);
+        }
         RIG_UNTIL(far->packets + far->landings > news);
     }
 }
@@ -235,7 +233,7 @@ TEST(a_writer_learns_that_its_target_has_gone)
         near->posted += ops->write(pair->writer.link, &write) == FABRIC_POSTED;
         rig_turn_for(2);
     }
-    assert_non_null(strstr(pair->writer.error.text, near->nic->info.name));
+    assert_says(pair->writer.error.text, near->nic->info.name);
     assert_int_equal(rig_write(pair, 0, 8, 0), FABRIC_FAILED);
     rig_prove(rig_pair(near, far));
 }
@@ -282,7 +280,7 @@ TEST(faulting_source_pages_only_break_links)
     rig_write(pair, 0, MIB, 2);
     RIG_UNTIL(pair->writer.broken && near->done == near->posted);
     rig_turn_for(20);
-    assert_non_null(strstr(pair->writer.error.text, "Bad address"));
+    assert_says(pair->writer.error.text, "Bad address");
     assert_int_equal(far->landed[1], 0);
     rig_prove(rig_pair(near, far));
 }
@@ -299,7 +297,7 @@ TEST(faulting_target_pages_break_only_their_endpoint)
     assert_int_equal(ftruncate(far->memory_fd, MIB), 0);
     rig_write(pair, 0, 2 * MIB, 1);
     RIG_UNTIL(pair->target.broken);
-    assert_non_null(strstr(pair->target.error.text, "Bad address"));
+    assert_says(pair->target.error.text, "Bad address");
     rig_prove(other);
     rig_close(&pair->target, true);
     ops->endpoint_close(first);
@@ -309,7 +307,7 @@ static void assert_refused(struct side *side, const struct fabric_address *addre
 {
     struct reason why = {0};
     assert_false(ops->link_connect(side->link, address, &why));
-    assert_non_null(strstr(why.text, "address"));
+    assert_says(why.text, "address");
 }
 
 TEST(bad_addresses_are_refused)
@@ -395,10 +393,5 @@ int main(int argc, char **argv)
         rig_test(many_links_share_an_endpoint_cheaply),
         rig_test(clients_come_and_go_without_a_trace),
     };
-    cmocka_set_test_filter(getenv("FERRY_TEST_FILTER"));
-    if (!rig_start(argc, argv))
-        return 1;
-    int failures = cmocka_run_group_tests_name("conformance", tests, NULL, NULL);
-    rig_stop();
-    return failures;
+    return rig_run(argc, argv, "conformance", tests, COUNT_OF(tests));
 }

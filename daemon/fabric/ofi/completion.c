@@ -5,40 +5,49 @@ enum {
     BATCH = 64
 };
 
-/* With no length, there is no packet and the buffer is only to be posted again. */
-static void spend_receive(struct ofi_queue *queue, struct ofi_operation *operation,
-                          const size_t *length)
+/* After its event, if it has one, has been added. */
+static void spend_receive(struct ofi_queue *queue, struct ofi_operation *operation)
 {
-    if (length)
-        backlog_add(&queue->backlog, (struct fabric_event){.kind = FABRIC_PACKET,
-                                                           .packet = operation->buffer,
-                                                           .length = (uint32_t)*length});
     operation->seen_at = queue->backlog.added;
     list_remove(&operation->member);
     list_append(&queue->spent, &operation->member);
 }
 
-static void finish(struct ofi_queue *queue, struct ofi_operation *operation, bool failed)
+static void finish(struct ofi_operation *operation, bool failed)
 {
     struct ofi_peer *peer = operation->peer;
     if (operation->kind == OFI_WRITE && peer->writing) {
         peer->writing = false;
-        if (!list_is_empty(&peer->held) && !list_is_linked(&peer->in_ready))
-            list_append(&queue->ready, &peer->in_ready);
+        ofi_peer_make_ready(peer);
     }
     ofi_operation_finish(operation, failed);
+}
+
+static void hold_notice(struct ofi_operation *operation)
+{
+    operation->kind = OFI_NOTICE;
+    list_remove(&operation->member);
+    list_append(&operation->peer->held, &operation->member);
+    ofi_peer_make_ready(operation->peer);
 }
 
 static void take_completion(struct ofi_queue *queue, const struct fi_cq_data_entry *entry)
 {
     struct ofi_operation *operation = entry->op_context;
-    if (entry->flags & FI_REMOTE_WRITE)
-        backlog_add(&queue->backlog, (struct fabric_event){.kind = FABRIC_LANDED,
-                                                           .immediate = (uint32_t)entry->data});
-    else if (operation->kind == OFI_RECEIVE)
-        spend_receive(queue, operation, &entry->len);
-    else
-        finish(queue, operation, false);
+    struct fabric_event landed = {.kind = FABRIC_LANDED, .immediate = (uint32_t)entry->data};
+    if (entry->flags & FI_REMOTE_WRITE) {
+        backlog_add(&queue->backlog, landed);
+    } else if (operation->kind == OFI_RECEIVE) {
+        struct fabric_event packet = {
+            .kind = FABRIC_PACKET, .packet = operation->buffer, .length = (uint32_t)entry->len};
+        bool is_notice = operation->port == &operation->endpoint->inbound;
+        backlog_add(&queue->backlog, is_notice ? landed : packet);
+        spend_receive(queue, operation);
+    } else if (operation->kind == OFI_WRITE && queue->fabric->provider->sends_notices) {
+        hold_notice(operation);
+    } else {
+        finish(operation, false);
+    }
 }
 
 static void add_provider_words(const struct ofi_queue *queue, const struct fi_cq_err_entry *error,
@@ -90,7 +99,7 @@ static void take_failed_post(struct ofi_queue *queue, struct ofi_operation *oper
         if (!list_is_linked(&endpoint->in_doomed))
             list_append(&queue->doomed, &endpoint->in_doomed);
     }
-    finish(queue, operation, true);
+    finish(operation, true);
 }
 
 static bool take_error(struct ofi_queue *queue)
@@ -106,7 +115,7 @@ static bool take_error(struct ofi_queue *queue)
     if (!operation || (error.entry.flags & FI_REMOTE_WRITE))
         take_stray_error(queue, &error.entry);
     else if (operation->kind == OFI_RECEIVE)
-        spend_receive(queue, operation, NULL);
+        spend_receive(queue, operation);
     else
         take_failed_post(queue, operation, &error.entry);
     return true;

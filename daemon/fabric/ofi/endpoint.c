@@ -24,45 +24,39 @@ struct fabric_endpoint *ofi_endpoint_open(struct fabric_queue *queue, struct fab
 
 static void close_outbound(struct ofi_endpoint *endpoint)
 {
-    struct ofi_queue *queue = endpoint->queue;
     if (endpoint->self)
         ofi_peer_put(endpoint->self);
     endpoint->self = NULL;
     ofi_port_close(endpoint, &endpoint->outbound);
     ofi_peers_abandon(endpoint);
-    while (!list_is_empty(&endpoint->posted))
-        ofi_operation_finish(LIST_FIRST(&endpoint->posted, struct ofi_operation, member), true);
-    LIST_EACH (struct ofi_operation, operation, &queue->spent, member) {
-        if (operation->endpoint == endpoint)
-            operation->endpoint = NULL;
-    }
     list_remove(&endpoint->in_doomed);
     endpoint->cancels++;
 }
 
-static bool post_receives(struct ofi_endpoint *endpoint, struct reason *why)
+static bool post_receive(struct ofi_endpoint *endpoint, struct ofi_port *port, struct reason *why)
 {
-    for (int i = 0; i < RECEIVES; i++) {
-        struct ofi_operation *operation = ofi_operation_new(endpoint, OFI_RECEIVE, NULL, why);
-        if (!operation)
-            return false;
-        if (!ofi_check(ofi_post_receive(operation), endpoint->queue->fabric, "post a receive",
-                       why)) {
-            ofi_operation_free(endpoint->queue, operation);
+    struct ofi_operation *operation = ofi_operation_new(endpoint, OFI_RECEIVE, NULL, why);
+    if (!operation)
+        return false;
+    operation->port = port;
+    if (ofi_check(ofi_post_receive(operation), endpoint->queue->fabric, "post a receive", why))
+        return true;
+    ofi_operation_free(endpoint->queue, operation);
+    return false;
+}
+
+static bool open_port(struct ofi_endpoint *endpoint, struct ofi_port *port, struct reason *why)
+{
+    if (!ofi_port_open(endpoint, port, why))
+        return false;
+    bool receives = port == &endpoint->outbound || endpoint->queue->fabric->provider->sends_notices;
+    for (int i = 0; receives && i < RECEIVES; i++) {
+        if (!post_receive(endpoint, port, why)) {
+            ofi_port_close(endpoint, port);
             return false;
         }
     }
     return true;
-}
-
-static bool open_outbound(struct ofi_endpoint *endpoint, struct reason *why)
-{
-    if (!ofi_port_open(endpoint, &endpoint->outbound, why))
-        return false;
-    if (post_receives(endpoint, why))
-        return true;
-    close_outbound(endpoint);
-    return false;
 }
 
 static bool is_retired(const struct ofi_queue *queue, const struct ofi_name *name)
@@ -88,7 +82,7 @@ static bool open_inbound(struct ofi_endpoint *endpoint, struct reason *why)
 {
     struct ofi_queue *queue = endpoint->queue;
     for (int i = 0; i < FRESH_NAME_TRIES; i++) {
-        if (!ofi_port_open(endpoint, &endpoint->inbound, why))
+        if (!open_port(endpoint, &endpoint->inbound, why))
             return false;
         if (!is_retired(queue, &endpoint->inbound.name)) {
             queue->last_inbound_id = queue->last_inbound_id % UINT32_MAX + 1;
@@ -105,7 +99,7 @@ bool ofi_endpoint_prepare(struct ofi_endpoint *endpoint, enum fabric_role role, 
 {
     if (list_is_linked(&endpoint->in_doomed))
         close_outbound(endpoint);
-    if (!endpoint->outbound.ep && !open_outbound(endpoint, why))
+    if (!endpoint->outbound.ep && !open_port(endpoint, &endpoint->outbound, why))
         return false;
     return role == FABRIC_WRITER || endpoint->inbound.ep || open_inbound(endpoint, why);
 }

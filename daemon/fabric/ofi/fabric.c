@@ -106,7 +106,7 @@ static void domain_close(struct fabric_domain *base)
 
 static void submit(struct fabric_queue *queue)
 {
-    ofi_start_held_writes(OFI_QUEUE(queue));
+    ofi_start_held(OFI_QUEUE(queue));
 }
 
 static const struct fabric_ops ops = {

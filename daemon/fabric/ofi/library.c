@@ -26,9 +26,11 @@ static const struct {
     /* Shared memory would bypass the NIC, and with it the flush. */
     {"FI_EFA_ENABLE_SHM_TRANSFER", "0", true},
     {"FI_EFA_USE_HUGE_PAGE", "0", false},
+    /* Without a shared receive queue, rxm crashes if a connection closes as something arrives. */
+    {"FI_OFI_RXM_USE_SRX", "1", true},
     /* rxm sizes an endpoint's buffers and completion queue by these. */
     {"FI_UNIVERSE_SIZE", "64", false},
-    {"FI_OFI_RXM_MSG_RX_SIZE", "64", false},
+    {"FI_OFI_RXM_MSG_RX_SIZE", "256", false},
     {"FI_OFI_RXM_COMP_PER_PROGRESS", "32", false},
 };
 

@@ -32,6 +32,8 @@ struct ofi_port;
 struct ofi_provider {
     /* Links run over byte streams that the CPU copies, and each worker has its own domain. */
     bool streams;
+    /* Writes cannot carry immediates, so each is followed, once it is done, by a notice. */
+    bool sends_notices;
     /* How many ports the NIC can hold; 0 if there is no such limit. */
     unsigned port_budget;
     /* It reports its own errors on an event queue, and aborts the process if there is none. */
@@ -82,7 +84,7 @@ struct ofi_queue {
     struct list idle, idle_buffers, slabs;
     /* Receives to post again once their packets have been seen, oldest first. */
     struct list spent;
-    /* Peers whose next held write can start. */
+    /* Peers whose held operations can start. */
     struct list ready;
     /* Endpoints to cancel once completions are no longer being read. */
     struct list doomed;
@@ -99,6 +101,8 @@ struct ofi_port {
     struct ofi_name name;
     /* The provider's listening socket on TCP, or -1. */
     int listener;
+    /* Operations that the provider has. */
+    struct list posted;
 };
 
 struct ofi_endpoint {
@@ -117,8 +121,6 @@ struct ofi_endpoint {
     void *peer_tree;
     /* The outbound port itself, for flushes. */
     struct ofi_peer *self;
-    /* Operations that the provider has. */
-    struct list posted;
 };
 
 /* A remote port: outbound as a route for packets, or inbound as a sink for writes. */
@@ -139,8 +141,9 @@ struct ofi_peer {
     bool reached;
     /* Operations not yet done, held ones included. */
     unsigned pending;
-    /* On streams: whether the provider has a write, and those that wait for it to end. */
+    /* On streams: the provider has a write. */
     bool writing;
+    /* Writes that wait for that one to end, or notices that wait for room. */
     struct list held;
 };
 
@@ -167,6 +170,8 @@ enum ofi_operation_kind {
     OFI_RECEIVE,
     OFI_SEND,
     OFI_WRITE,
+    /* A write whose bytes are in place, and whose immediate is still to be told. */
+    OFI_NOTICE,
     OFI_FLUSH,
 };
 
@@ -176,6 +181,8 @@ struct ofi_operation {
     struct list member;
     enum ofi_operation_kind kind;
     struct ofi_endpoint *endpoint;
+    /* NULL in a spent receive whose port has closed. */
+    struct ofi_port *port;
     /* FABRIC_PACKET_MAX bytes, or NULL. */
     void *buffer;
     void *descriptor;
@@ -241,7 +248,7 @@ void ofi_drain_completions(struct ofi_queue *queue);
 
 /* port.c */
 bool ofi_port_open(struct ofi_endpoint *endpoint, struct ofi_port *port, struct reason *why);
-/* Afterwards the completion queue holds nothing of the port's. */
+/* Afterwards none of the port's operations is left. */
 void ofi_port_close(struct ofi_endpoint *endpoint, struct ofi_port *port);
 
 /* endpoint.c */
@@ -278,9 +285,10 @@ bool ofi_link_connect(struct fabric_link *base, const struct fabric_address *rem
 void ofi_link_close(struct fabric_link *base, bool fence);
 
 /* post.c */
+void ofi_peer_make_ready(struct ofi_peer *peer);
 /* Returns a libfabric status; the operation has moved to `posted` if that is 0. */
 int ofi_post_receive(struct ofi_operation *operation);
-void ofi_start_held_writes(struct ofi_queue *queue);
+void ofi_start_held(struct ofi_queue *queue);
 enum fabric_post ofi_send(struct fabric_link *base, const void *packet, uint32_t length);
 enum fabric_post ofi_write(struct fabric_link *base, const struct fabric_write *write);
 enum fabric_post ofi_flush(struct fabric_link *base, struct fabric_mr *mr, uint64_t offset,

@@ -78,6 +78,7 @@ struct ofi_operation *ofi_operation_new(struct ofi_endpoint *endpoint, enum ofi_
 
     operation->kind = kind;
     operation->endpoint = endpoint;
+    operation->port = &endpoint->outbound;
     operation->peer = peer;
     if (peer) {
         operation->failures = peer->failures;
@@ -100,7 +101,7 @@ void ofi_operation_free(struct ofi_queue *queue, struct ofi_operation *operation
 void ofi_operation_finish(struct ofi_operation *operation, bool failed)
 {
     struct ofi_queue *queue = operation->endpoint->queue;
-    if (operation->kind == OFI_WRITE || operation->kind == OFI_FLUSH)
+    if (operation->kind != OFI_RECEIVE && operation->kind != OFI_SEND)
         backlog_add_done(&queue->backlog, operation->write.context, failed);
     ofi_operation_free(queue, operation);
 }

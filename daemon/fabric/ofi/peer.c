@@ -105,7 +105,7 @@ void ofi_peer_describe(const struct ofi_peer *peer, enum ofi_operation_kind kind
 {
     char name[SOCKET_TEXT_SIZE];
     format_name(peer, name);
-    const char *what = kind == OFI_WRITE ? "write" : kind == OFI_SEND ? "packet" : "flush";
+    const char *what = kind == OFI_SEND ? "packet" : kind == OFI_FLUSH ? "flush" : "write";
     const char *cause = error == FI_ECANCELED || error == FI_ENOTCONN ? "the connection was closed"
                                                                       : libfabric.strerror(error);
     failure->unreachable =

@@ -66,7 +66,14 @@ void ofi_port_close(struct ofi_endpoint *endpoint, struct ofi_port *port)
     }
     OFI_CLOSE(port->ep);
     OFI_CLOSE(port->av);
-    *port = (struct ofi_port){0};
+    port->ep = NULL;
+    port->av = NULL;
     ofi_drain_completions(endpoint->queue);
+    LIST_EACH (struct ofi_operation, operation, &port->posted, member)
+        ofi_operation_finish(operation, true);
+    LIST_EACH (struct ofi_operation, operation, &endpoint->queue->spent, member) {
+        if (operation->port == port)
+            operation->port = NULL;
+    }
     account_return(&endpoint->domain->ports);
 }

@@ -17,14 +17,13 @@ enum {
 static void mark_posted(struct ofi_operation *operation)
 {
     list_remove(&operation->member);
-    list_append(&operation->endpoint->posted, &operation->member);
+    list_append(&operation->port->posted, &operation->member);
 }
 
 int ofi_post_receive(struct ofi_operation *operation)
 {
-    ssize_t status =
-        fi_trecv(operation->endpoint->outbound.ep, operation->buffer, FABRIC_PACKET_MAX,
-                 operation->descriptor, FI_ADDR_UNSPEC, 0, 0, operation);
+    ssize_t status = fi_trecv(operation->port->ep, operation->buffer, FABRIC_PACKET_MAX,
+                              operation->descriptor, FI_ADDR_UNSPEC, 0, 0, operation);
     if (!status)
         mark_posted(operation);
     return (int)status;
@@ -106,8 +105,8 @@ static ssize_t start_write(struct ofi_operation *operation)
     /* If the write fails at the target, this alone tells which of its endpoints that concerns. */
     if (fabric->info->domain_attr->cq_data_size >= sizeof(uint64_t))
         message.data |= (uint64_t)operation->link->inbound_id << 32;
-    ssize_t status =
-        fi_writemsg(operation->endpoint->outbound.ep, &message, FI_REMOTE_CQ_DATA | FI_COMPLETION);
+    uint64_t flags = FI_COMPLETION | (fabric->provider->sends_notices ? 0 : FI_REMOTE_CQ_DATA);
+    ssize_t status = fi_writemsg(operation->port->ep, &message, flags);
     operation->peer->writing = !status && fabric->provider->streams;
     return status;
 }
@@ -125,7 +124,8 @@ enum fabric_post ofi_write(struct fabric_link *base, const struct fabric_write *
     struct ofi_operation *operation = ofi_operation_new(link->endpoint, OFI_WRITE, peer, NULL);
     operation->write = *write;
     operation->link = link;
-    if (!peer->writing && list_is_empty(&peer->held))
+    bool streams = link->endpoint->queue->fabric->provider->streams;
+    if (!streams || (!peer->writing && list_is_empty(&peer->held)))
         return settle(operation, start_write(operation));
     list_append(&peer->held, &operation->member);
     return FABRIC_POSTED;
@@ -144,12 +144,39 @@ static void start_held_write(struct ofi_peer *peer)
         ofi_operation_finish(operation, true);
 }
 
-void ofi_start_held_writes(struct ofi_queue *queue)
+void ofi_peer_make_ready(struct ofi_peer *peer)
 {
-    while (!list_is_empty(&queue->ready)) {
-        struct ofi_peer *peer = LIST_POP(&queue->ready, struct ofi_peer, in_ready);
-        if (!list_is_linked(&peer->endpoint->in_doomed))
+    if (!list_is_empty(&peer->held) && !list_is_linked(&peer->in_ready))
+        list_append(&peer->endpoint->queue->ready, &peer->in_ready);
+}
+
+/* Leaves the peer among the ready while the provider has no room. */
+static void send_notices(struct ofi_peer *peer)
+{
+    enum fabric_post result = FABRIC_POSTED;
+    peer->references++;
+    while (result == FABRIC_POSTED && !list_is_empty(&peer->held)) {
+        struct ofi_operation *notice = LIST_FIRST(&peer->held, struct ofi_operation, member);
+        result = judge(peer, OFI_NOTICE,
+                       fi_tsenddata(notice->port->ep, NULL, 0, NULL, notice->write.immediate,
+                                    peer->address, 0, notice));
+        if (result == FABRIC_POSTED)
+            mark_posted(notice);
+    }
+    if (result != FABRIC_AGAIN)
+        list_remove(&peer->in_ready);
+    ofi_peer_put(peer);
+}
+
+void ofi_start_held(struct ofi_queue *queue)
+{
+    LIST_EACH (struct ofi_peer, peer, &queue->ready, in_ready) {
+        if (queue->fabric->provider->sends_notices) {
+            send_notices(peer);
+        } else if (!list_is_linked(&peer->endpoint->in_doomed)) {
+            list_remove(&peer->in_ready);
             start_held_write(peer);
+        }
     }
 }
 

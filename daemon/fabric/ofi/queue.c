@@ -88,7 +88,7 @@ static void recycle_receives(struct ofi_queue *queue)
     LIST_EACH (struct ofi_operation, operation, &queue->spent, member) {
         if (operation->seen_at > queue->backlog.taken)
             return;
-        if (operation->endpoint)
+        if (operation->port)
             ofi_post_receive(operation);
         else
             ofi_operation_free(queue, operation);
@@ -106,7 +106,7 @@ unsigned ofi_poll(struct fabric_queue *base, struct fabric_event *events, unsign
         more = ofi_read_completions(queue, capacity - count);
         while (!list_is_empty(&queue->doomed))
             ofi_endpoint_cancel(&LIST_POP(&queue->doomed, struct ofi_endpoint, in_doomed)->base);
-        ofi_start_held_writes(queue);
+        ofi_start_held(queue);
         count += backlog_take(&queue->backlog, events + count, capacity - count);
     }
     return count;
