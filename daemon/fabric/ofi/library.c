@@ -2,7 +2,6 @@
 
 #include <dlfcn.h>
 #include <stdlib.h>
-#include <sys/prctl.h>
 
 #include "daemon/base/alloc.h"
 
@@ -21,6 +20,8 @@ static const struct {
     /* A packet that the provider saved could reach another endpoint of the same domain. */
     {"FI_NET_MAX_SAVED", "0", true},
     {"FI_TCP_MAX_SAVED", "0", true},
+    /* Every operation carries a buffer of this size, for saved packets. */
+    {"FI_TCP_MAX_RX_SIZE", "128", false},
     {"FI_NET_DISABLE_AUTO_PROGRESS", "1", true},
     {"FI_TCP_DISABLE_AUTO_PROGRESS", "1", true},
     /* Shared memory would bypass the NIC, and with it the flush. */
@@ -45,22 +46,12 @@ static void set_environment(void)
     unsetenv("HFI_BACKTRACE");
 }
 
-/* The constructors take hundreds of short sleeps, and timer slack lengthens each. */
-static void *open_promptly(const char *name)
-{
-    int slack = prctl(PR_GET_TIMERSLACK);
-    prctl(PR_SET_TIMERSLACK, 1UL);
-    void *handle = dlopen(name, RTLD_NOW);
-    prctl(PR_SET_TIMERSLACK, (unsigned long)slack);
-    return handle;
-}
-
 bool ofi_library_load(struct reason *why)
 {
     if (libfabric.version)
         return true;
     set_environment();
-    void *handle = open_promptly("libfabric.so.1");
+    void *handle = dlopen("libfabric.so.1", RTLD_NOW);
     if (!handle)
         return refuse(why, "cannot load libfabric: %s", dlerror());
 
@@ -90,7 +81,7 @@ uint32_t ofi_api_version(void)
 }
 
 #ifdef __SANITIZE_ADDRESS__
-/* libfabric 1.17 loses an fi_info for each TCP connection that it accepts. */
+/* What net.c cannot free of libfabric 1.17's leaks. */
 const char *__lsan_default_suppressions(void);
 const char *__lsan_default_suppressions(void)
 {

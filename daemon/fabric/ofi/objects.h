@@ -39,6 +39,8 @@ struct ofi_provider {
     /* It reports its own errors on an event queue, and aborts the process if there is none. */
     bool needs_event_queue;
     bool (*refresh)(struct fabric *fabric, struct nic_info *info);
+    /* Called on each domain that a queue opens for itself. */
+    void (*adopt_domain)(struct fid_domain *domain);
     /* Creates port->ep in place of fi_endpoint. Returns a libfabric status. */
     int (*create_port)(struct ofi_fabric *fabric, struct fid_domain *domain, struct ofi_port *port);
     /* Adds what the provider's own error code says. */

@@ -54,8 +54,12 @@ static bool open_domain(struct ofi_queue *queue, struct reason *why)
 {
     struct ofi_fabric *fabric = queue->fabric;
     queue->domain = fabric->domain;
-    return queue->domain || ofi_check(fi_domain(fabric->fid, fabric->info, &queue->domain, NULL),
-                                      fabric, "open libfabric's domain", why);
+    if (queue->domain)
+        return true;
+    int status = fi_domain(fabric->fid, fabric->info, &queue->domain, NULL);
+    if (!status && fabric->provider->adopt_domain)
+        fabric->provider->adopt_domain(queue->domain);
+    return ofi_check(status, fabric, "open libfabric's domain", why);
 }
 
 struct fabric_queue *ofi_queue_open(struct fabric *fabric, struct reason *why)

@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "daemon/base/alloc.h"
+#include "daemon/fabric/ofi/net.h"
 #include "daemon/fabric/ofi/objects.h"
 #include "daemon/fabric/ofi/ofi.h"
 #include "daemon/topology/address.h"
@@ -79,9 +80,21 @@ static bool refresh(struct fabric *fabric, struct nic_info *info)
     return false;
 }
 
+static bool is_net(void)
+{
+    return libfabric.version() < FI_VERSION(1, 18);
+}
+
+static void adopt_domain(struct fid_domain *domain)
+{
+    if (is_net())
+        net_adopt_domain(domain);
+}
+
 static const struct ofi_provider provider = {
     .streams = true,
     .refresh = refresh,
+    .adopt_domain = adopt_domain,
     .create_port = create_port,
 };
 
@@ -105,7 +118,9 @@ struct fabric *ofi_tcp_open(const struct nic_info *nic, struct reason *why)
 {
     if (!ofi_library_load(why))
         return NULL;
-    const char *name = libfabric.version() < FI_VERSION(1, 18) ? "net" : "tcp";
+    if (is_net())
+        net_start_library();
+    const char *name = is_net() ? "net" : "tcp";
     struct fi_info *info = find_native(name, nic);
     if (!info) {
         reason_set(why,
@@ -117,6 +132,8 @@ struct fabric *ofi_tcp_open(const struct nic_info *nic, struct reason *why)
     struct ofi_fabric *fabric = ofi_fabric_open(&provider, info, nic, why);
     if (!fabric)
         return NULL;
+    if (is_net())
+        net_adopt_fabric(fabric->fid);
     fabric->base.traits.order = ORDER_LL;
     return &fabric->base;
 }
