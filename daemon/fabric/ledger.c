@@ -41,31 +41,30 @@ void account_return(struct account *account)
     pthread_mutex_unlock(&account->ledger->lock);
 }
 
-static struct account *largest_of(struct list *accounts)
+/* Keeps the largest accounts in `top`, largest first. */
+static void rank(const struct account *top[HOLDERS_NAMED], const struct account *account)
 {
-    struct account *largest = NULL;
-    LIST_EACH (struct account, account, accounts, in_ledger) {
-        if (!largest || account->count > largest->count)
-            largest = account;
+    for (int i = 0; i < HOLDERS_NAMED && account; i++) {
+        const struct account *other = top[i];
+        if (!other || account->count > other->count) {
+            top[i] = account;
+            account = other;
+        }
     }
-    return largest;
 }
 
 void ledger_explain(struct ledger *ledger, struct reason *why)
 {
-    struct list named = {0};
+    const struct account *top[HOLDERS_NAMED] = {0};
     pthread_mutex_lock(&ledger->lock);
+    LIST_EACH (struct account, account, &ledger->accounts, in_ledger)
+        rank(top, account);
     unsigned left = ledger->total;
     reason_set(why, "%s; queue pairs held by ferryd: %u", why->text, left);
-    for (int i = 0; i < HOLDERS_NAMED && !list_is_empty(&ledger->accounts); i++) {
-        struct account *account = largest_of(&ledger->accounts);
-        reason_set(why, "%s, %u for %s", why->text, account->count, account->holder);
-        left -= account->count;
-        list_remove(&account->in_ledger);
-        list_append(&named, &account->in_ledger);
+    for (int i = 0; i < HOLDERS_NAMED && top[i]; i++) {
+        reason_set(why, "%s, %u for %s", why->text, top[i]->count, top[i]->holder);
+        left -= top[i]->count;
     }
-    while (!list_is_empty(&named))
-        list_append(&ledger->accounts, list_pop(&named));
     pthread_mutex_unlock(&ledger->lock);
     if (left)
         reason_set(why, "%s, %u for others", why->text, left);

@@ -5,6 +5,7 @@
 #include <stdarg.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include <cmocka.h>
@@ -23,7 +24,8 @@ static inline void assert_says(const char *text, const char *part)
 /* Returns `object`, which must have been made. */
 static inline void *must(void *object, const struct reason *why)
 {
-    if (!object)
-        fail_msg("%s", why->text);
-    return object;
+    if (object)
+        return object;
+    fail_msg("%s", why->text);
+    abort();
 }

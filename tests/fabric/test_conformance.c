@@ -166,7 +166,8 @@ TEST(nothing_lands_after_a_fence)
 
     rig_turn_for(300);
     assert_int_equal(far->landings, landings);
-    assert_int_equal(far->memory[0] | memcmp(far->memory, far->memory + 1, MEMORY_SIZE - 1), 0);
+    assert_int_equal(far->memory[0], 0);
+    assert_int_equal(memcmp(far->memory, far->memory + 1, MEMORY_SIZE - 1), 0);
     /* Neither end of a link in the other direction suffers, or fences would chase each other. */
     rig_prove(reverse);
     rig_prove(rig_pair(near, far));

@@ -131,9 +131,10 @@ struct verbs_link *verbs_loopback(struct verbs_endpoint *endpoint, struct reason
     struct fabric_address address;
     struct fabric_link_options options = {.role = FABRIC_WRITER, .traffic_class = -1};
     link = endpoint->loopback = open_link(endpoint, &options, true, &address, why);
-    if (link && !verbs_link_connect(&link->base, &address, why))
-        verbs_link_close(&link->base, false);
-    return endpoint->loopback;
+    if (!link || verbs_link_connect(&link->base, &address, why))
+        return link;
+    verbs_link_close(&link->base, false);
+    return NULL;
 }
 
 /* Some drivers discard a queue pair's completions as they destroy it, and with them the shared
