@@ -14,3 +14,9 @@ foreach name, fake : {'discovery': 'verbs', 'efa': 'efa', 'verbs': 'verbs'}
       dependencies: [fabric, fake_sysfs, libfabric_headers], gnu_symbol_visibility: 'hidden'),
     suite: 'fabric', kwargs: tap)
 endforeach
+
+# Said here, because meson takes cmocka's own skip for a failure.
+if dependency('libfabric').version().version_compare('< 1.20')
+  test('efa with GPU memory', find_program('echo'),
+    args: '1..0 # SKIP needs the headers of libfabric 1.20', suite: 'fabric', kwargs: tap)
+endif

@@ -1,4 +1,4 @@
-/* The EFA back end against a fake provider. What needs newer headers is skipped without them. */
+/* The EFA back end against a fake provider. */
 #include "tests/fabric/fake_efa.h"
 #include "tests/fabric/node.h"
 
@@ -83,10 +83,9 @@ TEST(gpu_memory_is_refused_where_the_library_cannot_take_it)
     assert_says(why.text, HEADERS >= FI_VERSION(1, 18) ? "libfabric 1.20" : "libfabric 1.18");
 }
 
+#if HEADERS >= FI_VERSION(1, 20)
 TEST(gpu_memory_is_registered_with_its_device_and_offset)
 {
-    if (HEADERS < FI_VERSION(1, 20))
-        skip();
     efa.has_cuda = true;
     struct client *client = first_client();
     must(node_connect(client, client), &why);
@@ -108,6 +107,7 @@ TEST(gpu_memory_is_registered_with_its_device_and_offset)
     assert_false(node_register(client, &dmabuf_memory));
     assert_says(why.text, "no dma-buf support");
 }
+#endif
 
 static struct client *fail_a_write(int status)
 {
@@ -190,7 +190,9 @@ int main(void)
         efa_test(only_native_ordered_writes_allow_more_than_simple),
         efa_test(writes_and_flushes_use_descriptors_addresses_and_the_providers_keys),
         efa_test(gpu_memory_is_refused_where_the_library_cannot_take_it),
+#if HEADERS >= FI_VERSION(1, 20)
         efa_test(gpu_memory_is_registered_with_its_device_and_offset),
+#endif
         efa_test(each_status_has_its_own_hint),
         efa_test(an_error_with_no_context_reaches_every_link),
         efa_test(the_queue_pair_budget_names_its_holders),
