@@ -89,10 +89,7 @@ static bool import_gpu(struct region *region, struct memory_owner *owner,
 {
     int dmabuf = -1;
     if (request->dmabuf) {
-        dmabuf = fd_count ? fds[0] : -1;
-        if (!dmabuf_check(dmabuf, request, why))
-            return false;
-        fds++;
+        dmabuf = *fds++;
         fd_count--;
     }
     if (region->way == WAY_GPU_DMABUF)

@@ -52,7 +52,8 @@ struct region {
 };
 
 struct region *region_new(uint32_t id, uint64_t length, unsigned nic_count);
-/* Takes the way in region->way. The fds stay the caller's. */
+/* Takes the way in region->way. A dma-buf must have passed dmabuf_check. The fds stay the
+ * caller's. */
 bool region_import(struct region *region, struct memory_owner *owner, const Ferry__Region *request,
                    const int *fds, unsigned fd_count, struct reason *why);
 bool region_make_staging_pool(struct region *region, struct gpu *gpu, struct reason *why);

@@ -1,0 +1,89 @@
+/* Ferry for a job: devices, connections, registered memory and requests. No NCCL types.
+ *
+ * Any thread may call anything, except that a connection's posts and tests come from one thread at
+ * a time. Calls that fail return false and fill `error`; none blocks without a bound. A client
+ * lasts as long as the process. */
+#pragma once
+
+#include <stddef.h>
+
+#include "client/lib/attach.h"
+#include "proto/handle.h"
+#include "proto/order.h"
+#include "proto/records.h"
+
+struct client;
+struct end;
+struct registration;
+struct request;
+
+/* A NIC, or several used together. It never changes. */
+struct device_info {
+    char name[256];
+    const char *pci_path;
+    uint64_t guid;
+    unsigned port, speed_mbps;
+    enum write_order order;
+    Ferry__GpuWay gpu_way;
+    unsigned member_count, members[RAILS_MAX];
+};
+
+struct client *client_open(const struct attach_options *options, uint64_t timeout_ms,
+                           struct error *error);
+/* In a forked child, which must not use the client. */
+void client_disown(struct client *client);
+/* What the daemon wants the job to know; may be empty. */
+const char *client_warning(const struct client *client);
+/* The most demanding protocol that the job may use. Set it before the first connection. */
+void client_set_order(struct client *client, enum write_order order);
+
+unsigned client_device_count(struct client *client);
+/* NULL if there is no such device. */
+const struct device_info *client_device(struct client *client, unsigned index);
+bool client_join_devices(struct client *client, const int *members, int count, unsigned *index,
+                         struct error *error);
+
+/* `owner` marks an end for client_reclaim. A listener becomes its connection's receiving end. */
+bool client_listen(struct client *client, unsigned device, const void *owner, struct handle *handle,
+                   struct end **listener, struct error *error);
+/* These two leave the end NULL until it is connected. connect keeps its state in the handle. */
+bool client_connect(struct client *client, unsigned device, const void *owner, int traffic_class,
+                    struct handle *handle, struct end **sender, struct error *error);
+bool client_accept(struct end *listener, struct end **receiver, struct error *error);
+bool client_close_listener(struct end *listener, struct error *error);
+bool client_close(struct end *end, struct error *error);
+/* Closes what `owner` left half set up. */
+void client_reclaim(struct client *client, const void *owner);
+
+struct memory {
+    void *address;
+    size_t size;
+    bool on_gpu;
+    /* -1 if there is none. It stays the caller's. */
+    int dmabuf_fd;
+    uint64_t dmabuf_offset;
+};
+
+/* A registration serves every connection of the client. */
+bool client_register(struct end *end, const struct memory *memory,
+                     struct registration **registration, struct error *error);
+/* Fails the connections of unfinished requests that use it. If this returns true, nothing touches
+ * the memory through this registration any more. */
+bool client_deregister(struct registration *registration, struct error *error);
+
+struct buffer {
+    void *address;
+    size_t size;
+    int tag;
+    struct registration *registration;
+};
+
+/* A NULL request means "try again", or for a flush, "done already". */
+bool client_send(struct end *sender, const struct buffer *message, struct request **request,
+                 struct error *error);
+bool client_receive(struct end *receiver, const struct buffer *buffers, unsigned count,
+                    struct request **request, struct error *error);
+bool client_flush(struct end *receiver, const struct buffer *buffers, unsigned count,
+                  struct request **request, struct error *error);
+/* Once it is done, the request is gone. `sizes` may be NULL. */
+bool client_test(struct request *request, bool *done, int *sizes, struct error *error);

@@ -1,0 +1,11 @@
+/* Sparse memory files that the daemon can trust not to shrink. */
+#pragma once
+
+#include "client/lib/error.h"
+
+/* Creates `*fd` if it is -1, and makes it at least `size` long. */
+bool memfd_ensure(int *fd, const char *name, uint64_t size, struct error *error);
+/* Kept out of core dumps, where its holes would take up room. */
+void *memfd_map(int fd, uint64_t offset, uint64_t size, struct error *error);
+/* Frees the pages, which then read as zeroes. */
+void memfd_discard(int fd, uint64_t offset, uint64_t size);

@@ -1,0 +1,221 @@
+#include "client/nccl/plugin.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "client/nccl/process.h"
+
+static enum net_result outcome(bool succeeded, const struct error *error)
+{
+    return succeeded ? NET_SUCCESS : process_report(error);
+}
+
+static enum net_result misuse(const char *what)
+{
+    struct error error;
+    error_set(&error, FAILURE_USAGE, "%s", what);
+    process_report(&error);
+    return NET_INVALID_ARGUMENT;
+}
+
+enum net_result ferry_init(void **context, uint64_t communicator, struct net_config *config,
+                           net_logger logger, net_profiler profiler)
+{
+    (void)communicator, (void)profiler;
+    enum net_result result = process_init(logger);
+    if (result != NET_SUCCESS)
+        return result;
+    struct communicator *made = *context = malloc(sizeof *made);
+    if (!made)
+        return NET_SYSTEM_ERROR;
+    made->traffic_class = config ? config->traffic_class : NET_UNSET;
+    return NET_SUCCESS;
+}
+
+enum net_result ferry_finalize(void *context)
+{
+    struct error ignored;
+    struct client *client = process_client(&ignored);
+    if (client)
+        client_reclaim(client, context);
+    free(context);
+    return NET_SUCCESS;
+}
+
+/* With no daemon there is one placeholder, on which listen and connect fail. */
+enum net_result ferry_devices(int *count)
+{
+    struct error ignored;
+    struct client *client = process_client(&ignored);
+    *count = client ? (int)client_device_count(client) : 1;
+    return NET_SUCCESS;
+}
+
+static int pointer_support(Ferry__GpuWay way)
+{
+    if (way == FERRY__GPU_WAY__GPU_WAY_NONE)
+        return NET_POINTER_HOST;
+    /* Staging takes dma-bufs too: only through that call does NCCL offer multi-segment buffers. */
+    return NET_POINTER_HOST | NET_POINTER_CUDA |
+           (way == FERRY__GPU_WAY__GPU_WAY_PEERMEM ? 0 : NET_POINTER_DMABUF);
+}
+
+enum net_result ferry_properties(int device, struct net_properties_v12 *properties)
+{
+    static const struct device_info placeholder = {
+        .name = "no-ferryd", .pci_path = "", .port = 1, .member_count = 1};
+    struct error ignored;
+    struct client *client = process_client(&ignored);
+    const struct device_info *info = client        ? client_device(client, (unsigned)device)
+                                     : device == 0 ? &placeholder
+                                                   : NULL;
+    if (!info)
+        return misuse("there is no such device");
+    *properties = (struct net_properties_v12){
+        .name = info->name,
+        /* NCCL fails on a path that it cannot read, as in a container without /sys. */
+        .pci_path = access(info->pci_path, F_OK) == 0 ? info->pci_path : NULL,
+        .guid = info->guid,
+        .pointer_support = pointer_support(info->gpu_way),
+        .registration_is_global = 1,
+        .speed_mbps = (int)info->speed_mbps,
+        .port = (int)info->port,
+        .comms_max = ARENA_RINGS,
+        .group_max = GROUP_MAX,
+        .device_type = NET_DEVICE_HOST,
+        .members.count = (int)info->member_count,
+        .message_max = MESSAGE_MAX,
+        .collective_max = MESSAGE_MAX,
+        .multi_request_max = 1,
+        .rail = NET_UNSET,
+        .plane = NET_UNSET,
+    };
+    for (unsigned i = 0; i < info->member_count; i++)
+        properties->members.devices[i] = (int)info->members[i];
+    return NET_SUCCESS;
+}
+
+enum net_result ferry_join_devices(int *device, const int *members, int count)
+{
+    struct error error;
+    struct client *client = process_client(&error);
+    unsigned index = 0;
+    /* The placeholder stands for any group, so that the error comes from listen or connect. */
+    bool joined = !client || client_join_devices(client, members, count, &index, &error);
+    *device = (int)index;
+    return outcome(joined, &error);
+}
+
+enum net_result ferry_listen(void *context, int device, void *handle, void **listener)
+{
+    struct error error;
+    struct handle made;
+    struct end *end = NULL;
+    struct client *client = process_client(&error);
+    bool listening =
+        client && client_listen(client, (unsigned)device, context, &made, &end, &error);
+    if (listening)
+        memcpy(handle, &made, sizeof made);
+    *listener = end;
+    return outcome(listening, &error);
+}
+
+enum net_result ferry_connect(const void *context, int traffic_class, int device, void *handle,
+                              void **sender)
+{
+    struct error error;
+    struct handle aligned;
+    struct end *end = NULL;
+    struct client *client = process_client(&error);
+    memcpy(&aligned, handle, sizeof aligned);
+    bool alive = client && client_connect(client, (unsigned)device, context, traffic_class,
+                                          &aligned, &end, &error);
+    memcpy(handle, &aligned, sizeof aligned);
+    *sender = end;
+    return outcome(alive, &error);
+}
+
+enum net_result ferry_accept(void *listener, void **receiver)
+{
+    struct error error;
+    return outcome(client_accept(listener, (struct end **)receiver, &error), &error);
+}
+
+enum net_result ferry_close(void *comm)
+{
+    struct error error;
+    return outcome(!comm || client_close(comm, &error), &error);
+}
+
+enum net_result ferry_close_listener(void *listener)
+{
+    struct error error;
+    return outcome(!listener || client_close_listener(listener, &error), &error);
+}
+
+enum net_result ferry_register_dmabuf(void *comm, void *address, size_t size, int type,
+                                      uint64_t offset, int fd, void **region)
+{
+    struct error error;
+    if (!comm || (type != NET_POINTER_HOST && type != NET_POINTER_CUDA))
+        return misuse("registering takes a connection, and host or CUDA memory");
+    struct memory memory = {address, size, type == NET_POINTER_CUDA, fd, offset};
+    return outcome(client_register(comm, &memory, (struct registration **)region, &error), &error);
+}
+
+enum net_result ferry_register(void *comm, void *address, size_t size, int type, void **region)
+{
+    return ferry_register_dmabuf(comm, address, size, type, 0, -1, region);
+}
+
+enum net_result ferry_deregister(void *comm, void *region)
+{
+    struct error error;
+    (void)comm;
+    return outcome(!region || client_deregister(region, &error), &error);
+}
+
+enum net_result ferry_send(void *sender, void *address, size_t size, int tag, void *region,
+                           void **request)
+{
+    struct error error;
+    struct buffer message = {address, size, tag, region};
+    return outcome(client_send(sender, &message, (struct request **)request, &error), &error);
+}
+
+/* NCCL's hint that it needs no completion is ignored: a replay must find the receive unfinished. */
+enum net_result ferry_receive(void *receiver, int count, void **addresses, size_t *sizes, int *tags,
+                              void **regions, void **request)
+{
+    struct error error;
+    struct buffer buffers[GROUP_MAX];
+    for (int i = 0; i < count && i < GROUP_MAX; i++)
+        buffers[i] = (struct buffer){addresses[i], sizes[i], tags[i], regions[i]};
+    return outcome(
+        client_receive(receiver, buffers, (unsigned)count, (struct request **)request, &error),
+        &error);
+}
+
+enum net_result ferry_flush(void *receiver, int count, void **addresses, int *sizes, void **regions,
+                            void **request)
+{
+    struct error error;
+    struct buffer buffers[GROUP_MAX];
+    if (count < 0 || count > GROUP_MAX)
+        return misuse("a flush takes at most 8 buffers");
+    for (int i = 0; i < count; i++)
+        buffers[i] = (struct buffer){addresses[i], (size_t)sizes[i], 0, regions[i]};
+    return outcome(
+        client_flush(receiver, buffers, (unsigned)count, (struct request **)request, &error),
+        &error);
+}
+
+enum net_result ferry_test(void *request, int *done, int *sizes)
+{
+    struct error error;
+    bool finished;
+    bool alive = client_test(request, &finished, sizes, &error);
+    *done = finished;
+    return outcome(alive, &error);
+}

@@ -1,0 +1,37 @@
+/* The plugin, in the newest ABI's terms. versions.c adapts it to the older ones. */
+#pragma once
+
+#include "client/nccl/abi.h"
+
+/* What NCCL says of a communicator, from v11. */
+struct communicator {
+    int traffic_class;
+};
+
+enum net_result ferry_init(void **context, uint64_t communicator, struct net_config *config,
+                           net_logger logger, net_profiler profiler);
+enum net_result ferry_finalize(void *context);
+enum net_result ferry_devices(int *count);
+enum net_result ferry_properties(int device, struct net_properties_v12 *properties);
+enum net_result ferry_join_devices(int *device, const int *members, int count);
+
+/* `context` may be NULL. */
+enum net_result ferry_listen(void *context, int device, void *handle, void **listener);
+enum net_result ferry_connect(const void *context, int traffic_class, int device, void *handle,
+                              void **sender);
+enum net_result ferry_accept(void *listener, void **receiver);
+enum net_result ferry_close(void *comm);
+enum net_result ferry_close_listener(void *listener);
+
+enum net_result ferry_register(void *comm, void *address, size_t size, int type, void **region);
+enum net_result ferry_register_dmabuf(void *comm, void *address, size_t size, int type,
+                                      uint64_t offset, int fd, void **region);
+enum net_result ferry_deregister(void *comm, void *region);
+
+enum net_result ferry_send(void *sender, void *address, size_t size, int tag, void *region,
+                           void **request);
+enum net_result ferry_receive(void *receiver, int count, void **addresses, size_t *sizes, int *tags,
+                              void **regions, void **request);
+enum net_result ferry_flush(void *receiver, int count, void **addresses, int *sizes, void **regions,
+                            void **request);
+enum net_result ferry_test(void *request, int *done, int *sizes);

@@ -1,0 +1,13 @@
+/* What the plugin keeps for the whole process: its client, and NCCL's logger. Any thread. */
+#pragma once
+
+#include "client/lib/client.h"
+#include "client/nccl/abi.h"
+
+/* Attaches, unless that is done. Without a daemon it still succeeds, so that NCCL does not fall
+ * back to sockets in silence, unless FERRY_FALLBACK allows just that. */
+enum net_result process_init(net_logger logger);
+/* NULL, with the reason, if there is no daemon. */
+struct client *process_client(struct error *why);
+/* Tells the user, and returns NCCL's code for it. */
+enum net_result process_report(const struct error *error);

@@ -1,0 +1,120 @@
+#include "daemon/control/devices.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "daemon/base/alloc.h"
+#include "daemon/control/placement.h"
+#include "daemon/control/users.h"
+#include "daemon/memory/sealed.h"
+
+struct device *devices_find(const struct job *job, uint32_t id)
+{
+    LIST_EACH (struct device, device, &job->devices, in_job)
+        if (device->id == id)
+            return device;
+    return NULL;
+}
+
+/* Polling another kind of file could wait on the client. */
+static bool is_eventfd(int fd)
+{
+    char path[48], target[32] = "";
+    snprintf(path, sizeof path, "/proc/self/fd/%d", fd);
+    return readlink(path, target, sizeof target - 1) > 0 &&
+           strcmp(target, "anon_inode:[eventfd]") == 0;
+}
+
+static bool find_nics(const struct node *node, const Ferry__Device *request, struct device *device,
+                      struct reason *why)
+{
+    if (!request->n_nics || request->n_nics > RAILS_MAX)
+        return refuse(why, "a device has 1 to %d NICs", RAILS_MAX);
+    /* After a restart some may be gone; the rest still serve. */
+    for (size_t i = 0; i < request->n_nics; i++) {
+        int nic = node_find_nic(node, request->nics[i]);
+        if (nic >= 0)
+            device->nics[device->nic_count++] = (unsigned)nic;
+    }
+    return device->nic_count ||
+           refuse(why, "the job's NIC is no longer usable; `ferryctl nics` says why");
+}
+
+static bool open_device(struct job *job, const Ferry__Device *request, struct frame *frame,
+                        struct device *device, struct reason *why)
+{
+    if (devices_find(job, request->id) || request->order > ORDER_LL128 || frame->fd_count != 2 ||
+        !is_eventfd(frame->fds[1]))
+        return refuse(why, "the request for a device is not valid");
+    if (!find_nics(job->node, request, device, why) ||
+        !sealed_check(frame->fds[0], 0, sizeof(struct arena), why) ||
+        !user_take(job->node, job->owner.uid, RESOURCE_FDS, 1, why))
+        return false;
+    void *arena =
+        mmap(NULL, sizeof(struct arena), PROT_READ | PROT_WRITE, MAP_SHARED, frame->fds[0], 0);
+    if (arena == MAP_FAILED) {
+        reason_set(why, "cannot map the rings: %s", strerror(errno));
+        user_give_back(job->node, job->owner.uid, RESOURCE_FDS, 1);
+        return false;
+    }
+    madvise(arena, sizeof(struct arena), MADV_DONTDUMP);
+    device->doorway = (struct doorway){.arena = arena,
+                                       .bell_fd = frame_take_fd(frame, 1),
+                                       .home = placement_home(job->node, device->nics[0])};
+    return true;
+}
+
+static void free_device(struct job *job, struct device *device)
+{
+    job->record.cache_hits += SHARED_GET(device->doorway.arena->cache_hits);
+    munmap(device->doorway.arena, sizeof(struct arena));
+    close(device->doorway.bell_fd);
+    user_give_back(job->node, job->owner.uid, RESOURCE_FDS, 1);
+    free(device);
+}
+
+static void finish_adding(struct job *job)
+{
+    struct device *device = job->task;
+    job_answer(job, device->id, false, FAILURE_SYSTEM,
+               job->calls.failed ? job->calls.why.text : NULL);
+    if (job->calls.failed) {
+        free_device(job, device);
+        return;
+    }
+    list_append(&job->devices, &device->in_job);
+    for (unsigned i = 0; i < device->nic_count; i++)
+        job->wanted_nics |= UINT64_C(1) << device->nics[i];
+}
+
+void devices_add(struct job *job, const Ferry__Device *request, struct frame *frame)
+{
+    struct device device = {.id = request->id};
+    struct reason why;
+    if (!open_device(job, request, frame, &device, &why)) {
+        job_answer(job, request->id, false, FAILURE_SYSTEM, why.text);
+        return;
+    }
+    if (request->order > job->order)
+        job->order = request->order;
+    struct device *kept = job->task = alloc_copy(&device, sizeof device);
+    engine_watch_doorway(job->node->engine, &kept->doorway, &job->calls);
+    job_await(job, finish_adding);
+}
+
+static void free_all(struct job *job)
+{
+    while (!list_is_empty(&job->devices))
+        free_device(job, LIST_POP(&job->devices, struct device, in_job));
+}
+
+void devices_remove_all(struct job *job)
+{
+    LIST_EACH (struct device, device, &job->devices, in_job)
+        engine_forget_doorway(job->node->engine, &device->doorway, &job->calls);
+    job_await(job, free_all);
+}

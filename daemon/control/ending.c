@@ -1,0 +1,157 @@
+/* How a connection ends: its circuit goes, its ring says why, and the peer is told. It stays, with
+ * no job, until the peer has heard, because only it knows what was delivered. */
+#include <stdio.h>
+
+#include "daemon/base/alloc.h"
+#include "daemon/control/connection.h"
+#include "daemon/control/events.h"
+#include "daemon/control/handshake.h"
+#include "daemon/control/probe.h"
+#include "daemon/engine/positions.h"
+
+/* How long closing a receiver waits for the sender to learn what was delivered. */
+#define ACKNOWLEDGE_PATIENCE (2 * SECOND)
+
+void connection_end(struct connection *connection, enum failure failure, const char *why,
+                    enum failure peer_failure, const char *told_to_peer)
+{
+    if (connection->ending)
+        return;
+    struct ending *ending = NEW(struct ending);
+    ending->failure = failure;
+    ending->peer_failure = peer_failure;
+    reason_set(&ending->why, "%s", why);
+    reason_set(&ending->told_to_peer, "%s", told_to_peer);
+    ending->since = node_now(connection->node);
+    ending->peer_done = !connection->nonce || (connection->sends && !connection->peer);
+    if (connection->trouble.active && connection->trouble.first_cause.text[0] &&
+        !connection_is_working(connection) && connection->close_wanted)
+        ending->acknowledge_by = connection->trouble.since + ACKNOWLEDGE_PATIENCE;
+    else
+        ending->acknowledge_by = ending->since + ACKNOWLEDGE_PATIENCE;
+    connection->ending = ending;
+    connection_replan(connection, NULL);
+}
+
+void connection_close(struct connection *connection, const char *why)
+{
+    connection->close_wanted = true;
+    connection_end(connection, FAILURE_NONE, "", FAILURE_REMOTE, why);
+    connection_advance(connection);
+}
+
+static bool has_unfinished_requests(const struct connection *connection)
+{
+    const struct ring *ring = connection->ring;
+    uint16_t slots[SEND_SLOTS];
+    uint64_t next = connection->ending->delivered;
+    return connection->sends
+               ? ring_unfinished_sends(ring, slots) > 0
+               : SHARED_GET(ring->receives[next % RECEIVE_SLOTS].sequence) == next + 1;
+}
+
+static void publish_failure(struct connection *connection)
+{
+    const struct ending *ending = connection->ending;
+    struct node *node = connection->node;
+    struct ring *ring = connection->ring;
+    const char *nic = node->nics[connection->device->nics[0]].info.name;
+    char error[sizeof ring->error];
+    snprintf(error, sizeof error, "%s peer %s, NIC %s: %s",
+             connection->sends ? "sending to" : "receiving from",
+             *connection->peer_name ? connection->peer_name : "(not yet known)", nic,
+             ending->why.text);
+    /* A peer that closes an idle connection is how every job ends. */
+    bool matters =
+        !ending->peer_closed || !connection->has_worked || has_unfinished_requests(connection);
+    for (size_t i = 0; i < sizeof error && (i == 0 || error[i - 1]); i++)
+        SHARED_SET(ring->error[i], error[i]);
+    SHARED_PUBLISH(ring->failure, ending->failure);
+    if (!matters)
+        return;
+    node->totals.connections_failed++;
+    reason_set(&connection->job->record.last_error, "%s", error);
+    events_add(node, EVENT_ERROR,
+               &(struct event_subject){nic, connection->peer_name, connection->job}, "%s", error);
+}
+
+static void settle(struct connection *connection)
+{
+    struct ending *ending = connection->ending;
+    struct flow_counters *counters = &connection->counters;
+    ending->settled = true;
+    if (connection->probe) {
+        connection->close_wanted = true;
+        probe_finish(connection);
+        return;
+    }
+    if (!connection->sends)
+        ending->delivered = ring_delivered(connection->ring);
+    else if (ending->peer_closed)
+        counters->messages +=
+            ring_settle_sends(connection->ring, ending->delivered, &counters->bytes);
+    if (ending->failure && !connection->node->stopping)
+        publish_failure(connection);
+}
+
+static void tell_peer(struct connection *connection)
+{
+    struct ending *ending = connection->ending;
+    struct node *node = connection->node;
+    if (ending->peer_done)
+        return;
+    if (ending->peer_closed) {
+        if (connection->peer && connection->peer->version)
+            handshake_closed(connection);
+        ending->peer_done = true;
+    } else if (node->stopping || node_now(node) - ending->since > node->settings.peers.deadline) {
+        ending->peer_done = true;
+    } else if (!ending->close_sent && connection->peer && peer_is_ready(connection->peer)) {
+        handshake_close(connection);
+        ending->close_sent = true;
+    }
+}
+
+static bool job_may_go(const struct connection *connection)
+{
+    const struct ending *ending = connection->ending;
+    return connection->sends || ending->peer_done || !ending->delivered ||
+           job_is_ending(connection->job) || node_now(connection->node) >= ending->acknowledge_by;
+}
+
+static void leave_job(struct connection *connection)
+{
+    struct job *job = connection->job;
+    struct traffic traffic = connection_traffic(connection);
+    list_remove(&connection->in_job);
+    if (connection->ring) {
+        traffic_add(&job->record.traffic, &traffic);
+        map_remove(&job->connection_ids, connection->id);
+        map_remove(&connection->device->rings, (uintptr_t)connection->ring);
+        job_answer(job, connection->id, true, FAILURE_NONE, NULL);
+    }
+    connection->job = NULL;
+    connection->device = NULL;
+    connection->ring = NULL;
+    job_advance(job);
+}
+
+bool ending_step(struct connection *connection)
+{
+    struct ending *ending = connection->ending;
+    if (connection->left_writes) {
+        connection->left_writes = false;
+        engine_drain_connection(connection->node->engine, connection->job->tenant,
+                                connection->number, &connection->calls);
+        return false;
+    }
+    if (!ending->settled)
+        settle(connection);
+    tell_peer(connection);
+    if (connection->job && connection->close_wanted && job_may_go(connection))
+        leave_job(connection);
+    if (connection->job || !ending->peer_done)
+        return false;
+    connection_free(connection);
+    return true;
+}

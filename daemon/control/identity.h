@@ -1,0 +1,13 @@
+/* Who a process is, in the terms that operators use. Plain values. */
+#pragma once
+
+#include <sys/types.h>
+
+struct identity {
+    char user[64], process[32], container[16], slurm_job[24];
+};
+
+/* It may block on a directory service. Any thread. What cannot be learned is left empty. */
+void identity_read(struct identity *identity, pid_t pid, uid_t uid);
+/* Finds the container and the Slurm job in the text of /proc/PID/cgroup. */
+void identity_parse_cgroup(struct identity *identity, const char *text);

@@ -1,0 +1,326 @@
+#include "daemon/control/job.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "daemon/base/alloc.h"
+#include "daemon/control/connection.h"
+#include "daemon/control/devices.h"
+#include "daemon/control/events.h"
+#include "daemon/control/regions.h"
+#include "proto/version.h"
+
+enum {
+    ENDED_JOBS_KEPT = 256
+};
+
+static void set_busy(struct job *job, bool busy)
+{
+    job->busy = busy;
+    if (job->caller)
+        job->node->host->pause(job->caller->wire, busy || job_is_ending(job));
+}
+
+static void finish_step(struct job *job)
+{
+    void (*then)(struct job *) = job->then;
+    job->then = NULL;
+    then(job);
+    if (!job->then) {
+        set_busy(job, false);
+        job_advance(job);
+    }
+}
+
+static void run_chore(struct chore *chore)
+{
+    struct job *job = CONTAINER_OF(chore, struct job, chore);
+    job->work(job);
+}
+
+static void finish_chore(struct chore *chore)
+{
+    finish_step(CONTAINER_OF(chore, struct job, chore));
+}
+
+static void finish_calls(struct calls *calls)
+{
+    finish_step(CONTAINER_OF(calls, struct job, calls));
+}
+
+static void do_nothing(struct job *job)
+{
+    (void)job;
+}
+
+void job_offload(struct job *job, void (*work)(struct job *), void (*then)(struct job *))
+{
+    job->work = work;
+    job->then = then;
+    set_busy(job, true);
+    job->node->host->offload(job->node->host, &job->chore);
+}
+
+void job_await(struct job *job, void (*then)(struct job *))
+{
+    job->calls.failed = false;
+    if (!job->calls.pending) {
+        job_offload(job, do_nothing, then);
+        return;
+    }
+    job->then = then;
+    set_busy(job, true);
+}
+
+static struct job *job_new(struct node *node)
+{
+    struct job *job = NEW(struct job);
+    job->node = node;
+    job->tenant = tenant_new(node->engine);
+    job->chore = (struct chore){run_chore, finish_chore};
+    job->calls.done = finish_calls;
+    return job;
+}
+
+struct job *job_new_prober(struct node *node)
+{
+    struct job *job = job_new(node);
+    snprintf(job->record.identity.process, sizeof job->record.identity.process, "ferryd");
+    return job;
+}
+
+static unsigned find_weight(const struct weight_list *list, const char *name)
+{
+    for (unsigned i = 0; i < list->count; i++)
+        if (strcasecmp(list->entries[i].name, name) == 0)
+            return list->entries[i].weight;
+    return 0;
+}
+
+void job_apply_settings(struct job *job)
+{
+    const struct settings *settings = &job->node->settings;
+    char uid[16];
+    snprintf(uid, sizeof uid, "%u", job->owner.uid);
+    unsigned weight = find_weight(&settings->shares.classes, job->job_class);
+    weight = weight ? weight : find_weight(&settings->shares.users, job->record.identity.user);
+    weight = weight ? weight : find_weight(&settings->shares.users, uid);
+    job->tenant->weight = job->record.weight = weight ? weight : 1;
+    job->tenant->max_message = (unsigned)settings->limits.message_size;
+}
+
+void job_pulse(struct job *job, bool at_once)
+{
+    uint64_t now = node_now(job->node);
+    if (!job->pulsed_at || job_is_ending(job) ||
+        (!at_once && now - job->pulsed_at < job->node->settings.peers.deadline / 5))
+        return;
+    Ferry__Pulse pulse = FERRY__PULSE__INIT;
+    Ferry__Reply reply = FERRY__REPLY__INIT;
+    pulse.deadline_ms = node_deadline_ms(job->node);
+    reply.kind_case = FERRY__REPLY__KIND_PULSE;
+    reply.pulse = &pulse;
+    caller_reply(job->caller, &reply, -1);
+    job->pulsed_at = now;
+}
+
+static void send_welcome(struct job *job)
+{
+    struct node *node = job->node;
+    Ferry__NicKey keys[NICS_MAX];
+    Ferry__OfferedNic nics[NICS_MAX], *list[NICS_MAX];
+    for (unsigned i = 0; i < node->nic_count; i++) {
+        struct nic *nic = &node->nics[i];
+        keys[i] = nic_key(&nic->info);
+        ferry__offered_nic__init(list[i] = &nics[i]);
+        nics[i].key = &keys[i];
+        nics[i].name = nic->info.name;
+        nics[i].speed_mbps = nic->info.speed_mbps;
+        nics[i].pci_path = nic->info.pci_path;
+        nics[i].order = nic_order(nic);
+        nics[i].gpu_way = nic->gpu_way;
+    }
+    Ferry__Welcome welcome = FERRY__WELCOME__INIT;
+    welcome.version = job->version;
+    welcome.incarnation = node->incarnation;
+    welcome.ip = (ProtobufCBinaryData){sizeof node->address.ip, node->address.ip.bytes};
+    welcome.port = node->address.port;
+    welcome.fabric = node->nics[0].info.kind;
+    welcome.n_nics = node->nic_count;
+    welcome.nics = list;
+    welcome.deadline_ms = node_deadline_ms(node);
+    struct reason warning = {0};
+    if (node->discovery->tcp_fallback.text[0])
+        reason_set(&warning, TCP_FALLBACK_WARNING, node->discovery->tcp_fallback.text);
+    welcome.warning = warning.text;
+
+    Ferry__Reply reply = FERRY__REPLY__INIT;
+    reply.kind_case = FERRY__REPLY__KIND_WELCOME;
+    reply.welcome = &welcome;
+    caller_reply(job->caller, &reply, node->pidfd);
+    job->pulsed_at = node_now(node);
+}
+
+static void read_identity(struct job *job)
+{
+    identity_read(job->task, job->owner.pid, job->owner.uid);
+}
+
+static void welcome(struct job *job)
+{
+    job->record.identity = *(struct identity *)job->task;
+    free(job->task);
+    job_apply_settings(job);
+    if (!job_is_ending(job))
+        send_welcome(job);
+}
+
+bool job_start(struct caller *caller, const Ferry__Hello *hello, struct reason *why)
+{
+    struct node *node = caller->node;
+    uint32_t version = version_agree(CLIENT_VERSION_OLDEST, CLIENT_VERSION, hello->oldest_version,
+                                     hello->newest_version);
+    if (!version)
+        return refuse(why,
+                      "the plugin (%.32s) speaks protocol versions %u to %u, but ferryd %s speaks "
+                      "%d to %d; upgrade the older of the two",
+                      hello->release, hello->oldest_version, hello->newest_version, FERRY_VERSION,
+                      CLIENT_VERSION_OLDEST, CLIENT_VERSION);
+    if (node->draining && !hello->resuming)
+        return refuse(why,
+                      "this node is draining and takes no new jobs; `ferryctl undrain` ends that");
+    if (!node->nic_count)
+        return refuse(why, "this node has no usable NIC; `ferryctl nics` says why");
+
+    struct job *job = caller->job = job_new(node);
+    job->id = ++node->last_job_id;
+    job->caller = caller;
+    job->version = version;
+    job->owner =
+        (struct memory_owner){.pid = caller->pid, .uid = caller->uid, .pidfd = caller->pidfd};
+    job->record.started_unix_ms = unix_time_ms();
+    snprintf(job->record.tag, sizeof job->record.tag, "%s", hello->tag);
+    snprintf(job->record.release, sizeof job->record.release, "%s", hello->release);
+    snprintf(job->job_class, sizeof job->job_class, "%s", hello->job_class);
+    list_append(&node->jobs, &job->in_node);
+    job->task = NEW(struct identity);
+    job_offload(job, read_identity, welcome);
+    return true;
+}
+
+void job_answer(struct job *job, uint32_t id, bool gone, enum failure failure, const char *error)
+{
+    if (job_is_ending(job))
+        return;
+    Ferry__Outcome outcome = FERRY__OUTCOME__INIT;
+    outcome.id = id;
+    outcome.gone = gone;
+    if (error && failure == FAILURE_NONE) {
+        outcome.use_shadow = true;
+    } else if (error) {
+        outcome.failure = failure;
+        reason_set(&job->record.last_error, "%s", error);
+    }
+    outcome.error = (char *)(error ? error : "");
+    Ferry__Reply reply = FERRY__REPLY__INIT;
+    reply.kind_case = FERRY__REPLY__KIND_OUTCOME;
+    reply.outcome = &outcome;
+    caller_reply(job->caller, &reply, -1);
+}
+
+void job_receive(struct job *job, struct frame *frame)
+{
+    const Ferry__Request *request = (const Ferry__Request *)frame->message;
+    switch (request->kind_case) {
+    case FERRY__REQUEST__KIND_DEVICE:
+        devices_add(job, request->device, frame);
+        break;
+    case FERRY__REQUEST__KIND_REGION:
+        regions_add(job, request->region, frame);
+        break;
+    case FERRY__REQUEST__KIND_RELEASE:
+        regions_release(job, request->release->id);
+        break;
+    case FERRY__REQUEST__KIND_END:
+        connection_request(job, request->end);
+        break;
+    default:
+        job_dismiss(job, "the plugin sent a request that ferryd " FERRY_VERSION " does not know");
+    }
+}
+
+static void forget_oldest_ended(struct node *node)
+{
+    free(LIST_POP(&node->ended_jobs, struct job, in_node));
+    node->ended_job_count--;
+}
+
+void jobs_forget_ended(struct node *node)
+{
+    while (node->ended_job_count)
+        forget_oldest_ended(node);
+}
+
+static void retire(struct job *job)
+{
+    struct node *node = job->node;
+    tenant_free(job->tenant);
+    job->tenant = NULL;
+    if (job == node->prober) {
+        node->prober = NULL;
+        free(job);
+        return;
+    }
+    caller_free(job->caller, job->dismissed ? job->ending.text : NULL);
+    job->caller = NULL;
+    job->record.ended_unix_ms = unix_time_ms();
+    traffic_add(&node->totals.traffic, &job->record.traffic);
+    node->totals.cache_hits += job->record.cache_hits;
+    list_remove(&job->in_node);
+    list_append(&node->ended_jobs, &job->in_node);
+    if (++node->ended_job_count > ENDED_JOBS_KEPT)
+        forget_oldest_ended(node);
+}
+
+void job_advance(struct job *job)
+{
+    if (job->busy)
+        return;
+    if (!job_is_ending(job)) {
+        if (job->wanted_nics & ~job->nics)
+            regions_extend(job);
+    } else if (!list_is_empty(&job->connections)) {
+        return;
+    } else if (!list_is_empty(&job->devices)) {
+        devices_remove_all(job);
+    } else if (!list_is_empty(&job->regions) || job->nics) {
+        regions_release_all(job);
+    } else {
+        retire(job);
+    }
+}
+
+void job_end(struct job *job, const char *why)
+{
+    if (job_is_ending(job))
+        return;
+    bool was_busy = job->busy;
+    reason_set(&job->ending, "%s", why);
+    /* So that the last connection to go does not free the job under this loop. */
+    set_busy(job, true);
+    LIST_EACH (struct connection, connection, &job->connections, in_job)
+        connection_close(connection, why);
+    set_busy(job, was_busy);
+    job_advance(job);
+}
+
+void job_dismiss(struct job *job, const char *why)
+{
+    if (job_is_ending(job))
+        return;
+    job->dismissed = true;
+    reason_set(&job->record.last_error, "%s", why);
+    events_add(job->node, EVENT_ERROR, &(struct event_subject){.job = job}, "%s", why);
+    job_end(job, why);
+}

@@ -1,0 +1,136 @@
+/* The daemon's state, apart from its sockets and threads. The control thread owns it, and all that
+ * this folder's other headers describe. */
+#pragma once
+
+#include "daemon/base/clock.h"
+#include "daemon/control/host.h"
+#include "daemon/engine/circuit.h"
+#include "daemon/fabric/discover.h"
+#include "daemon/settings/settings.h"
+#include "proto/admin.pb-c.h"
+
+enum {
+    GPU_WAYS = 3,
+    WAYS_COUNTED = WAY_GPU_STAGED + 1,
+};
+
+#define TCP_FALLBACK_WARNING "traffic goes over TCP, which is far slower than RDMA: %s"
+
+/* For each of dma-buf, peer memory and staging. */
+struct gpu_verdict {
+    bool works;
+    struct reason why;
+};
+
+/* A usable NIC. Its index is the same in the engine. */
+struct nic {
+    struct nic_info info;
+    struct fabric *fabric;
+    Ferry__GpuWay gpu_way;
+    struct gpu_verdict gpu[GPU_WAYS];
+    uint64_t flaps, faults, flapped_at;
+};
+
+struct traffic {
+    uint64_t bytes_sent, bytes_received, messages_sent, messages_received;
+};
+
+/* Since the start. Traffic and cache hits count only jobs that have ended. */
+struct totals {
+    struct traffic traffic;
+    uint64_t ways[WAYS_COUNTED];
+    uint64_t cache_hits, cache_misses, dmabufs_checked;
+    uint64_t connections_opened, connections_failed, resumes, failovers, limit_refusals;
+};
+
+struct node {
+    struct host *host;
+    struct settings settings;
+    const struct discovery *discovery;
+    struct nic nics[NICS_MAX];
+    unsigned nic_count;
+    struct engine *engine;
+    struct mailbox mailbox;
+
+    /* What handles say of this daemon. The incarnation is random, and new at each start. */
+    struct socket_address address;
+    uint64_t incarnation, started_at;
+    /* Sent to plugins, so that they can tell when this process is gone. -1 if there is none. */
+    int pidfd;
+    bool maps_host_memory;
+    struct reason host_memory_why;
+    bool draining, stopping;
+
+    struct list jobs, ended_jobs, users, peers;
+    unsigned ended_job_count, stranger_count, probe_count;
+    /* Owns the probes' connections. It has no process. */
+    struct job *prober;
+    /* Connections by their token's first bytes, and by their nonce; peers that we dial. */
+    struct map receivers, senders, dialled;
+    /* Connections that wait for a time. */
+    struct list timed;
+    uint64_t last_job_id, last_connection_id, fast_tick_at, slow_tick_at;
+
+    struct event_log *events;
+    struct totals totals;
+};
+
+/* The caller fills in host, settings, discovery, address, pidfd and mailbox.wake_fd first.
+ * `cores` is how many the process may use, and `copier` may be NULL. */
+bool node_start(struct node *node, unsigned cores, struct copier *copier, struct reason *why);
+/* Lets go of every job without failing its connections, since a successor may take them up. */
+void node_stop(struct node *node);
+/* After node_stop: whether node_finish may be called. */
+bool node_is_idle(const struct node *node);
+void node_finish(struct node *node);
+
+/* Does what is due, and returns when to call it again. Call it after any event too. */
+uint64_t node_tick(struct node *node);
+/* Takes the fabrics' port events. */
+void node_refresh_nics(struct node *node);
+/* After node->settings has changed. */
+void node_apply_settings(struct node *node);
+
+/* -1 if no usable NIC has that key. */
+int node_find_nic(const struct node *node, const Ferry__NicKey *key);
+
+static inline Ferry__NicKey nic_key(const struct nic_info *info)
+{
+    Ferry__NicKey key = FERRY__NIC_KEY__INIT;
+    key.guid = info->guid;
+    key.port = info->port;
+    return key;
+}
+
+/* A copy engine keeps 8-byte words whole, but not a line's flag behind its data. */
+static inline enum write_order nic_order(const struct nic *nic)
+{
+    enum write_order order = nic->fabric->traits.order;
+    return nic->gpu_way == FERRY__GPU_WAY__GPU_WAY_STAGED && order > ORDER_LL ? ORDER_LL : order;
+}
+
+static inline void traffic_add(struct traffic *sum, const struct traffic *more)
+{
+    sum->bytes_sent += more->bytes_sent;
+    sum->bytes_received += more->bytes_received;
+    sum->messages_sent += more->messages_sent;
+    sum->messages_received += more->messages_received;
+}
+
+static inline uint64_t node_now(const struct node *node)
+{
+    return node->host->now(node->host);
+}
+
+static inline uint64_t node_random(const struct node *node)
+{
+    uint64_t value = 0;
+    while (!value)
+        node->host->random(node->host, &value, sizeof value);
+    return value;
+}
+
+static inline uint32_t node_deadline_ms(const struct node *node)
+{
+    return (uint32_t)(node->settings.peers.deadline / MILLISECOND);
+}

@@ -1,0 +1,361 @@
+#include "daemon/control/regions.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "daemon/base/alloc.h"
+#include "daemon/control/connection.h"
+#include "daemon/control/events.h"
+#include "daemon/control/users.h"
+
+#define EACH_NIC(nic, mask)                                                                   \
+    for (uint64_t left = (mask), nic = 0; left && (nic = (unsigned)__builtin_ctzll(left), 1); \
+         left &= left - 1)
+
+struct addition {
+    /* A copy of the request, with its fds. */
+    struct frame frame;
+    struct region *region;
+    /* Made with the job's first staged region. */
+    struct region *staging;
+    bool imported, registered, dmabuf_checked;
+    struct reason why;
+};
+
+struct removal {
+    struct list regions;
+    /* Told once they are gone, if id is not 0. */
+    uint32_t id;
+    bool was_refused;
+    struct reason why;
+};
+
+struct extension {
+    uint64_t wanted, opened;
+    struct reason domain_error, region_error;
+};
+
+static unsigned fds_held(const struct region *region)
+{
+    return region->way == WAY_GPU_DMABUF;
+}
+
+static bool charge(struct job *job, const struct region *region, struct reason *why)
+{
+    const uint64_t amounts[RESOURCES] = {[RESOURCE_PINNED_BYTES] = region->length,
+                                         [RESOURCE_REGISTRATIONS] = 1,
+                                         [RESOURCE_FDS] = fds_held(region)};
+    for (unsigned resource = 0; resource < RESOURCES; resource++) {
+        if (user_take(job->node, job->owner.uid, resource, amounts[resource], why))
+            continue;
+        while (resource--)
+            user_give_back(job->node, job->owner.uid, resource, amounts[resource]);
+        return false;
+    }
+    job->region_count++;
+    job->pinned_bytes += region->length;
+    return true;
+}
+
+static void refund(struct job *job, const struct region *region)
+{
+    user_give_back(job->node, job->owner.uid, RESOURCE_PINNED_BYTES, region->length);
+    user_give_back(job->node, job->owner.uid, RESOURCE_REGISTRATIONS, 1);
+    user_give_back(job->node, job->owner.uid, RESOURCE_FDS, fds_held(region));
+    job->region_count--;
+    job->pinned_bytes -= region->length;
+}
+
+static void free_regions(struct job *job)
+{
+    struct removal *removal = job->task;
+    while (!list_is_empty(&removal->regions))
+        region_free(LIST_POP(&removal->regions, struct region, in_client), &job->owner);
+    if (removal->id || removal->was_refused)
+        return;
+    EACH_NIC (nic, job->nics)
+        job->node->nics[nic].fabric->ops->domain_close(job->tenant->domains[nic]);
+}
+
+static void finish_removal(struct job *job)
+{
+    struct removal *removal = job->task;
+    if (removal->was_refused)
+        job_answer(job, removal->id, false, FAILURE_SYSTEM, removal->why.text);
+    else if (removal->id)
+        job_answer(job, removal->id, true, FAILURE_NONE, NULL);
+    else
+        job->nics = 0;
+    free(removal);
+}
+
+static void free_retired(struct job *job)
+{
+    struct removal *removal = job->task;
+    LIST_EACH (struct region, region, &removal->regions, in_client)
+        refund(job, region);
+    job_offload(job, free_regions, finish_removal);
+}
+
+static void take_out(struct job *job, struct removal *removal, struct region *region)
+{
+    if (region == job->staging)
+        job->staging = NULL;
+    map_remove(&job->region_ids, region->id);
+    list_remove(&region->in_client);
+    list_append(&removal->regions, &region->in_client);
+    engine_retire_region(job->node->engine, job->tenant, region->id, &job->calls);
+}
+
+void regions_release(struct job *job, uint32_t id)
+{
+    struct region *region = map_get(&job->region_ids, id);
+    if (!region || region == job->staging) {
+        job_answer(job, id, true, FAILURE_NONE, NULL);
+        return;
+    }
+    struct removal *removal = job->task = NEW(struct removal);
+    removal->id = id;
+    take_out(job, removal, region);
+    job_await(job, free_retired);
+}
+
+void regions_release_all(struct job *job)
+{
+    job->task = NEW(struct removal);
+    LIST_EACH (struct region, region, &job->regions, in_client)
+        take_out(job, job->task, region);
+    job_await(job, free_retired);
+}
+
+static bool register_on(struct job *job, struct region *region, uint64_t nics, struct reason *why)
+{
+    EACH_NIC (nic, nics) {
+        const struct nic *card = &job->node->nics[nic];
+        bool on_gpu = region->memory.kind != FABRIC_MEMORY_HOST;
+        if (on_gpu && card->gpu_way == FERRY__GPU_WAY__GPU_WAY_NONE)
+            continue;
+        if (!region_register(region, (unsigned)nic, job->tenant->domains[nic], why))
+            return refuse(why, "NIC %s: %s", card->info.name, why->text);
+    }
+    return true;
+}
+
+static const Ferry__Region *request_of(const struct addition *addition)
+{
+    return (const Ferry__Region *)addition->frame.message;
+}
+
+static void import_and_register(struct job *job)
+{
+    struct addition *addition = job->task;
+    const struct frame *frame = &addition->frame;
+    struct region *region = addition->region, *staging = addition->staging;
+    struct reason *why = &addition->why;
+    if (request_of(addition)->dmabuf) {
+        addition->dmabuf_checked =
+            dmabuf_check(frame->fd_count ? frame->fds[0] : -1, request_of(addition), why);
+        if (!addition->dmabuf_checked)
+            return;
+    }
+    addition->imported =
+        region_import(region, &job->owner, request_of(addition), frame->fds, frame->fd_count, why);
+    addition->registered = addition->imported && register_on(job, region, job->nics, why) &&
+                           (!staging || (region_make_staging_pool(staging, region->gpu, why) &&
+                                         register_on(job, staging, job->nics, why)));
+}
+
+static void free_addition(struct addition *addition)
+{
+    for (unsigned i = 0; i < addition->frame.fd_count; i++)
+        close(addition->frame.fds[i]);
+    protobuf_c_message_free_unpacked(addition->frame.message, NULL);
+    free(addition);
+}
+
+static void undo_addition(struct job *job, const struct reason *why)
+{
+    struct addition *addition = job->task;
+    struct removal *removal = job->task = NEW(struct removal);
+    *removal = (struct removal){.id = addition->region->id, .was_refused = true, .why = *why};
+    take_out(job, removal, addition->region);
+    if (addition->staging)
+        take_out(job, removal, addition->staging);
+    free_addition(addition);
+    job_await(job, free_retired);
+}
+
+static void keep(struct job *job, struct region *region)
+{
+    list_append(&job->regions, &region->in_client);
+    map_put(&job->region_ids, region->id, region);
+}
+
+static void finish_addition(struct job *job)
+{
+    struct addition *addition = job->task;
+    if (job->calls.failed) {
+        undo_addition(job, &job->calls.why);
+        return;
+    }
+    keep(job, addition->region);
+    if (addition->staging) {
+        keep(job, job->staging = addition->staging);
+        tenant_stock_pieces(job->tenant, job->staging->length);
+    }
+    if (!request_of(addition)->bounce) {
+        job->record.ways[addition->region->way]++;
+        job->node->totals.ways[addition->region->way]++;
+        job->node->totals.cache_misses++;
+    }
+    job_answer(job, addition->region->id, false, FAILURE_NONE, NULL);
+    free_addition(addition);
+}
+
+static void share_addition(struct job *job)
+{
+    struct addition *addition = job->task;
+    struct region *region = addition->region;
+    job->node->totals.dmabufs_checked += addition->dmabuf_checked;
+    if (!addition->imported && region->way == WAY_HOST_MAPPED) {
+        job_answer(job, region->id, false, FAILURE_NONE, addition->why.text);
+        refund(job, region);
+        region_free(region, &job->owner);
+        free_addition(addition);
+    } else if (!addition->registered) {
+        undo_addition(job, &addition->why);
+    } else {
+        if (addition->staging)
+            engine_share_region(job->node->engine, job->tenant, addition->staging, job->nics,
+                                &job->calls);
+        engine_share_region(job->node->engine, job->tenant, region, job->nics, &job->calls);
+        job_await(job, finish_addition);
+    }
+}
+
+static bool choose_way(const struct job *job, const Ferry__Region *request, enum way *way,
+                       struct reason *why)
+{
+    if (!request->id || request->id == STAGING_REGION_ID || !request->length ||
+        map_get(&job->region_ids, request->id) || request->n_allocations > FRAME_MAX_FDS ||
+        request->kind > FERRY__REGION__KIND__GPU ||
+        (request->dmabuf && request->kind != FERRY__REGION__KIND__GPU))
+        return refuse(why, "the request to register memory is not valid");
+    if (!job->nics)
+        return refuse(why, "the job has no NIC open: %s", job->nic_error.text);
+    if (request->kind != FERRY__REGION__KIND__GPU) {
+        *way = request->kind == FERRY__REGION__KIND__HOST ? WAY_HOST_MAPPED : WAY_HOST_SHADOW;
+        return true;
+    }
+    EACH_NIC (nic, job->nics) {
+        Ferry__GpuWay offered = job->node->nics[nic].gpu_way;
+        if (offered == FERRY__GPU_WAY__GPU_WAY_NONE)
+            continue;
+        bool by_dmabuf = offered == FERRY__GPU_WAY__GPU_WAY_DMABUF;
+        *way = offered == FERRY__GPU_WAY__GPU_WAY_STAGED ? WAY_GPU_STAGED
+               : by_dmabuf                               ? WAY_GPU_DMABUF
+                                                         : WAY_GPU_PEERMEM;
+        return true;
+    }
+    return refuse(why, "the job's NICs do not take GPU memory; `ferryctl doctor` says why");
+}
+
+static struct region *new_charged_region(struct job *job, uint32_t id, enum way way,
+                                         uint64_t length, struct reason *why)
+{
+    struct region *region = region_new(id, length, job->node->nic_count);
+    region->way = way;
+    region->memory.proposed_key = node_random(job->node);
+    region->memory.relaxed_ordering = job->order < ORDER_LL128;
+    if (charge(job, region, why))
+        return region;
+    region_free(region, &job->owner);
+    return NULL;
+}
+
+static struct addition *new_addition(const Ferry__Region *request, struct frame *frame)
+{
+    struct addition *addition = NEW(struct addition);
+    size_t size = ferry__region__get_packed_size(request);
+    uint8_t *bytes = alloc_zeroed(1, size);
+    ferry__region__pack(request, bytes);
+    addition->frame.message = &ferry__region__unpack(NULL, size, bytes)->base;
+    free(bytes);
+    for (; addition->frame.fd_count < frame->fd_count; addition->frame.fd_count++)
+        addition->frame.fds[addition->frame.fd_count] =
+            frame_take_fd(frame, addition->frame.fd_count);
+    return addition;
+}
+
+void regions_add(struct job *job, const Ferry__Region *request, struct frame *frame)
+{
+    struct reason why;
+    enum way way;
+    struct region *region = NULL;
+    if (request->kind == FERRY__REGION__KIND__HOST && !job->node->maps_host_memory) {
+        job_answer(job, request->id, false, FAILURE_NONE, job->node->host_memory_why.text);
+        return;
+    }
+    if (!choose_way(job, request, &way, &why) ||
+        !(region = new_charged_region(job, request->id, way, request->length, &why))) {
+        job_answer(job, request->id, false, FAILURE_SYSTEM, why.text);
+        return;
+    }
+    struct addition *addition = job->task = new_addition(request, frame);
+    addition->region = region;
+    if (way == WAY_GPU_STAGED && !job->staging &&
+        !(addition->staging = new_charged_region(job, STAGING_REGION_ID, WAY_STAGING_POOL,
+                                                 job->node->settings.gpu.staging, &why)))
+        undo_addition(job, &why);
+    else
+        job_offload(job, import_and_register, share_addition);
+}
+
+static void open_nics(struct job *job)
+{
+    struct extension *extension = job->task;
+    char holder[96];
+    snprintf(holder, sizeof holder, "%s (pid %d)", job->record.identity.process, job->owner.pid);
+    EACH_NIC (nic, extension->wanted) {
+        struct fabric *fabric = job->node->nics[nic].fabric;
+        job->tenant->domains[nic] =
+            fabric->ops->domain_open(fabric, holder, &extension->domain_error);
+        if (!job->tenant->domains[nic])
+            continue;
+        extension->opened |= UINT64_C(1) << nic;
+        LIST_EACH (struct region, region, &job->regions, in_client)
+            register_on(job, region, UINT64_C(1) << nic, &extension->region_error);
+    }
+}
+
+static void finish_extension(struct job *job)
+{
+    struct extension *extension = job->task;
+    job->nics |= extension->opened;
+    job->wanted_nics &= ~(extension->wanted & ~extension->opened);
+    if (extension->opened != extension->wanted)
+        job->nic_error = extension->domain_error;
+    /* A request that names such a region fails its connection; the others go on. */
+    const char *error = job->calls.failed ? job->calls.why.text : extension->region_error.text;
+    if (*error)
+        events_add(job->node, EVENT_ERROR, &(struct event_subject){.job = job}, "%s", error);
+    free(extension);
+    LIST_EACH (struct connection, connection, &job->connections, in_job)
+        connection_advance(connection);
+}
+
+static void share_extension(struct job *job)
+{
+    const struct extension *extension = job->task;
+    LIST_EACH (struct region, region, &job->regions, in_client)
+        engine_share_region(job->node->engine, job->tenant, region, extension->opened, &job->calls);
+    job_await(job, finish_extension);
+}
+
+void regions_extend(struct job *job)
+{
+    struct extension *extension = job->task = NEW(struct extension);
+    extension->wanted = job->wanted_nics & ~job->nics;
+    job_offload(job, open_nics, share_extension);
+}

@@ -1,0 +1,30 @@
+/* The runtime directory: the lock that makes a daemon its only owner, the listening sockets, and
+ * the little that a daemon leaves for its successor. The control thread's. */
+#pragma once
+
+#include "daemon/settings/settings.h"
+
+enum listener {
+    LISTENER_ADMIN,
+    LISTENER_CLIENT,
+    LISTENER_PEER,
+    LISTENERS,
+};
+
+struct runtime_dir {
+    const char *path;
+    int fd, lock;
+    int listeners[LISTENERS];
+    /* systemd made it, so it stays when the daemon goes. */
+    bool activated[LISTENERS];
+    /* What peers are told to dial. */
+    struct socket_address advertised;
+};
+
+bool runtime_dir_open(struct runtime_dir *dir, const char *path, const struct settings *settings,
+                      struct reason *why);
+void runtime_dir_close(struct runtime_dir *dir);
+
+/* Small numbers that outlive the daemon. One that was never saved is 0. */
+unsigned runtime_dir_load(const struct runtime_dir *dir, const char *name);
+void runtime_dir_save(const struct runtime_dir *dir, const char *name, unsigned value);

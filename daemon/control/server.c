@@ -1,0 +1,347 @@
+#include "daemon/control/server.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/eventfd.h>
+#include <sys/random.h>
+#include <sys/syscall.h>
+#include <systemd/sd-daemon.h>
+#include <unistd.h>
+
+#include "daemon/base/alloc.h"
+#include "daemon/base/log.h"
+#include "daemon/control/events.h"
+#include "daemon/control/metrics_http.h"
+#include "daemon/control/placement.h"
+#include "daemon/control/report.h"
+#include "daemon/control/wire.h"
+#include "daemon/engine/threads.h"
+
+enum {
+    ACCEPTS_PER_TURN = 32,
+    /* After running out of file descriptors. */
+    ACCEPT_PAUSE_MS = 100,
+    STOP_PATIENCE_MS = 10000,
+};
+
+static const int handled_signals[] = {SIGTERM, SIGINT, SIGHUP};
+
+struct server {
+    struct host host;
+    const struct server_parts *parts;
+    uv_loop_t loop;
+    struct node node;
+    struct wires wires;
+    struct threads *threads;
+    struct metrics_http *metrics;
+    uv_poll_t listeners[LISTENERS], mail, port_events[NICS_MAX];
+    uv_signal_t signals[COUNT_OF(handled_signals)];
+    uv_prepare_t before_waiting;
+    uv_timer_t tick, accept_pause, watchdog, stop_patience;
+};
+
+struct offloaded {
+    uv_work_t work;
+    struct chore *chore;
+};
+
+static struct server *server_of(struct host *host)
+{
+    return CONTAINER_OF(host, struct server, host);
+}
+
+static uint64_t host_now(struct host *host)
+{
+    (void)host;
+    return clock_now();
+}
+
+static void host_random(struct host *host, void *bytes, size_t size)
+{
+    (void)host;
+    while (getrandom(bytes, size, 0) != (ssize_t)size) {
+    }
+}
+
+static void run_chore(uv_work_t *work)
+{
+    struct chore *chore = ((struct offloaded *)work)->chore;
+    chore->work(chore);
+}
+
+static void finish_chore(uv_work_t *work, int status)
+{
+    struct chore *chore = ((struct offloaded *)work)->chore;
+    (void)status;
+    free(work);
+    chore->done(chore);
+}
+
+static void host_offload(struct host *host, struct chore *chore)
+{
+    struct offloaded *offloaded = NEW(struct offloaded);
+    offloaded->chore = chore;
+    uv_queue_work(&server_of(host)->loop, &offloaded->work, run_chore, finish_chore);
+}
+
+static struct wire *host_dial(struct host *host, const struct socket_address *address,
+                              struct peer *peer)
+{
+    return wire_dial(&server_of(host)->wires, address, peer);
+}
+
+static void host_remember_drain(struct host *host, bool draining)
+{
+    runtime_dir_save(server_of(host)->parts->runtime_dir, "draining", draining);
+}
+
+static void on_listener(uv_poll_t *poll, int status, int events);
+
+static void start_accepting(uv_timer_t *timer)
+{
+    struct server *server = timer->loop->data;
+    for (int which = 0; which < LISTENERS && !server->node.stopping; which++)
+        uv_poll_start(&server->listeners[which], UV_READABLE, on_listener);
+}
+
+static void on_listener(uv_poll_t *poll, int status, int events)
+{
+    struct server *server = poll->loop->data;
+    enum listener which = (enum listener)(poll - server->listeners);
+    (void)status, (void)events;
+    for (int i = 0; i < ACCEPTS_PER_TURN; i++) {
+        int socket = accept4(server->parts->runtime_dir->listeners[which], NULL, NULL,
+                             SOCK_NONBLOCK | SOCK_CLOEXEC);
+        if (socket < 0 && (errno == EMFILE || errno == ENFILE)) {
+            log_error("out of file descriptors; raise the daemon's hard limit (LimitNOFILE)");
+            uv_poll_stop(poll);
+            uv_timer_start(&server->accept_pause, start_accepting, ACCEPT_PAUSE_MS, 0);
+        }
+        if (socket < 0)
+            return;
+        if (which == LISTENER_PEER)
+            wire_accept_peer(&server->wires, socket);
+        else
+            wire_accept_caller(&server->wires, socket, which == LISTENER_ADMIN);
+    }
+}
+
+static void on_mail(uv_poll_t *poll, int status, int events)
+{
+    (void)status, (void)events;
+    mailbox_woke(&((struct server *)poll->loop->data)->node.mailbox);
+}
+
+static void on_port_event(uv_poll_t *poll, int status, int events)
+{
+    (void)status, (void)events;
+    node_refresh_nics(&((struct server *)poll->loop->data)->node);
+}
+
+static void on_tick(uv_timer_t *timer)
+{
+    (void)timer;
+}
+
+static void before_waiting(uv_prepare_t *prepare)
+{
+    struct server *server = prepare->loop->data;
+    struct node *node = &server->node;
+    mailbox_run(&node->mailbox);
+    uint64_t due = node_tick(node);
+    wires_report_failures(&server->wires);
+    if (node->stopping && node_is_idle(node))
+        uv_stop(&server->loop);
+
+    uint64_t now = clock_now();
+    bool may_wait = mailbox_may_sleep(&node->mailbox) && due > now;
+    uv_update_time(&server->loop);
+    uv_timer_start(&server->tick, on_tick, may_wait ? (due - now) / MILLISECOND + 1 : 0, 0);
+}
+
+static void on_watchdog(uv_timer_t *timer)
+{
+    if (threads_are_turning(((struct server *)timer->loop->data)->threads))
+        sd_notify(0, "WATCHDOG=1");
+    else
+        log_error("a worker is stuck");
+}
+
+static void reload(struct server *server)
+{
+    struct settings *loaded = NEW(struct settings);
+    struct event_subject none = {0};
+    struct reason why;
+    sd_notifyf(0, "RELOADING=1\nMONOTONIC_USEC=%" PRIu64, clock_now() / MICROSECOND);
+    if (!settings_load(loaded, server->parts->source, &why))
+        events_add(&server->node, EVENT_ERROR, &none, "keeping the old settings: %s", why.text);
+    else if (!settings_apply_reload(&server->node.settings, loaded, &why))
+        events_add(&server->node, EVENT_RELOAD, &none, "reloaded, but these need a restart: %s",
+                   why.text);
+    else
+        events_add(&server->node, EVENT_RELOAD, &none, "reloaded the settings");
+    free(loaded);
+    log_set_level(server->node.settings.log.level);
+    node_apply_settings(&server->node);
+    sd_notify(0, "READY=1");
+}
+
+static void give_up_stopping(uv_timer_t *timer)
+{
+    (void)timer;
+    log_error("something would not stop; exiting anyway");
+    _exit(EXIT_FAILURE);
+}
+
+static void on_signal(uv_signal_t *handle, int number)
+{
+    struct server *server = handle->loop->data;
+    if (server->node.stopping)
+        return;
+    if (number == SIGHUP) {
+        reload(server);
+        return;
+    }
+    sd_notify(0, "STOPPING=1");
+    for (int which = 0; which < LISTENERS; which++)
+        uv_poll_stop(&server->listeners[which]);
+    uv_timer_start(&server->stop_patience, give_up_stopping, STOP_PATIENCE_MS, 0);
+    wires_drop_visitors(&server->wires);
+    node_stop(&server->node);
+}
+
+static void watch_ports(struct server *server)
+{
+    const struct node *node = &server->node;
+    for (unsigned i = 0; i < node->nic_count; i++) {
+        /* libuv refuses an fd that an earlier port of the device has brought already. */
+        int fd = node->nics[i].fabric->event_fd;
+        if (fd >= 0 && uv_poll_init(&server->loop, &server->port_events[i], fd) == 0)
+            uv_poll_start(&server->port_events[i], UV_READABLE, on_port_event);
+    }
+}
+
+static void watch_everything(struct server *server)
+{
+    uv_loop_t *loop = &server->loop;
+    uint64_t watchdog_us;
+    uv_timer_init(loop, &server->tick);
+    uv_timer_init(loop, &server->accept_pause);
+    uv_timer_init(loop, &server->watchdog);
+    uv_timer_init(loop, &server->stop_patience);
+    for (int which = 0; which < LISTENERS; which++)
+        uv_poll_init(loop, &server->listeners[which], server->parts->runtime_dir->listeners[which]);
+    start_accepting(&server->accept_pause);
+    uv_poll_init(loop, &server->mail, server->node.mailbox.wake_fd);
+    uv_poll_start(&server->mail, UV_READABLE, on_mail);
+    watch_ports(server);
+    for (unsigned i = 0; i < COUNT_OF(handled_signals); i++) {
+        uv_signal_init(loop, &server->signals[i]);
+        uv_signal_start(&server->signals[i], on_signal, handled_signals[i]);
+    }
+    uv_prepare_init(loop, &server->before_waiting);
+    uv_prepare_start(&server->before_waiting, before_waiting);
+    if (sd_watchdog_enabled(0, &watchdog_us) > 0)
+        uv_timer_start(&server->watchdog, on_watchdog, 0, watchdog_us / 4000 + 1);
+}
+
+static void announce(const struct node *node)
+{
+    char address[SOCKET_TEXT_SIZE];
+    for (unsigned i = 0; i < node->discovery->count; i++) {
+        const struct discovered_nic *nic = &node->discovery->nics[i];
+        if (nic->fabric)
+            log_info("using %s (%s, through %s)", nic->info.name, nic_kind_name(nic->info.kind),
+                     nic->fabric->traits.backend);
+        else if (!nic->left_out)
+            log_warning("cannot use %s: %s", nic->info.name, nic->unusable.text);
+    }
+    if (!node->nic_count)
+        log_error("no NIC is usable, so jobs will be refused; `ferryctl nics` says why");
+    if (node->discovery->tcp_fallback.text[0])
+        log_warning(TCP_FALLBACK_WARNING, node->discovery->tcp_fallback.text);
+    if (!node->maps_host_memory)
+        log_info("jobs' host memory will be copied: %s", node->host_memory_why.text);
+    log_info("ready: version %s, %u worker(s), peers dial %s", FERRY_VERSION,
+             node->engine->options.worker_count, socket_address_format(&node->address, address));
+    sd_notifyf(0, "READY=1\nSTATUS=%u NIC(s), peers dial %s", node->nic_count, address);
+}
+
+static char *render_metrics(void *node)
+{
+    return report_metrics(node);
+}
+
+static bool serve(struct server *server, struct reason *why)
+{
+    struct node *node = &server->node;
+    int numa_nodes[WORKERS_MAX];
+    gpu_trial_apply(server->parts->gpu_trial, node);
+    for (unsigned worker = 0; worker < node->engine->options.worker_count; worker++)
+        numa_nodes[worker] = placement_numa_node(node, worker);
+    if (node->settings.metrics.listen.port &&
+        !(server->metrics = metrics_http_start(&server->loop, &node->settings.metrics.listen,
+                                               render_metrics, node, why)))
+        return false;
+    if (!(server->threads = threads_start(node->engine, numa_nodes, why)))
+        return false;
+    watch_everything(server);
+    announce(node);
+    uv_run(&server->loop, UV_RUN_DEFAULT);
+    threads_stop(server->threads);
+    return true;
+}
+
+static void close_handle(uv_handle_t *handle, void *unused)
+{
+    (void)unused;
+    if (!uv_is_closing(handle))
+        uv_close(handle, NULL);
+}
+
+static unsigned count_cores(void)
+{
+    cpu_set_t allowed;
+    return sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? (unsigned)CPU_COUNT(&allowed) : 1;
+}
+
+bool server_run(const struct server_parts *parts, struct reason *why)
+{
+    struct server *server = NEW(struct server);
+    struct node *node = &server->node;
+    server->host = (struct host){host_now,  host_random, host_offload, host_dial,
+                                 wire_send, wire_pause,  wire_hang_up, host_remember_drain};
+    server->parts = parts;
+    server->wires = (struct wires){.loop = &server->loop, .node = node};
+    node->host = &server->host;
+    node->settings = *parts->settings;
+    node->discovery = parts->discovery;
+    node->address = parts->runtime_dir->advertised;
+    node->pidfd = (int)syscall(SYS_pidfd_open, getpid(), 0);
+    node->mailbox.wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    node->maps_host_memory = parts->maps_host_memory;
+    node->host_memory_why = parts->host_memory_why;
+    node->draining = runtime_dir_load(parts->runtime_dir, "draining");
+    map_seed(node_random(node));
+
+    bool served = false;
+    int error = uv_loop_init(&server->loop);
+    server->loop.data = server;
+    if (error) {
+        reason_set(why, "cannot create the event loop: %s", uv_strerror(error));
+    } else if (node_start(node, count_cores(), parts->copier, why)) {
+        served = serve(server, why);
+        if (!served)
+            node_stop(node);
+        node_finish(node);
+        metrics_http_stop(server->metrics);
+        uv_walk(&server->loop, close_handle, NULL);
+        uv_run(&server->loop, UV_RUN_DEFAULT);
+        uv_loop_close(&server->loop);
+    }
+    free(server);
+    return served;
+}

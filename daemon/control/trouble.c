@@ -1,0 +1,201 @@
+/* What a connection does when it stops working: try another epoch, until the deadline. */
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "daemon/control/connection.h"
+#include "daemon/control/events.h"
+#include "daemon/control/handshake.h"
+#include "daemon/control/probe.h"
+
+#define RETRY_STEP (5 * MILLISECOND)
+#define RETRY_LATEST (50 * MILLISECOND)
+/* A fault that ends in a Close this soon was only the peer leaving. */
+#define ANNOUNCE_AFTER (250 * MILLISECOND)
+#define PROBE_DEADLINE (8 * SECOND)
+#define RECENT_FLAP (60 * SECOND)
+
+static struct event_subject subject_of(const struct connection *connection)
+{
+    const char *nic = connection->trouble.nic;
+    return (struct event_subject){*nic ? nic : NULL, connection->peer_name, connection->job};
+}
+
+static void add_hints(struct reason *cause, const struct node *node,
+                      const struct planned_rail *rail)
+{
+    const struct nic *nic = &node->nics[rail->nic];
+    char own[IP_TEXT_SIZE], theirs[IP_TEXT_SIZE];
+    reason_set(cause, "%s (from %s to %s, %s)", cause->text,
+               ip_format(&nic->info.subnet.address, own), rail->remote.name,
+               ip_format(&rail->remote.subnet.address, theirs));
+    if (nic->flaps && node_now(node) - nic->flapped_at < RECENT_FLAP)
+        reason_set(cause, "%s; the port has gone down %" PRIu64 " time(s), last within a minute",
+                   cause->text, nic->flaps);
+    if (subnet_contains(&nic->info.subnet, &rail->remote.subnet.address))
+        return;
+    for (unsigned i = 0; i < node->nic_count; i++) {
+        const struct nic_info *other = &node->nics[i].info;
+        if (subnet_contains(&other->subnet, &rail->remote.subnet.address)) {
+            reason_set(cause, "%s; these are on different subnets, and %s (%s) would match",
+                       cause->text, other->name, ip_format(&other->subnet.address, own));
+            return;
+        }
+    }
+}
+
+static void begin_trouble(struct connection *connection, const struct planned_rail *rail,
+                          const char *cause)
+{
+    struct node *node = connection->node;
+    struct trouble *trouble = &connection->trouble;
+    unsigned nic = rail ? rail->nic : connection->device ? connection->device->nics[0] : 0;
+    *trouble = (struct trouble){.active = true,
+                                .since = node_now(node),
+                                .progress = SHARED_GET(connection->counters.messages)};
+    snprintf(trouble->nic, sizeof trouble->nic, "%s", node->nics[nic].info.name);
+    reason_set(&trouble->first_cause, "%s", cause);
+    if (rail)
+        add_hints(&trouble->first_cause, node, rail);
+}
+
+/* A fabric can pass pings and still lose every write, so working again is not enough. */
+static bool trouble_is_over(const struct connection *connection)
+{
+    const struct trouble *trouble = &connection->trouble;
+    return !trouble->active || SHARED_GET(connection->counters.messages) != trouble->progress ||
+           (connection_is_working(connection) &&
+            node_now(connection->node) - connection->proven_at > 2 * connection->circuit->patience);
+}
+
+void connection_trouble(struct connection *connection, int rail, bool suspect, const char *cause)
+{
+    struct trouble *trouble = &connection->trouble;
+    const struct plan *plan = connection->circuit_is_stale ? NULL : connection->plan;
+    const struct planned_rail *on =
+        plan && rail >= 0 && (unsigned)rail < plan->rail_count ? &plan->rails[rail] : NULL;
+    if (connection->ending)
+        return;
+    /* A first attempt has a clock running, but no cause yet. */
+    if (trouble_is_over(connection) || !trouble->first_cause.text[0])
+        begin_trouble(connection, on, cause);
+    if (connection->probe) {
+        connection_end(connection, FAILURE_SYSTEM, trouble->first_cause.text, FAILURE_REMOTE,
+                       cause);
+        return;
+    }
+    if (on && suspect) {
+        connection->node->nics[on->nic].faults++;
+        if (connection->sends)
+            paths_suspect(connection->peer, on);
+    }
+    uint64_t delay = trouble->attempts++ * RETRY_STEP;
+    connection->offer_at =
+        node_now(connection->node) + (delay < RETRY_LATEST ? delay : RETRY_LATEST);
+    connection->offered = false;
+    connection_replan(connection, NULL);
+}
+
+void trouble_report(struct connection *connection, const struct fault *fault)
+{
+    if (fault->failure) {
+        connection_end(connection, fault->failure, fault->why.text,
+                       fault->failure == FAILURE_USAGE ? FAILURE_USAGE : FAILURE_REMOTE,
+                       fault->why.text);
+        return;
+    }
+    if (!connection->sends && !connection->probe)
+        handshake_reset(connection, fault->why.text, fault->suspect ? fault->rail : -1);
+    connection_trouble(connection, fault->rail, fault->suspect, fault->why.text);
+}
+
+void connection_lose_nic(struct connection *connection, unsigned nic, const char *why)
+{
+    for (unsigned i = 0; connection->plan && i < connection->plan->rail_count; i++) {
+        if (connection->plan->rails[i].nic == nic && !connection->circuit_is_stale) {
+            struct fault fault = {.rail = (int)i};
+            reason_set(&fault.why, "%s", why);
+            trouble_report(connection, &fault);
+        }
+    }
+    connection_advance(connection);
+}
+
+void connection_lose_channel(struct connection *connection, const char *why, uint64_t since,
+                             bool for_good)
+{
+    if (!connection->sends)
+        connection_set_peer(connection, NULL);
+    connection_trouble(connection, -1, false, why);
+    connection->offer_at = 0;
+    connection->trouble.attempts = 0;
+    if (since < connection->trouble.since)
+        connection->trouble.since = since;
+    if (for_good)
+        connection_end(connection, FAILURE_USAGE, why, FAILURE_NONE, "");
+    if (connection->ending) {
+        connection->ending->close_sent = false;
+        connection->ending->peer_done |= for_good || connection->probe;
+    }
+    connection_advance(connection);
+}
+
+static void announce(struct connection *connection)
+{
+    struct trouble *trouble = &connection->trouble;
+    struct event_subject subject = subject_of(connection);
+    if (trouble->announced || !trouble->first_cause.text[0])
+        return;
+    trouble->announced = true;
+    events_add(connection->node, EVENT_FAULT, &subject, "peer %s, NIC %s: %s",
+               *connection->peer_name ? connection->peer_name : "unknown", trouble->nic,
+               trouble->first_cause.text);
+}
+
+void trouble_note_proven(struct connection *connection)
+{
+    struct node *node = connection->node;
+    const struct plan *plan = connection->plan;
+    const char *nic = node->nics[plan->rails[0].nic].info.name;
+    struct event_subject subject = {nic, connection->peer_name, connection->job};
+    announce(connection);
+    node->totals.resumes += connection->has_worked;
+    if (plan->degraded && !connection->was_degraded) {
+        node->totals.failovers++;
+        events_add(node, EVENT_FAILOVER, &subject,
+                   "traffic with %s now runs on %u rail(s), from %s", connection->peer_name,
+                   plan->rail_count, nic);
+    } else if (!plan->degraded && connection->was_degraded) {
+        events_add(node, EVENT_FAILBACK, &subject, "traffic with %s is back on its own rails",
+                   connection->peer_name);
+    }
+    if (!connection->trouble.first_cause.text[0])
+        connection->trouble.active = false;
+    connection->was_degraded = plan->degraded;
+    connection->has_worked = true;
+    connection->proven_at = node_now(node);
+    SHARED_PUBLISH(connection->ring->connected, 1);
+}
+
+void trouble_check_deadline(struct connection *connection)
+{
+    struct node *node = connection->node;
+    struct trouble *trouble = &connection->trouble;
+    if (!connection->nonce || (connection_is_working(connection) && !connection->probe))
+        return;
+    if (!trouble->active)
+        begin_trouble(connection, NULL, "");
+
+    uint64_t waited = node_now(node) - trouble->since;
+    uint64_t deadline = connection->probe ? PROBE_DEADLINE : node->settings.peers.deadline;
+    if (waited > ANNOUNCE_AFTER && !connection->probe)
+        announce(connection);
+    if (waited <= deadline)
+        return;
+    struct reason why;
+    reason_set(&why, "no recovery within %.1f s; the first cause, on NIC %s: %s",
+               (double)deadline / SECOND, trouble->nic,
+               trouble->first_cause.text[0] ? trouble->first_cause.text
+                                            : "the peer's daemon did not answer");
+    connection_end(connection, FAILURE_REMOTE, why.text, FAILURE_REMOTE, why.text);
+}

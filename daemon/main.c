@@ -1,0 +1,165 @@
+#include <getopt.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/resource.h>
+
+#include "daemon/base/alloc.h"
+#include "daemon/base/log.h"
+#include "daemon/control/server.h"
+#include "daemon/memory/guard.h"
+#include "daemon/memory/map_helper.h"
+#include "proto/paths.h"
+
+enum {
+    EXIT_USAGE = 2,
+    KEEP_GOING = -1,
+};
+
+static const char usage[] =
+    "Usage: ferryd [OPTION]...\n"
+    "Carry this node's NCCL traffic. Runs in the foreground.\n"
+    "\n"
+    "  --config FILE           read the settings from FILE\n"
+    "  --runtime-dir DIR       keep the sockets in DIR (default " DEFAULT_RUNTIME_DIR ")\n"
+    "  -o SECTION.KEY=VALUE    override a setting; may be repeated\n"
+    "  --check-config          check the settings and exit\n"
+    "  --loopback              use TCP, listen only on 127.0.0.1, and pick free ports\n"
+    "  --help, --version\n";
+
+struct arguments {
+    struct settings_source source;
+    const char *runtime_dir;
+    bool check_only;
+};
+
+/* Returns an exit status, or KEEP_GOING. `overrides` has room for argc. */
+static int parse_arguments(int argc, char **argv, const char **overrides,
+                           struct arguments *arguments)
+{
+    static const struct option options[] = {
+        {"config", required_argument, NULL, 'c'},
+        {"runtime-dir", required_argument, NULL, 'r'},
+        {"check-config", no_argument, NULL, 'k'},
+        {"loopback", no_argument, NULL, 'l'},
+        {"help", no_argument, NULL, 'h'},
+        {"version", no_argument, NULL, 'v'},
+        {0},
+    };
+    *arguments = (struct arguments){{.overrides = overrides}, DEFAULT_RUNTIME_DIR, false};
+    for (int option; (option = getopt_long(argc, argv, "o:h", options, NULL)) != -1;) {
+        switch (option) {
+        case 'c':
+            arguments->source.path = optarg;
+            break;
+        case 'r':
+            arguments->runtime_dir = optarg;
+            break;
+        case 'o':
+            overrides[arguments->source.override_count++] = optarg;
+            break;
+        case 'k':
+            arguments->check_only = true;
+            break;
+        case 'l':
+            arguments->source.loopback = true;
+            break;
+        case 'h':
+            fputs(usage, stdout);
+            return EXIT_SUCCESS;
+        case 'v':
+            puts("ferryd " FERRY_VERSION);
+            return EXIT_SUCCESS;
+        default:
+            fputs("Try 'ferryd --help'.\n", stderr);
+            return EXIT_USAGE;
+        }
+    }
+    if (optind < argc)
+        log_error("unexpected argument \"%s\"; try 'ferryd --help'", argv[optind]);
+    else if (!*arguments->runtime_dir)
+        log_error("--runtime-dir is empty");
+    else
+        return KEEP_GOING;
+    return EXIT_USAGE;
+}
+
+static void raise_limit(int resource, rlim_t wanted)
+{
+    struct rlimit limit;
+    if (getrlimit(resource, &limit) != 0 ||
+        (wanted > limit.rlim_max && setrlimit(resource, &(struct rlimit){wanted, wanted}) == 0))
+        return;
+    limit.rlim_cur = limit.rlim_max;
+    setrlimit(resource, &limit);
+}
+
+static bool start_staging(struct server_parts *parts, struct reason *why)
+{
+    if (parts->settings->gpu.mode != GPU_MODE_STAGED)
+        return true;
+    if (!gpu_open_all(why))
+        return refuse(why, "gpu.mode is staged, but %s; set gpu.mode to auto or off", why->text);
+    parts->copier = copier_start(parts->settings->engine.spin, why);
+    return parts->copier;
+}
+
+/* The order matters: what forks comes before threads and fabrics, and what needs privileges before
+ * they are dropped. */
+static bool run(const struct arguments *arguments, const struct settings *settings,
+                struct reason *why)
+{
+    static struct gpu_trial trial;
+    struct runtime_dir runtime_dir;
+    struct discovery discovery;
+    struct server_parts parts = {.settings = settings,
+                                 .source = &arguments->source,
+                                 .runtime_dir = &runtime_dir,
+                                 .discovery = &discovery,
+                                 .gpu_trial = &trial};
+    signal(SIGPIPE, SIG_IGN);
+    /* Until the loop takes it over; a reload this early has nothing to do. */
+    signal(SIGHUP, SIG_IGN);
+    raise_limit(RLIMIT_NOFILE, 1 << 20);
+    raise_limit(RLIMIT_MEMLOCK, RLIM_INFINITY);
+    setenv("UV_THREADPOOL_SIZE", "8", 0);
+    if (!runtime_dir_open(&runtime_dir, arguments->runtime_dir, settings, why))
+        return false;
+    parts.maps_host_memory = map_helper_start(settings->memory.map_host, &parts.host_memory_why);
+    gpu_trial_run(&trial, settings);
+    discovery_run(&discovery, &settings->nics);
+    guard_install();
+
+    bool ran = start_staging(&parts, why) && server_run(&parts, why);
+    if (parts.copier)
+        copier_stop(parts.copier);
+    discovery_close(&discovery);
+    map_helper_stop();
+    runtime_dir_close(&runtime_dir);
+    return ran;
+}
+
+static int start(const struct arguments *arguments)
+{
+    static struct settings settings;
+    struct reason why;
+    if (settings_load(&settings, &arguments->source, &why)) {
+        log_set_level(settings.log.level);
+        if (arguments->check_only ? puts("The settings are valid.") >= 0
+                                  : run(arguments, &settings, &why))
+            return EXIT_SUCCESS;
+    }
+    log_error("%s", why.text);
+    return EXIT_FAILURE;
+}
+
+int main(int argc, char **argv)
+{
+    struct arguments arguments;
+    const char **overrides = alloc_zeroed((size_t)argc, sizeof *overrides);
+    int status = parse_arguments(argc, argv, overrides, &arguments);
+    if (status == KEEP_GOING)
+        status = start(&arguments);
+    free(overrides);
+    return status;
+}
