@@ -26,6 +26,7 @@ struct metrics_http {
     void *context;
     struct visit visits[METRICS_HTTP_CONNECTIONS_MAX];
     bool slot_freed;
+    unsigned closed_handles;
 };
 
 static enum MHD_Result reply(struct MHD_Connection *connection, unsigned status, const char *text)
@@ -179,22 +180,18 @@ struct metrics_http *metrics_http_start(uv_loop_t *loop, const struct socket_add
     return server;
 }
 
-static void on_timer_closed(uv_handle_t *timer)
+static void on_closed(uv_handle_t *handle)
 {
-    free(timer->data);
-}
-
-static void on_poll_closed(uv_handle_t *poll)
-{
-    struct metrics_http *server = poll->data;
-    uv_close((uv_handle_t *)&server->timer, on_timer_closed);
+    struct metrics_http *server = handle->data;
+    if (++server->closed_handles == 2)
+        free(server);
 }
 
 void metrics_http_stop(struct metrics_http *server)
 {
     if (!server)
         return;
-    uv_timer_stop(&server->timer);
-    uv_close((uv_handle_t *)&server->poll, on_poll_closed);
+    uv_close((uv_handle_t *)&server->timer, on_closed);
+    uv_close((uv_handle_t *)&server->poll, on_closed);
     MHD_stop_daemon(server->library);
 }

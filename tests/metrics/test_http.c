@@ -49,10 +49,17 @@ static int start(void **state)
     return !server;
 }
 
+static void assert_closing(uv_handle_t *handle, void *unused)
+{
+    (void)unused;
+    assert_true(uv_is_closing(handle));
+}
+
 static int stop(void **state)
 {
     (void)state;
     metrics_http_stop(server);
+    uv_walk(&loop, assert_closing, NULL);
     uv_run(&loop, UV_RUN_DEFAULT);
     return uv_loop_close(&loop);
 }
