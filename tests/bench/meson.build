@@ -6,3 +6,5 @@ test('histogram',
 
 executable('allreduce-timer', 'allreduce_timer.c', 'gpu_libraries.c',
   dependencies: [bench_support, dl])
+
+executable('engine-bench', 'engine_bench.c', 'free_fabric.c', dependencies: [engine, client_lib])

@@ -1,0 +1,182 @@
+#include "tests/bench/free_fabric.h"
+
+#include <stdatomic.h>
+#include <string.h>
+
+#include "proto/records.h"
+
+enum {
+    EVENTS = 1024,
+    PACKETS = 64,
+};
+
+static struct fabric fabric;
+static struct fabric_domain domain = {&fabric};
+static struct fabric_queue queue = {&fabric, -1};
+static struct fabric_endpoint endpoint = {&queue};
+static struct fabric_mr mr = {.fabric = &fabric};
+static struct fabric_route route;
+static struct fabric_link link = {&endpoint, &route};
+
+static struct fabric_event events[EVENTS];
+static uint64_t packets[PACKETS][FABRIC_PACKET_MAX / sizeof(uint64_t)];
+static unsigned added, taken, packets_used;
+static bool is_receiver;
+static atomic_uint lane_to_announce;
+
+static struct fabric_domain *domain_open(struct fabric *unused, const char *holder,
+                                         struct reason *why)
+{
+    (void)unused, (void)holder, (void)why;
+    return &domain;
+}
+
+static struct fabric_mr *mr_open(struct fabric_domain *in, struct fabric_queue *on,
+                                 const struct fabric_memory *memory, struct reason *why)
+{
+    (void)in, (void)on, (void)memory, (void)why;
+    return &mr;
+}
+
+static struct fabric_queue *queue_open(struct fabric *unused, struct reason *why)
+{
+    (void)unused, (void)why;
+    return &queue;
+}
+
+static struct fabric_endpoint *endpoint_open(struct fabric_queue *on, struct fabric_domain *in,
+                                             struct reason *why)
+{
+    (void)on, (void)in, (void)why;
+    return &endpoint;
+}
+
+static struct fabric_link *link_open(struct fabric_endpoint *on,
+                                     const struct fabric_link_options *options,
+                                     struct fabric_address *local, struct reason *why)
+{
+    (void)on, (void)options, (void)local, (void)why;
+    return &link;
+}
+
+static bool link_connect(struct fabric_link *unused, const struct fabric_address *remote,
+                         struct reason *why)
+{
+    (void)unused, (void)remote, (void)why;
+    return true;
+}
+
+static void submit(struct fabric_queue *unused)
+{
+    (void)unused;
+}
+
+static bool arm(struct fabric_queue *unused)
+{
+    (void)unused;
+    return added == taken;
+}
+
+static uint32_t add_record(uint8_t *packet, struct record record, const void *body, size_t size)
+{
+    record.length = (uint16_t)(sizeof record + size);
+    memcpy(packet, &record, sizeof record);
+    memcpy(packet + sizeof record, body, size);
+    return record.length;
+}
+
+void free_fabric_announce(uint32_t lane)
+{
+    lane_to_announce = lane;
+}
+
+static void announce(void)
+{
+    struct {
+        struct record_target target;
+        uint64_t key;
+    } first = {{.size = INLINE_MAX, .flags = TARGET_TAKES_INLINE}, 0};
+    struct record record = {
+        .type = RECORD_ANNOUNCE, .index = 1, .lane = atomic_exchange(&lane_to_announce, 0)};
+    void *packet = packets[packets_used++ % PACKETS];
+    events[added++ % EVENTS] =
+        (struct fabric_event){.kind = FABRIC_PACKET,
+                              .packet = packet,
+                              .length = add_record(packet, record, &first, sizeof first)};
+}
+
+static unsigned poll(struct fabric_queue *unused, struct fabric_event *out, unsigned capacity)
+{
+    unsigned count = 0;
+    (void)unused;
+    if (lane_to_announce)
+        announce();
+    while (count < capacity && taken != added)
+        out[count++] = events[taken++ % EVENTS];
+    return count;
+}
+
+static uint32_t answer_as_receiver(uint8_t *answer, const uint8_t *packet, uint32_t length)
+{
+    uint32_t size = 0;
+    struct record record;
+    for (uint32_t at = 0; at < length; at += record_padded(record.length)) {
+        memcpy(&record, packet + at, sizeof record);
+        if (record.type == RECORD_INLINE || record.type == RECORD_GUESS)
+            size += add_record(answer + size,
+                               (struct record){.type = RECORD_ACK,
+                                               .lane = record.lane,
+                                               .number = record.number + 1},
+                               &(struct record_ack){0}, sizeof(struct record_ack));
+    }
+    return size;
+}
+
+static enum fabric_post send(struct fabric_link *unused, const void *packet, uint32_t length)
+{
+    (void)unused;
+    if (added - taken >= PACKETS / 2)
+        return FABRIC_AGAIN;
+    void *copy = packets[packets_used++ % PACKETS];
+    if (is_receiver)
+        length = answer_as_receiver(copy, packet, length);
+    else
+        memcpy(copy, packet, length);
+    events[added++ % EVENTS] =
+        (struct fabric_event){.kind = FABRIC_PACKET, .packet = copy, .length = length};
+    return FABRIC_POSTED;
+}
+
+static enum fabric_post write(struct fabric_link *unused, const struct fabric_write *write)
+{
+    (void)unused;
+    if (added - taken > EVENTS - 2)
+        return FABRIC_AGAIN;
+    events[added++ % EVENTS] =
+        (struct fabric_event){.kind = FABRIC_LANDED, .immediate = write->immediate};
+    events[added++ % EVENTS] =
+        (struct fabric_event){.kind = FABRIC_DONE, .context = write->context};
+    return FABRIC_POSTED;
+}
+
+/* A benchmark runs once in a process and then exits, so nothing is ever closed. */
+static const struct fabric_ops ops = {
+    .domain_open = domain_open,
+    .mr_open = mr_open,
+    .queue_open = queue_open,
+    .submit = submit,
+    .poll = poll,
+    .arm = arm,
+    .endpoint_open = endpoint_open,
+    .link_open = link_open,
+    .link_connect = link_connect,
+    .send = send,
+    .write = write,
+};
+
+struct fabric *free_fabric(bool plays_receiver)
+{
+    is_receiver = plays_receiver;
+    fabric = (struct fabric){&ops, {.order = ORDER_LL128, .max_write = UINT32_MAX}, -1};
+    return &fabric;
+}
