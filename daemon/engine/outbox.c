@@ -10,7 +10,8 @@ struct outbox {
     struct fabric_route *route;
     struct list lanes, speakers;
     struct list in_due;
-    uint64_t due;
+    /* A delay counts from the turn after its request, since polling may take as long as it. */
+    uint64_t due, delay;
     /* A packet that the fabric has not taken yet. */
     void *held;
     uint32_t held_length;
@@ -46,12 +47,13 @@ void outbox_leave(struct lane *lane)
 void outbox_request(struct worker *worker, struct lane *lane, uint64_t delay)
 {
     struct outbox *outbox = lane->outbox;
-    uint64_t due = worker->now + delay;
     if (!outbox)
         return;
     list_ensure(&outbox->speakers, &lane->in_speakers);
-    if (!list_is_linked(&outbox->in_due) || due < outbox->due)
-        outbox->due = due;
+    if (!list_is_linked(&outbox->in_due))
+        outbox->due = outbox->delay = NEVER;
+    if (delay < outbox->delay)
+        outbox->delay = delay;
     list_ensure(&worker->due_outboxes, &outbox->in_due);
 }
 
@@ -101,7 +103,11 @@ static bool flush(struct worker *worker, struct outbox *outbox)
 
 void outboxes_flush(struct worker *worker, uint64_t time)
 {
-    LIST_EACH (struct outbox, outbox, &worker->due_outboxes, in_due)
+    LIST_EACH (struct outbox, outbox, &worker->due_outboxes, in_due) {
+        if (outbox->delay != NEVER && worker->now + outbox->delay < outbox->due)
+            outbox->due = worker->now + outbox->delay;
+        outbox->delay = NEVER;
         if (outbox->due <= time && flush(worker, outbox))
             list_remove(&outbox->in_due);
+    }
 }
