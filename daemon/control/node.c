@@ -23,7 +23,8 @@ bool node_start(struct node *node, unsigned cores, struct copier *copier, struct
         if (!found->fabric)
             continue;
         options.fabrics[node->nic_count] = found->fabric;
-        node->nics[node->nic_count++] = (struct nic){.info = found->info, .fabric = found->fabric};
+        node->nics[node->nic_count++] =
+            (struct nic){.info = found->info, .fabric = found->fabric, .dormant = !found->info.up};
     }
     options.nic_count = node->nic_count;
     options.worker_count = placement_worker_count(node, cores);
@@ -61,6 +62,19 @@ void node_finish(struct node *node)
     engine_free(node->engine);
 }
 
+unsigned node_usable_nic_count(const struct node *node)
+{
+    unsigned count = 0;
+    for (unsigned i = 0; i < node->nic_count; i++)
+        count += !node->nics[i].dormant;
+    return count;
+}
+
+bool node_offers_nic(const struct node *node, unsigned nic)
+{
+    return !node->nics[nic].dormant || !node_usable_nic_count(node);
+}
+
 int node_find_nic(const struct node *node, const Ferry__NicKey *key)
 {
     for (unsigned i = 0; key && i < node->nic_count; i++)
@@ -88,6 +102,7 @@ void node_refresh_nics(struct node *node)
             events_add(node, EVENT_PORT_DOWN, &subject, "the port went down");
             break_connections_on(node, i, "the port went down");
         } else if (!was_up && nic->info.up) {
+            nic->dormant = false;
             events_add(node, EVENT_PORT_UP, &subject, "the port came up");
         }
         if (moved)

@@ -22,12 +22,14 @@ struct gpu_verdict {
     struct reason why;
 };
 
-/* A usable NIC. Its index is the same in the engine. */
+/* A NIC with a fabric. Its index is the same in the engine. */
 struct nic {
     struct nic_info info;
     struct fabric *fabric;
     Ferry__GpuWay gpu_way;
     struct gpu_verdict gpu[GPU_WAYS];
+    /* Down ever since the start: perhaps in a flap, perhaps with no cable. */
+    bool dormant;
     uint64_t flaps, faults, flapped_at;
 };
 
@@ -91,6 +93,10 @@ void node_refresh_nics(struct node *node);
 /* After node->settings has changed. */
 void node_apply_settings(struct node *node);
 
+/* Those that are not dormant. */
+unsigned node_usable_nic_count(const struct node *node);
+/* Whether new jobs hear of it. A job that resumes may name any NIC. */
+bool node_offers_nic(const struct node *node, unsigned nic);
 /* -1 if no usable NIC has that key. */
 int node_find_nic(const struct node *node, const Ferry__NicKey *key);
 

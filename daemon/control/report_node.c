@@ -10,15 +10,16 @@
 static void find_problems(struct report *report, const struct node *node, Ferry__Status *status)
 {
     status->problems = report_alloc(report, node->nic_count + 1, sizeof(char *));
-    if (!node->nic_count)
+    if (!status->nics_usable)
         status->problems[status->n_problems++] =
-            report_text(report, "no NIC is usable; `ferryctl nics` says why");
-    else if (node->nic_count < node->settings.expected_nics)
+            report_text(report, "no NIC is usable; `ferryctl nics` says why%s",
+                        node->nic_count ? "; to do without RDMA, set nics.backend to tcp" : "");
+    else if (status->nics_usable < node->settings.expected_nics)
         status->problems[status->n_problems++] =
             report_text(report, "%u of %u expected NICs are usable (nics.expected)",
-                        node->nic_count, node->settings.expected_nics);
+                        status->nics_usable, node->settings.expected_nics);
     for (unsigned i = 0; i < node->nic_count; i++)
-        if (!node->nics[i].info.up)
+        if (!node->nics[i].info.up && !node->nics[i].dormant)
             status->problems[status->n_problems++] =
                 report_text(report, "the port of %s is down", node->nics[i].info.name);
     status->healthy = !status->n_problems;
@@ -49,7 +50,7 @@ void report_status(struct report *report, struct node *node)
     status->peer_address =
         report_text(report, "%s", socket_address_format(&node->address, address));
     status->workers = node->engine->options.worker_count;
-    status->nics_usable = node->nic_count;
+    status->nics_usable = node_usable_nic_count(node);
     for (unsigned i = 0; i < node->discovery->count; i++)
         status->nics_found += !node->discovery->nics[i].left_out;
     LIST_EACH (struct job, job, &node->jobs, in_node) {
@@ -88,7 +89,7 @@ static Ferry__Nic *describe_usable_nic(struct report *report, struct nic *usable
 {
     static const char *const names[GPU_WAYS] = {"dmabuf", "peermem", "staged"};
     Ferry__Nic *nic = describe_nic(report, &usable->info);
-    nic->usable = true;
+    nic->usable = !usable->dormant;
     nic->backend = usable->fabric->traits.backend;
     nic->order = (char *)write_order_name(nic_order(usable));
     nic->gpu_direct = usable->gpu_way != FERRY__GPU_WAY__GPU_WAY_NONE;
@@ -119,6 +120,8 @@ void report_nics(struct report *report, struct node *node)
         Ferry__Nic *nic;
         if (found->fabric && usable < node->nic_count) {
             nic = describe_usable_nic(report, &node->nics[usable]);
+            if (!nic->usable)
+                nic->reason = report_text(report, "%s", found->unusable.text);
             nic->bytes_sent = counters.bytes_sent[usable];
             nic->bytes_received = counters.bytes_received[usable++];
         } else {

@@ -41,10 +41,14 @@ static struct fabric *open_fabric(const struct search *search,
     const struct nic_info *info = &candidate->info;
     if (info->kind == NIC_TCP)
         return ofi_tcp_open(info, why);
+    if (info->kind == NIC_EFA && search->options->backend == BACKEND_VERBS) {
+        reason_set(why, "EFA works only through libfabric, but nics.backend is verbs");
+        return NULL;
+    }
     struct fabric *fabric = info->kind == NIC_EFA ? ofi_efa_open(info, why)
                             : search->options->backend == BACKEND_LIBFABRIC
                                 ? ofi_rxm_open(info, why)
-                                : verbs_open(candidate, search->options, why);
+                                : verbs_open(candidate, search->options, search->sysfs_copy, why);
     if (!fabric)
         explain_device_node(why, info->device, search->sysfs_copy ?: SYSFS_ROOT,
                             search->node_directory);
@@ -58,12 +62,16 @@ static void add_nic(struct search *search, const struct nic_candidate *candidate
     struct discovered_nic *nic = &found->nics[found->count++];
     nic->info = candidate->info;
     nic->left_out = candidate->verdict == NIC_LEFT_OUT;
-    if (candidate->verdict != NIC_SELECTED)
-        reason_set(&nic->unusable, "%s", candidate->reason);
-    else if (nic->info.kind == NIC_EFA && search->options->backend == BACKEND_VERBS)
-        reason_set(&nic->unusable, "EFA works only through libfabric, but nics.backend is verbs");
+    nic->info.up &= !candidate->awaited;
+    struct reason why = {0};
+    if (candidate->verdict == NIC_SELECTED || candidate->awaited)
+        nic->fabric = open_fabric(search, candidate, &why);
+    if (candidate->awaited && !nic->fabric)
+        reason_set(&nic->unusable, "%s; restart ferryd once that is mended (%s)", candidate->reason,
+                   why.text);
     else
-        nic->fabric = open_fabric(search, candidate, &nic->unusable);
+        reason_set(&nic->unusable, "%s",
+                   *candidate->reason || nic->fabric ? candidate->reason : why.text);
     search->usable += nic->fabric != NULL;
 }
 

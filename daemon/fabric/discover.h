@@ -6,7 +6,8 @@
 
 struct discovered_nic {
     struct nic_info info;
-    /* NULL if the NIC cannot be used; `unusable` then says why. */
+    /* NULL if the NIC cannot be used; `unusable` then says why. A NIC that is down has a fabric
+     * all the same, if its back end allows, and `unusable` says what it is waiting for. */
     struct fabric *fabric;
     /* Left out on purpose (by a setting, or as another kind of fabric) rather than faulty. */
     bool left_out;

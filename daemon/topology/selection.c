@@ -13,6 +13,7 @@ reject(struct nic_candidate *nic, enum nic_verdict verdict, const char *format, 
     va_list arguments;
     va_start(arguments, format);
     nic->verdict = verdict;
+    nic->awaited = false;
     vsnprintf(nic->reason, sizeof nic->reason, format, arguments);
     va_end(arguments);
 }
@@ -98,27 +99,33 @@ static void add_port(struct nic_selection *selection, const struct topology *top
     if (port->kind == NIC_ROCE || (port->kind == NIC_INFINIBAND && !rules->pkey))
         nic->pkey_index = nic->pkey_index < 0 ? 0 : nic->pkey_index;
     judge_port(nic, rules);
+    /* After a flap, a port is active a little before its address is back. */
+    bool lacks_address = nic->verdict == NIC_FAULTY && port->kind == NIC_ROCE;
+    nic->awaited = nic->verdict == NIC_DOWN || (lacks_address && rules->gid_subnet.bits);
 }
 
 /* Speed in Mbit/s, with 1 for each port so that unknown speeds count too. */
-static uint64_t capacity_of(const struct nic_selection *selection, enum nic_kind kind)
+static uint64_t capacity_of(const struct nic_selection *selection, enum nic_kind kind, bool awaited)
 {
     uint64_t total = 0;
-    for (unsigned i = 0; i < selection->count; i++)
-        if (selection->nics[i].verdict == NIC_SELECTED && selection->nics[i].info.kind == kind)
-            total += selection->nics[i].info.speed_mbps + 1;
+    for (unsigned i = 0; i < selection->count; i++) {
+        const struct nic_candidate *nic = &selection->nics[i];
+        if ((awaited ? nic->awaited : nic->verdict == NIC_SELECTED) && nic->info.kind == kind)
+            total += nic->info.speed_mbps + 1;
+    }
     return total;
 }
 
-/* Keeps the kind with the most bandwidth. False if no port is usable. */
-static bool keep_one_kind(struct nic_selection *selection)
+/* Keeps the kind with the most bandwidth, among the selected or the awaited. False if none is. */
+static bool keep_one_kind(struct nic_selection *selection, bool awaited)
 {
     static const enum nic_kind by_preference[] = {NIC_EFA, NIC_INFINIBAND, NIC_ROCE};
     enum nic_kind best = by_preference[0];
     for (size_t i = 1; i < sizeof by_preference / sizeof *by_preference; i++)
-        if (capacity_of(selection, by_preference[i]) > capacity_of(selection, best))
+        if (capacity_of(selection, by_preference[i], awaited) >
+            capacity_of(selection, best, awaited))
             best = by_preference[i];
-    if (!capacity_of(selection, best))
+    if (!capacity_of(selection, best, awaited))
         return false;
     for (unsigned i = 0; i < selection->count; i++) {
         struct nic_candidate *nic = &selection->nics[i];
@@ -181,6 +188,7 @@ static void add_interface(struct nic_selection *selection, const struct net_inte
         reject(nic, NIC_DOWN, "the interface is down");
     else if (!address)
         reject(nic, NIC_FAULTY, "the interface has no address");
+    nic->awaited = nic->verdict == NIC_DOWN && named && address;
 }
 
 static void add_interfaces(struct nic_selection *selection, const struct topology *topology,
@@ -189,7 +197,7 @@ static void add_interfaces(struct nic_selection *selection, const struct topolog
     for (unsigned i = 0; i < topology->interface_count; i++)
         if (!topology->interfaces[i].loopback)
             add_interface(selection, &topology->interfaces[i], rules);
-    bool has_others = capacity_of(selection, NIC_TCP) > 0;
+    bool has_others = capacity_of(selection, NIC_TCP, false) > 0;
     for (unsigned i = 0; i < topology->interface_count; i++) {
         if (!topology->interfaces[i].loopback)
             continue;
@@ -257,9 +265,11 @@ bool nic_select(struct nic_selection *selection, const struct topology *topology
 
     for (unsigned i = 0; i < topology->port_count; i++)
         add_port(selection, topology, &topology->ports[i], rules);
-    if (!keep_one_kind(selection) && rules->wish != WISH_RDMA) {
+    bool has_rdma = keep_one_kind(selection, false) || keep_one_kind(selection, true);
+    if (!has_rdma && rules->wish != WISH_RDMA) {
         add_interfaces(selection, topology, rules);
-        if (rules->wish == WISH_ANY && !rules->include.count && capacity_of(selection, NIC_TCP))
+        if (rules->wish == WISH_ANY && !rules->include.count &&
+            capacity_of(selection, NIC_TCP, false))
             explain_fallback(selection, topology->port_count);
     }
     for (unsigned i = 0; i < rules->include.count; i++)

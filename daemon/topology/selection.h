@@ -11,7 +11,7 @@ struct nic_names {
 };
 
 enum nic_wish {
-    /* RDMA, or TCP if no RDMA port can be used. */
+    /* RDMA, or TCP if no RDMA port can be used, now or once its link is up. */
     WISH_ANY,
     WISH_RDMA,
     WISH_TCP,
@@ -40,6 +40,8 @@ struct nic_candidate {
     enum nic_verdict verdict;
     /* Empty if selected. */
     char reason[200];
+    /* Not selected, but worth opening: it will serve once its link or its address comes. */
+    bool awaited;
     /* NULL for a network interface. */
     const struct rdma_port *port;
     /* NULL and -1 where they do not apply or none was found. */

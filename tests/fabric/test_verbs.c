@@ -59,6 +59,51 @@ TEST(a_gid_is_followed_to_its_new_slot)
     assert_int_equal(newest_writer()->rtr.ah_attr.grh.sgid_index, 5);
 }
 
+TEST(a_port_that_starts_down_takes_the_best_address_that_comes)
+{
+    struct fake_verbs_port *port = fake_verbs_add("mlx5_0", 1, "::");
+    port->attributes.state = IBV_PORT_DOWN;
+    fake_file("1: DOWN", "class/infiniband/mlx5_0/ports/1/state");
+    node_discover();
+    struct client *client = node_client(0, "pid 7");
+    struct nic_info *info = &found.nics[0].info;
+    assert_false(node_refresh(0) || info->up);
+    assert_says(found.nics[0].unusable.text, "the port is down");
+
+    static const char *const arrivals[] = {"fe80::1", "2001:db8::5", "::ffff:192.0.2.5"};
+    port->attributes.state = IBV_PORT_ACTIVE;
+    fake_interface("eth7", "up", "192.0.2.5/24");
+    for (unsigned slot = 0; slot < COUNT_OF(arrivals); slot++) {
+        fake_verbs_set_gid(port, slot + 4, arrivals[slot]);
+        fake_verbs_event(0, IBV_EVENT_GID_CHANGE, 1);
+        assert_true(node_refresh(0) && info->up);
+        assert_int_equal(info->gid_index, slot + 4);
+    }
+    assert_int_equal(info->subnet.bits, 120);
+
+    /* Once in use, it keeps its address. */
+    must(node_connect(client, client), &why);
+    fake_verbs_set_gid(port, 0, "::ffff:192.0.2.6");
+    fake_verbs_event(0, IBV_EVENT_GID_CHANGE, 1);
+    assert_false(node_refresh(0));
+    assert_int_equal(newest_writer()->rtr.ah_attr.grh.sgid_index, 6);
+}
+
+TEST(a_port_that_starts_without_a_subnet_manager_finds_its_partition)
+{
+    struct fake_verbs_port *port = fake_verbs_add("mlx5_0", 1, NULL);
+    port->attributes.state = IBV_PORT_INIT;
+    fake_file("2: INIT", "class/infiniband/mlx5_0/ports/1/state");
+    options.pkey = 0x12;
+    node_discover();
+    struct client *client = node_client(0, "pid 7");
+    port->attributes.state = IBV_PORT_ACTIVE;
+    port->pkeys[2] = 0x8012;
+    assert_true(node_refresh(0) && found.nics[0].info.up);
+    must(node_connect(client, client), &why);
+    assert_int_equal(newest_writer()->init.pkey_index, 2);
+}
+
 TEST(an_event_reaches_its_own_port_whoever_reads_it)
 {
     fake_verbs_add("mlx4_0", 1, "::ffff:192.0.2.1");
@@ -334,6 +379,8 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         verbs_test(a_gid_is_followed_to_its_new_slot),
+        verbs_test(a_port_that_starts_down_takes_the_best_address_that_comes),
+        verbs_test(a_port_that_starts_without_a_subnet_manager_finds_its_partition),
         verbs_test(an_event_reaches_its_own_port_whoever_reads_it),
         verbs_test(each_link_takes_the_smaller_mtu),
         verbs_test(a_partition_key_is_found_by_value),

@@ -138,11 +138,32 @@ static void tcp_is_the_last_resort_and_says_so(void **state)
     assert_string_equal(SELECT(.include = NAMES("eth0")), "eth0 ");
     assert_string_equal(selection.tcp_fallback, "");
 
-    fake_file("1: DOWN", "class/infiniband/mlx5_0/ports/1/state");
+    fake_gid("mlx5_0", 3, "::", NULL, NULL);
     assert_string_equal(SELECT(0), "eth0 ");
-    assert_non_null(strstr(selection.tcp_fallback, "mlx5_0: the port is down"));
+    assert_non_null(strstr(selection.tcp_fallback, "mlx5_0: the GID table is empty"));
     assert_string_equal(SELECT(.wish = WISH_RDMA), "");
     assert_string_equal(SELECT(.include = NAMES("mlx5_0")), "");
+}
+
+static void a_port_that_is_down_is_awaited_and_not_replaced_by_tcp(void **state)
+{
+    (void)state;
+    struct subnet elsewhere;
+    add_roce("mlx5_0", NULL);
+    assert_true(subnet_parse("198.51.100.0/24", &elsewhere));
+    assert_string_equal(SELECT(.gid_subnet = elsewhere), "");
+    assert_true(selection.nics[0].awaited);
+
+    fake_file("1: DOWN", "class/infiniband/mlx5_0/ports/1/state");
+    assert_string_equal(SELECT(0), "");
+    assert_rejected(0, NIC_DOWN, "the port is down");
+    assert_true(selection.nics[0].awaited);
+    assert_string_equal(SELECT(.wish = WISH_TCP), "eth0 ");
+    assert_false(selection.nics[0].awaited);
+
+    add_infiniband("mlx5_1", NULL);
+    assert_string_equal(SELECT(0), "mlx5_1 ");
+    assert_false(selection.nics[0].awaited);
 }
 
 static void tcp_takes_only_interfaces_that_reach_other_nodes(void **state)
@@ -178,6 +199,7 @@ int main(void)
         sysfs_test(efa_is_known_by_its_driver),
         sysfs_test(ports_are_named_and_judged_one_by_one),
         sysfs_test(tcp_is_the_last_resort_and_says_so),
+        sysfs_test(a_port_that_is_down_is_awaited_and_not_replaced_by_tcp),
         sysfs_test(tcp_takes_only_interfaces_that_reach_other_nodes),
         cmocka_unit_test(this_machine_has_loopback),
     };

@@ -81,6 +81,7 @@ static struct verbs_link *open_link(struct verbs_endpoint *endpoint,
                    endpoint->queue->port->name);
         return NULL;
     }
+    endpoint->queue->port->used = true;
     struct verbs_link *link = NEW(struct verbs_link);
     *link = (struct verbs_link){.base.endpoint = &endpoint->base,
                                 .endpoint = endpoint,

@@ -5,6 +5,7 @@
 #pragma once
 
 #include <infiniband/verbs.h>
+#include <stdatomic.h>
 
 #include "daemon/fabric/backlog.h"
 #include "daemon/fabric/ledger.h"
@@ -52,11 +53,17 @@ struct verbs_port {
     enum nic_kind kind;
     uint8_t service_level, traffic_class, retry_count, ack_timeout;
     bool relaxed_ordering;
+    struct subnet gid_subnet;
+    const char *sysfs_copy;
+    /* A link has been opened on it. Any thread. */
+    atomic_bool used;
 
     /* The control thread's. */
     struct list in_device;
     /* An event has come, or an address is missing, since the tables were last read. */
     bool tables_changed;
+    /* It had no routable address at the start, so it looks out for a better one. */
+    bool choosing;
     unsigned last_speed;
 
     /* Only the control thread writes `path`, and others read it under the lock. */

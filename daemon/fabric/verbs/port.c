@@ -56,13 +56,34 @@ static void read_gids(const struct verbs_port *port, int slots, struct gid_table
     free(entries);
 }
 
+/* Chooses as discovery would now. */
+static const struct gid_entry *choose_gid(const struct verbs_port *port, struct gid_table *table,
+                                          struct subnet *subnet)
+{
+    struct topology topology;
+    if (!gid_choose(table, &port->gid_subnet) || !topology_read(&topology, port->sysfs_copy))
+        return NULL;
+    for (unsigned i = 0; i < topology.port_count; i++)
+        if (strcmp(topology.ports[i].name, port->name) == 0)
+            topology_place_gids(&topology, &topology.ports[i], table);
+    const struct gid_entry *chosen = gid_choose(table, &port->gid_subnet);
+    if (chosen)
+        *subnet = topology_subnet_of(&topology, &chosen->address);
+    topology_free(&topology);
+    return chosen;
+}
+
 /* RoCE's slots move, so a GID is followed by its address. On InfiniBand it is the subnet manager
  * that may change the address. */
-static bool follow_gid(const struct verbs_port *port, int slots, struct gid_entry *gid)
+static bool follow_gid(struct verbs_port *port, int slots, struct gid_entry *gid,
+                       struct subnet *subnet)
 {
     struct gid_table *table = NEW(struct gid_table);
     read_gids(port, slots, table);
-    const struct gid_entry *found = gid_find_again(table, gid);
+    if (port->used && gid_is_routable(gid))
+        port->choosing = false;
+    const struct gid_entry *found =
+        port->choosing ? choose_gid(port, table, subnet) : gid_find_again(table, gid);
     if (!found && port->kind == NIC_INFINIBAND)
         found = gid_choose(table, NULL);
     if (found)
@@ -123,7 +144,7 @@ static void read_path(struct verbs_port *port, struct verbs_path *path, struct n
     }
     take_attributes(path, &attributes);
     if (path->up && port->tables_changed) {
-        path->up = follow_gid(port, attributes.gid_tbl_len, &path->gid) &&
+        path->up = follow_gid(port, attributes.gid_tbl_len, &path->gid, &info->subnet) &&
                    follow_pkey(port, attributes.pkey_tbl_len, path);
         port->tables_changed = !path->up;
     }
@@ -193,6 +214,7 @@ static bool start_port(struct verbs_port *port, struct reason *why)
     if (error)
         return refuse(why, "cannot query the port: %s", strerror(error));
     take_attributes(&port->path, &attributes);
+    port->path.up &= !port->tables_changed;
     port->last_speed = speed_of(&attributes);
     port->base.event_fd = port->device->context->async_fd;
     port->base.traits = (struct fabric_traits){
@@ -204,7 +226,7 @@ static bool start_port(struct verbs_port *port, struct reason *why)
 }
 
 struct fabric *verbs_open(const struct nic_candidate *nic, const struct nic_options *options,
-                          struct reason *why)
+                          const char *sysfs_copy, struct reason *why)
 {
     struct verbs_port *port = NEW(struct verbs_port);
     *port = (struct verbs_port){
@@ -217,11 +239,16 @@ struct fabric *verbs_open(const struct nic_candidate *nic, const struct nic_opti
         .ack_timeout = (uint8_t)options->ack_timeout,
         .relaxed_ordering = options->relaxed_ordering,
         .lock = PTHREAD_MUTEX_INITIALIZER,
-        .path = {.gid = *nic->gid, .pkey_index = nic->pkey_index},
+        .gid_subnet = options->gid_subnet,
+        .sysfs_copy = sysfs_copy,
+        .tables_changed = nic->awaited,
+        .choosing = nic->info.kind == NIC_ROCE && (nic->awaited || !gid_is_routable(nic->gid)),
+        .path = {.gid = nic->gid ? *nic->gid : (struct gid_entry){.index = -1},
+                 .pkey_index = nic->pkey_index},
     };
     snprintf(port->name, sizeof port->name, "%s", nic->info.name);
     if (port->kind == NIC_INFINIBAND)
-        port->path.pkey = nic->port->pkeys.keys[nic->pkey_index];
+        port->path.pkey = nic->awaited ? options->pkey : nic->port->pkeys.keys[nic->pkey_index];
     if (verbs_device_join(port, nic->info.device, why) && start_port(port, why))
         return &port->base;
     close_port(&port->base);

@@ -5,6 +5,7 @@
 #include "daemon/fabric/options.h"
 #include "daemon/topology/selection.h"
 
-/* Copies what it needs of a selected port and of the options. */
+/* Copies what it needs of a selected or awaited port and of the options. `sysfs_copy` is NULL for
+ * this machine, and must last. */
 struct fabric *verbs_open(const struct nic_candidate *nic, const struct nic_options *options,
-                          struct reason *why);
+                          const char *sysfs_copy, struct reason *why);
