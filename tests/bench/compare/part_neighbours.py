@@ -22,7 +22,7 @@ def small_job(options, daemons, *arguments):
 
 def bytes_sent(daemon):
     return {job["tag"]: job["traffic"]["bytes_sent"]
-            for job in daemon.ask("jobs") if job["state"] == "running"}
+            for job in daemon.ask("jobs")["jobs"] if job["state"] == "running"}
 
 
 @contextlib.contextmanager
