@@ -17,7 +17,7 @@ union fd_space {
 };
 
 struct queued_frame {
-    struct list in_queue;
+    struct queued_frame *next;
     size_t length, sent;
     uint8_t *bytes;
     unsigned fd_count;
@@ -142,7 +142,8 @@ bool frame_queue(struct frame_writer *writer, const ProtobufCMessage *message, c
     frame->length = sizeof prefix + length;
     memcpy(frame->bytes, &prefix, sizeof prefix);
     protobuf_c_message_pack(message, frame->bytes + sizeof prefix);
-    list_append(&writer->queue, &frame->in_queue);
+    *(writer->first ? &writer->last->next : &writer->first) = frame;
+    writer->last = frame;
     writer->queued_bytes += frame->length;
     return true;
 }
@@ -164,10 +165,17 @@ static ssize_t send_part(struct queued_frame *frame, int socket)
     return sendmsg(socket, &header, MSG_NOSIGNAL);
 }
 
+static void discard_first(struct frame_writer *writer)
+{
+    struct queued_frame *frame = writer->first;
+    writer->first = frame->next;
+    discard(frame);
+}
+
 bool frame_flush(struct frame_writer *writer, int socket)
 {
-    while (!list_is_empty(&writer->queue)) {
-        struct queued_frame *frame = LIST_FIRST(&writer->queue, struct queued_frame, in_queue);
+    while (writer->first) {
+        struct queued_frame *frame = writer->first;
         ssize_t sent = send_part(frame, socket);
         if (sent < 0)
             return errno == EAGAIN || errno == EINTR;
@@ -175,15 +183,15 @@ bool frame_flush(struct frame_writer *writer, int socket)
         frame->sent += (size_t)sent;
         writer->queued_bytes -= (size_t)sent;
         if (frame->sent == frame->length)
-            discard(LIST_POP(&writer->queue, struct queued_frame, in_queue));
+            discard_first(writer);
     }
     return true;
 }
 
 void frame_writer_clear(struct frame_writer *writer)
 {
-    while (!list_is_empty(&writer->queue))
-        discard(LIST_POP(&writer->queue, struct queued_frame, in_queue));
+    while (writer->first)
+        discard_first(writer);
     writer->queued_bytes = 0;
 }
 

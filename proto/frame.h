@@ -1,7 +1,8 @@
 /* Frames on a stream socket: a 4-byte little-endian length, then one protobuf message.
  * File descriptors ride on a frame's first byte.
  *
- * A reader or writer belongs to one thread. Neither blocks unless its socket does. */
+ * A reader or writer belongs to one thread. Neither blocks unless its socket does, and either may
+ * be moved by copying. */
 #pragma once
 
 #include <protobuf-c/protobuf-c.h>
@@ -46,7 +47,7 @@ void frame_reader_clear(struct frame_reader *reader);
 int frame_take_fd(struct frame *frame, unsigned index);
 
 struct frame_writer {
-    struct list queue;
+    struct queued_frame *first, *last;
     size_t queued_bytes;
 };
 
