@@ -130,8 +130,12 @@ static void send_welcome(struct job *job)
     struct node *node = job->node;
     Ferry__NicKey keys[NICS_MAX];
     Ferry__OfferedNic nics[NICS_MAX], *list[NICS_MAX];
-    for (unsigned i = 0; i < node->nic_count; i++) {
-        struct nic *nic = &node->nics[i];
+    unsigned count = 0;
+    for (unsigned index = 0; index < node->nic_count; index++) {
+        if (!node_offers_nic(node, index))
+            continue;
+        struct nic *nic = &node->nics[index];
+        unsigned i = count++;
         keys[i] = nic_key(&nic->info);
         ferry__offered_nic__init(list[i] = &nics[i]);
         nics[i].key = &keys[i];
@@ -147,7 +151,7 @@ static void send_welcome(struct job *job)
     welcome.ip = (ProtobufCBinaryData){sizeof node->address.ip, node->address.ip.bytes};
     welcome.port = node->address.port;
     welcome.fabric = node->nics[0].info.kind;
-    welcome.n_nics = node->nic_count;
+    welcome.n_nics = count;
     welcome.nics = list;
     welcome.deadline_ms = node_deadline_ms(node);
     struct reason warning = {0};

@@ -253,7 +253,9 @@ static void announce(const struct node *node)
     char address[SOCKET_TEXT_SIZE];
     for (unsigned i = 0; i < node->discovery->count; i++) {
         const struct discovered_nic *nic = &node->discovery->nics[i];
-        if (nic->fabric)
+        if (nic->fabric && !nic->info.up)
+            log_warning("waiting for %s: %s", nic->info.name, nic->unusable.text);
+        else if (nic->fabric)
             log_info("using %s (%s, through %s)", nic->info.name, nic_kind_name(nic->info.kind),
                      nic->fabric->traits.backend);
         else if (!nic->left_out)
