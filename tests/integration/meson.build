@@ -8,7 +8,13 @@ harness = declare_dependency(
     dependencies: harness_needs),
   dependencies: harness_needs)
 
-foreach name : ['abi']
-  test(name, executable('test_' + name, 'test_' + name + '.c', dependencies: harness),
-    depends: [ferryd, plugin], suite: 'integration', kwargs: tap)
+scene = declare_dependency(
+  link_with: static_library('scene', 'scene.c', dependencies: harness), dependencies: harness)
+
+subdir('broken')
+
+foreach name : ['abi', 'aborts', 'attach', 'memory', 'messages', 'threads']
+  test(name, executable('test_' + name, 'test_' + name + '.c', dependencies: scene),
+    depends: [ferryd, plugin, ferry_bench, broken_libraries],
+    suite: name == 'threads' ? ['integration', 'threads'] : 'integration', kwargs: tap)
 endforeach

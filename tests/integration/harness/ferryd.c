@@ -6,6 +6,7 @@
 #include <signal.h>
 #include <stdio.h>
 #include <sys/stat.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "proto/frame.h"
@@ -162,6 +163,12 @@ void ferryd_stop(struct ferryd *ferryd)
 void ferryd_kill(struct ferryd *ferryd)
 {
     child_kill(&ferryd->pid);
+}
+
+void ferryd_freeze(struct ferryd *ferryd)
+{
+    CHECK(ferryd->pid > 0 && kill(ferryd->pid, SIGSTOP) == 0);
+    CHECK(waitpid(ferryd->pid, NULL, WUNTRACED) == ferryd->pid);
 }
 
 const Ferry__Report *ferryd_report(struct ferryd *ferryd)

@@ -54,6 +54,8 @@ int ferryd_await_exit(struct ferryd *ferryd);
 /* SIGTERM, after which it must exit with 0, so a sanitizer's finding fails the test. */
 void ferryd_stop(struct ferryd *ferryd);
 void ferryd_kill(struct ferryd *ferryd);
+/* SIGSTOP; returns once every thread has stopped. */
+void ferryd_freeze(struct ferryd *ferryd);
 
 /* Everything but metrics. It lasts until the next report of this daemon. */
 const Ferry__Report *ferryd_report(struct ferryd *ferryd);
