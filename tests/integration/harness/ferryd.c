@@ -39,7 +39,7 @@ struct ferryd *ferryd_new(enum side side, const char *const *settings)
     struct ferryd *ferryd = all;
     while (*ferryd->dir)
         CHECK(++ferryd < all + FERRYDS_MAX);
-    *ferryd = (struct ferryd){.side = side, .dir = "/tmp/ferry-test-XXXXXX"};
+    *ferryd = (struct ferryd){.side = side, .config = "/dev/null", .dir = "/tmp/ferry-test-XXXXXX"};
     CHECK(mkdtemp(ferryd->dir) && chmod(ferryd->dir, 0755) == 0);
     while (*settings)
         ferryd_set(ferryd, *settings++);
@@ -76,7 +76,7 @@ static const char **add_fabric(const char **argument, enum side side)
 
 static void become_ferryd(const struct ferryd *ferryd)
 {
-    const char *arguments[2 * FERRYD_SETTINGS_MAX + 9] = {"ferryd", "--config", "/dev/null",
+    const char *arguments[2 * FERRYD_SETTINGS_MAX + 9] = {"ferryd", "--config", ferryd->config,
                                                           "--runtime-dir", ferryd->dir};
     const char **argument = add_fabric(arguments + 5, ferryd->side);
     for (const char *const *setting = ferryd->settings; *setting; setting++) {

@@ -17,7 +17,7 @@ enum {
     FERRYD_SETTINGS_MAX = 16
 };
 
-/* The first four fields may be changed before any start. */
+/* The first five fields may be changed before any start. */
 struct ferryd {
     enum side side;
     /* As for -o; the later wins. They end with NULL. */
@@ -26,6 +26,8 @@ struct ferryd {
     const char *environment[4];
     /* 0 for the test's own. */
     uid_t user;
+    /* For --config; an empty file at first. */
+    const char *config;
 
     char dir[64];
     /* 0 while it is not running. */
