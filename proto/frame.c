@@ -11,9 +11,14 @@
 #include <sys/un.h>
 #include <unistd.h>
 
+enum {
+    /* SCM_MAX_FD. The kernel would close what did not fit, in this thread and unscreened. */
+    FDS_IN_ONE_READ = 253
+};
+
 union fd_space {
     struct cmsghdr align;
-    char bytes[CMSG_SPACE(FRAME_MAX_FDS * sizeof(int))];
+    char bytes[CMSG_SPACE(FDS_IN_ONE_READ * sizeof(int))];
 };
 
 struct queued_frame {
@@ -52,17 +57,19 @@ int frame_take_fd(struct frame *frame, unsigned index)
     return fd;
 }
 
-static void keep_fds(struct frame *frame, struct msghdr *header)
+static void keep_fds(struct frame_reader *reader, struct msghdr *header)
 {
+    struct frame *frame = &reader->frame;
     for (struct cmsghdr *part = CMSG_FIRSTHDR(header); part; part = CMSG_NXTHDR(header, part)) {
         if (part->cmsg_level != SOL_SOCKET || part->cmsg_type != SCM_RIGHTS)
             continue;
         for (size_t at = 0; CMSG_LEN(at) < part->cmsg_len; at += sizeof(int)) {
             int fd;
             memcpy(&fd, CMSG_DATA(part) + at, sizeof fd);
+            fd = reader->screen ? reader->screen(fd) : fd;
             if (frame->fd_count < FRAME_MAX_FDS)
                 frame->fds[frame->fd_count++] = fd;
-            else
+            else if (fd >= 0)
                 close(fd);
         }
     }
@@ -84,7 +91,7 @@ static enum frame_status fill(struct frame_reader *reader, int socket, uint8_t *
             return FRAME_AGAIN;
         if (got <= 0)
             return FRAME_CLOSED;
-        keep_fds(&reader->frame, &header);
+        keep_fds(reader, &header);
         reader->have += (uint32_t)got;
     }
     return FRAME_READY;

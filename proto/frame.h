@@ -27,6 +27,8 @@ struct frame {
 struct frame_reader {
     const ProtobufCMessageDescriptor *type;
     uint32_t max_length;
+    /* May be NULL. Takes each fd that arrives, and returns what the frame gets: it, or -1. */
+    int (*screen)(int fd);
     uint32_t have;
     uint8_t header[4];
     uint8_t *body;

@@ -9,6 +9,7 @@
 
 #include "daemon/base/alloc.h"
 #include "daemon/control/caller.h"
+#include "daemon/control/foreign_fds.h"
 #include "daemon/control/peer.h"
 
 #ifndef SO_PEERPIDFD
@@ -157,6 +158,7 @@ void wire_accept_caller(struct wires *wires, int socket, bool is_admin)
         return;
     }
     struct wire *wire = wire_new(wires, socket, &ferry__request__descriptor);
+    wire->reader.screen = foreign_fd_screen;
     wire->pidfd = is_admin ? -1 : open_pidfd(socket, who.pid);
     if (wire->pidfd >= 0) {
         uv_poll_init(wires->loop, &wire->exit_poll, wire->pidfd);
@@ -245,7 +247,10 @@ void wire_hang_up(struct wire *wire)
     frame_flush(&wire->writer, wire->socket);
     frame_writer_clear(&wire->writer);
     uv_close((uv_handle_t *)&wire->socket_poll, on_closed);
-    close(wire->socket);
+    if (wire->reader.screen)
+        foreign_socket_close(wire->socket);
+    else
+        close(wire->socket);
     if (wire->pidfd >= 0) {
         uv_close((uv_handle_t *)&wire->exit_poll, on_closed);
         close(wire->pidfd);
