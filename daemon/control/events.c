@@ -39,11 +39,13 @@ void events_free(struct event_log *log)
     free(log);
 }
 
-/* One fault hits every connection of a job to a peer; it is told once. */
+/* One fault hits every connection of a job to a peer, and a client at its limit may go on asking.
+ * Each is told once. */
 static bool repeats_last(const struct event_log *log, const struct event *event)
 {
     const struct event *last = log->kept[log->last_id % EVENTS_KEPT];
-    return last && event->job && last->job == event->job && last->kind == event->kind &&
+    bool may_repeat = event->job || event->kind == kinds[EVENT_LIMIT].name;
+    return last && may_repeat && last->job == event->job && last->kind == event->kind &&
            event->unix_ms - last->unix_ms < 1000 && strcmp(last->peer, event->peer) == 0 &&
            strcmp(last->what.text, event->what.text) == 0;
 }

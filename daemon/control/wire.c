@@ -20,6 +20,8 @@ enum {
     FRAMES_PER_TURN = 64,
     /* Whoever leaves this much unread is not read from either. */
     BACKLOG_LIMIT = 256 << 10,
+    /* The dialling side reads regardless, so a peer that asks but never reads is cut off. */
+    DIALLED_BACKLOG_LIMIT = 64 << 20,
     /* TCP's own retries back off past the deadline, so give up early and dial again. */
     UNACKNOWLEDGED_LIMIT_MS = 3000,
 };
@@ -216,7 +218,8 @@ void wire_send(struct wire *wire, const ProtobufCMessage *message, int fd)
 {
     if (wire->socket < 0)
         return;
-    if (!frame_queue(&wire->writer, message, &fd, fd >= 0))
+    if ((wire->dialled && wire->writer.queued_bytes > DIALLED_BACKLOG_LIMIT) ||
+        !frame_queue(&wire->writer, message, &fd, fd >= 0))
         shutdown(wire->socket, SHUT_RDWR);
     watch(wire);
 }
