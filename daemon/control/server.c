@@ -4,6 +4,7 @@
 #include <inttypes.h>
 #include <sched.h>
 #include <signal.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
 #include <sys/random.h>
@@ -170,6 +171,21 @@ static void on_watchdog(uv_timer_t *timer)
         log_error("a worker is stuck");
 }
 
+/* Each registration of host memory is a mapping, and a daemon that has none left cannot run. */
+static void fit_limits_to_kernel(struct settings *settings)
+{
+    char text[16] = "";
+    FILE *file = fopen("/proc/sys/vm/max_map_count", "re");
+    if (!file)
+        return;
+    unsigned long most = fgets(text, sizeof text, file) ? strtoul(text, NULL, 10) / 2 : 0;
+    fclose(file);
+    if (most && most < settings->limits.registrations) {
+        log_debug("limits.registrations is held to %lu, half of vm.max_map_count", most);
+        settings->limits.registrations = (unsigned)most;
+    }
+}
+
 static void reload(struct server *server)
 {
     struct settings *loaded = NEW(struct settings);
@@ -185,6 +201,7 @@ static void reload(struct server *server)
         events_add(&server->node, EVENT_RELOAD, &none, "reloaded the settings");
     free(loaded);
     log_set_level(server->node.settings.log.level);
+    fit_limits_to_kernel(&server->node.settings);
     node_apply_settings(&server->node);
     sd_notify(0, "READY=1");
 }
@@ -320,6 +337,7 @@ bool server_run(const struct server_parts *parts, struct reason *why)
     server->wires = (struct wires){.loop = &server->loop, .node = node};
     node->host = &server->host;
     node->settings = *parts->settings;
+    fit_limits_to_kernel(&node->settings);
     node->discovery = parts->discovery;
     node->address = parts->runtime_dir->advertised;
     node->pidfd = (int)syscall(SYS_pidfd_open, getpid(), 0);
