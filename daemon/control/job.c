@@ -9,6 +9,7 @@
 #include "daemon/control/devices.h"
 #include "daemon/control/events.h"
 #include "daemon/control/regions.h"
+#include "daemon/memory/guard.h"
 #include "proto/version.h"
 
 enum {
@@ -327,4 +328,21 @@ void job_dismiss(struct job *job, const char *why)
     reason_set(&job->record.last_error, "%s", why);
     events_add(job->node, EVENT_ERROR, &(struct event_subject){.job = job}, "%s", why);
     job_end(job, why);
+}
+
+static bool maps(const struct job *job, const void *address)
+{
+    LIST_EACH (struct region, region, &job->regions, in_client)
+        if (region->way == WAY_HOST_MAPPED &&
+            (uintptr_t)address - (uintptr_t)region->mapping < region->mapping_length)
+            return true;
+    return false;
+}
+
+void jobs_check_memory(struct node *node)
+{
+    for (const void *address; (address = guard_take_loss());)
+        LIST_EACH (struct job, job, &node->jobs, in_node)
+            if (maps(job, address))
+                job_dismiss(job, "it shrank memory that it had registered");
 }

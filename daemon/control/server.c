@@ -15,6 +15,7 @@
 #include "daemon/base/alloc.h"
 #include "daemon/base/log.h"
 #include "daemon/control/events.h"
+#include "daemon/control/job.h"
 #include "daemon/control/metrics_http.h"
 #include "daemon/control/placement.h"
 #include "daemon/control/report.h"
@@ -152,6 +153,7 @@ static void before_waiting(uv_prepare_t *prepare)
     struct server *server = prepare->loop->data;
     struct node *node = &server->node;
     mailbox_run(&node->mailbox);
+    jobs_check_memory(node);
     uint64_t due = node_tick(node);
     wires_report_failures(&server->wires);
     if (node->stopping && node_is_idle(node))

@@ -1,26 +1,77 @@
 #include "daemon/memory/guard.h"
 
+#include <errno.h>
 #include <setjmp.h>
 #include <signal.h>
 #include <stdatomic.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
+#include "daemon/base/alloc.h"
+#include "daemon/memory/map_files.h"
 #include "proto/ordered_copy.h"
 
 static _Thread_local sigjmp_buf *volatile escape;
 
-static void on_bus_error(int number)
+/* Where pages have been replaced. If it fills up, a job is only not told. */
+static void *_Atomic losses[64];
+
+static bool find_own_mapping(const void *address, struct mapping *mapping)
 {
+    struct map_request request = {.pid = getpid(), .address = (uintptr_t)address, .length = 1};
+    struct reason why;
+    return map_files_find(&request, mapping, &why);
+}
+
+/* A library's own copy cannot be abandoned, so it is given pages of ours to go on with. The fault
+ * comes from that copy and not from within malloc or stdio, which are thus safe to call. */
+static bool replace_pages(void *address)
+{
+    struct mapping mapping;
+    if (!find_own_mapping(address, &mapping))
+        return false;
+    /* Another thread may have just done it. */
+    if (!mapping.shared_anonymous)
+        return !mapping.inode;
+    if (mmap((void *)mapping.start, mapping.end - mapping.start, PROT_READ | PROT_WRITE,
+             MAP_FIXED | MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0) == MAP_FAILED)
+        return false;
+    for (size_t i = 0; i < COUNT_OF(losses); i++)
+        if (atomic_compare_exchange_strong(&losses[i], &(void *){NULL}, address))
+            break;
+    return true;
+}
+
+static void on_bus_error(int number, siginfo_t *fault, void *context)
+{
+    (void)context;
     if (escape)
         siglongjmp(*escape, 1);
-    signal(number, SIG_DFL);
-    raise(number);
+    int error = errno;
+    if (fault->si_code != BUS_ADRERR || !replace_pages(fault->si_addr)) {
+        signal(number, SIG_DFL);
+        raise(number);
+    }
+    errno = error;
 }
 
 void guard_install(void)
 {
     /* SA_NODEFER leaves the mask alone, so that a copy needs no system call to save it. */
-    struct sigaction action = {.sa_handler = on_bus_error, .sa_flags = SA_NODEFER};
+    struct sigaction action = {.sa_sigaction = on_bus_error, .sa_flags = SA_NODEFER | SA_SIGINFO};
     sigaction(SIGBUS, &action, NULL);
+}
+
+void *guard_take_loss(void)
+{
+    for (size_t i = 0; i < COUNT_OF(losses); i++) {
+        struct mapping mapping;
+        void *address = losses[i] ? atomic_exchange(&losses[i], NULL) : NULL;
+        /* Its region may have gone since, and another job's may lie there now. */
+        if (address && find_own_mapping(address, &mapping) && !mapping.inode)
+            return address;
+    }
+    return NULL;
 }
 
 static bool guarded(void (*copy)(void *, const void *, size_t), void *to, const void *from,

@@ -11,12 +11,6 @@
 #include <sys/sysmacros.h>
 #include <unistd.h>
 
-struct mapping {
-    uint64_t start, end, offset, inode;
-    unsigned major, minor;
-    bool shared_anonymous;
-};
-
 static bool parse_line(const char *line, struct mapping *mapping)
 {
     char access[5];
@@ -30,8 +24,7 @@ static bool parse_line(const char *line, struct mapping *mapping)
     return true;
 }
 
-static bool find_mapping(const struct map_request *request, struct mapping *mapping,
-                         struct reason *why)
+bool map_files_find(const struct map_request *request, struct mapping *mapping, struct reason *why)
 {
     char path[64], *line = NULL;
     size_t capacity = 0;
@@ -49,7 +42,7 @@ static bool find_mapping(const struct map_request *request, struct mapping *mapp
     if (!found || mapping->start > request->address ||
         request->length > mapping->end - request->address)
         return refuse(why, "the range is not within one of the job's mappings");
-    return mapping->shared_anonymous || refuse(why, "the range is not shared anonymous memory");
+    return true;
 }
 
 /* The mapping may have been replaced since its line was read. */
@@ -75,8 +68,12 @@ int map_files_open(const struct map_request *request, uint64_t *offset, struct r
 {
     struct mapping mapping;
     char path[96];
-    if (!find_mapping(request, &mapping, why))
+    if (!map_files_find(request, &mapping, why))
         return -1;
+    if (!mapping.shared_anonymous) {
+        reason_set(why, "the range is not shared anonymous memory");
+        return -1;
+    }
     *offset = mapping.offset + (request->address - mapping.start);
 
     /* O_PATH has no side effects, whatever the link now leads to. */
