@@ -1,0 +1,51 @@
+/* A job that posts, and scribbles on its rings and bell. Another job must not notice. */
+#include <string.h>
+
+#include "daemon/control/connection.h"
+#include "tests/fuzz/player.h"
+
+static void scribble(struct player *player, struct input *input)
+{
+    uint8_t choice = input_byte(input);
+    struct queue *queue = choice % 2 ? &player->sender : &player->receiver;
+    uint32_t *words = choice < 240 ? (void *)queue->ring : (void *)&player->arena->bell;
+    /* Mostly the header and the first slots, which are the ones in use. */
+    size_t at = input_byte(input) + (choice & 2 ? offsetof(struct ring, sends) / 4 : 0) +
+                (choice & 12 ? 0 : input_byte(input) * 2);
+    uint64_t value = input_number(input);
+    memcpy(words + at, &value, choice & 16 ? sizeof value : sizeof *words);
+    queue_ring_bell(queue);
+}
+
+/* A new epoch reads the whole ring again. */
+static void restart_epoch(struct player *player)
+{
+    if (player->wire->caller)
+        LIST_EACH (struct connection, connection, &player->wire->caller->job->connections, in_job)
+            connection_lose_nic(connection, 0, "a flap");
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size)
+{
+    struct input input = {bytes, size};
+    struct player player, bystander;
+    world_start();
+    player_join(&player, 1, KNOWN_PORT);
+    player_join(&bystander, 200, KNOWN_PORT);
+    while (input.left) {
+        unsigned choice = input_byte(&input) % 16;
+        if (choice < 6)
+            player_post(&player, &input);
+        else if (choice < 12)
+            scribble(&player, &input);
+        else if (choice == 12)
+            restart_epoch(&player);
+        else
+            world_run(20 * MILLISECOND);
+    }
+    player_check(&bystander);
+    world_stop();
+    player_leave(&player);
+    player_leave(&bystander);
+    return 0;
+}

@@ -1,0 +1,14 @@
+# Every build compiles the targets, so that they cannot rot. `run` links them, with clang.
+fuzz_needs = [control, client_lib]
+fuzz_support = static_library('fuzz_support', 'echo_fabric.c', 'input.c', 'player.c', 'world.c',
+  dependencies: fuzz_needs)
+
+foreach name : ['frames', 'packets', 'peers', 'plugin', 'requests', 'rings', 'settings']
+  source = name == 'settings' ? fuzz_settings : 'fuzz_' + name + '.c'
+  executable('fuzz_' + name,
+    link_whole: static_library('fuzz_' + name, source, dependencies: fuzz_needs),
+    link_with: fuzz_support,
+    link_args: ['-fsanitize=fuzzer', name == 'plugin' ? '-Wl,--wrap=frame_connect' : []],
+    dependencies: fuzz_needs,
+    build_by_default: false)
+endforeach
