@@ -1,0 +1,122 @@
+/* Links that fail under checked traffic. On TCP the daemons' own channel shares the link. */
+#include <stdio.h>
+#include <unistd.h>
+
+#include "tests/survival/cable.h"
+#include "tests/survival/load.h"
+#include "tests/survival/tools.h"
+
+enum {
+    OUTAGE_SECONDS = 5
+};
+
+static const struct load_plan steady = {.kinds = STRAND_STRIPED | STRAND_LL | STRAND_IDLE,
+                                        .rest_us = 10000};
+static struct ferryd *daemons[2];
+
+static struct load *start(const char *near_setting, const char *far_setting, struct load_plan plan)
+{
+    daemons[NEAR] = FERRYD_NEW(NEAR, "engine.spin=50us", "engine.chunk=8K", near_setting);
+    daemons[FAR] = FERRYD_NEW(FAR, "engine.spin=50us", "engine.chunk=8K", far_setting);
+    cable_lay(daemons[NEAR], daemons[FAR]);
+    return load_start(daemons[NEAR], daemons[FAR], plan);
+}
+
+static void survive_an_outage(enum cut cut)
+{
+    struct load *load = start(NULL, NULL, steady);
+    cable_cut(cut);
+    sleep(1);
+    load_mark(load);
+    sleep(OUTAGE_SECONDS - 1);
+    CHECK(load_is_stalled(load));
+    cable_mend(cut);
+    uint64_t mended = clock_now();
+    printf("# traffic flowed %.0f ms after the repair\n", to_ms(load_await(load).last - mended));
+    load_finish(load);
+}
+
+static void a_link_that_goes_down_only_pauses_a_job(void)
+{
+    survive_an_outage(CUT_UNPLUG);
+}
+
+static void a_link_that_loses_packets_only_pauses_a_job(void)
+{
+    survive_an_outage(CUT_LOSE_PACKETS);
+}
+
+static uint64_t bytes_on_first_rail(void)
+{
+    const Ferry__Report *report = ferryd_report(daemons[NEAR]);
+    for (size_t i = 0; i < report->n_nics; i++)
+        if (strcmp(report->nics[i]->name, cable_nic(NEAR)) == 0)
+            return report->nics[i]->bytes_sent;
+    FAIL("the first rail is not listed");
+}
+
+static void lose_one_of_two_rails(bool joined)
+{
+    struct load_plan plan = steady;
+    plan.joined = joined;
+    struct load *load = start("nics.include=rxe0,rxe2", "nics.include=rxe1,rxe3", plan);
+    for (enum cut cut = CUT_UNPLUG; cut <= CUT_LOSE_PACKETS; cut++) {
+        uint64_t failovers = ferryd_stats(daemons[NEAR])->failovers, began = clock_now();
+        cable_cut(cut);
+        load_mark(load);
+        printf("# %s rail %s: traffic paused for at most %.0f ms\n",
+               joined ? "a joined" : "the only", cut == CUT_UNPLUG ? "unplugged" : "losing packets",
+               to_ms(load_await(load).last - began));
+        AWAIT(ferryd_stats(daemons[NEAR])->failovers > failovers);
+
+        uint64_t before = bytes_on_first_rail();
+        cable_mend(cut);
+        AWAIT(bytes_on_first_rail() > before + 128 * KIB);
+        AWAIT(has_event(daemons[NEAR], "failback", ""));
+        load_check(load);
+    }
+    load_finish(load);
+}
+
+static void joined_rails_lose_one_and_get_it_back(void)
+{
+    lose_one_of_two_rails(true);
+}
+
+static void a_spare_rail_stands_in_until_the_repair(void)
+{
+    lose_one_of_two_rails(false);
+}
+
+static void check_error(enum side side, const char *error)
+{
+    CHECK_SAYS(error, peer_address(daemons[!side]));
+    CHECK_SAYS(error, cable_nic(side));
+    CHECK_SAYS(error, "no recovery within 3.0 s; the first cause");
+    if (!strstr(error, "port") && !strstr(error, "answer") && !strstr(error, "silent"))
+        FAIL("\"%s\" does not give the first cause", error);
+}
+
+static void past_the_deadline_both_ends_learn_why(void)
+{
+    struct load *load = start("peers.deadline=3s", "peers.deadline=3s",
+                              (struct load_plan){.kinds = STRAND_LL, .rest_us = 10000});
+    cable_cut(CUT_UNPLUG);
+    load_expect_errors(load, check_error);
+    cable_mend(CUT_UNPLUG);
+    ferryd_await_idle(daemons[NEAR]);
+    ferryd_await_idle(daemons[FAR]);
+}
+
+int main(int argc, char **argv)
+{
+    static const struct test_case cases[] = {
+        CASE_IF(a_link_that_goes_down_only_pauses_a_job, needs_cable),
+        CASE_IF(a_link_that_loses_packets_only_pauses_a_job, needs_cable),
+        CASE_IF(joined_rails_lose_one_and_get_it_back, needs_guest),
+        CASE_IF(a_spare_rail_stands_in_until_the_repair, needs_guest),
+        CASE_IF(past_the_deadline_both_ends_learn_why, needs_cable),
+    };
+    (void)argc;
+    return HARNESS_RUN(argv, NULL, cases);
+}
