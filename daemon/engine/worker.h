@@ -42,8 +42,10 @@ struct lane_table {
 };
 
 struct worker {
-    struct mailbox mailbox;
-    alignas(CACHE_LINE) struct engine *engine;
+    /* Other threads write to it, so it has a line to itself. */
+    alignas(CACHE_LINE) struct mailbox mailbox;
+    char rest_of_line[CACHE_LINE - sizeof(struct mailbox)];
+    struct engine *engine;
     unsigned index;
     /* The time at the start of this turn, and that of the last turn that saw traffic. */
     uint64_t now, active_at;
