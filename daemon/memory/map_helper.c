@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <poll.h>
 #include <signal.h>
+#include <stdatomic.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
@@ -20,55 +21,71 @@ enum {
     REQUESTS_FD = 3,
 };
 
-/* A request carries the client's pidfd and a socket for the answer; an answer, the opened file. */
+/* A process can stall readers of its maps, and that must hold up no one else. So the helper only
+ * forks openers: one for each socket that it is sent, which serves one request at a time. A request
+ * carries the client's pidfd, and an answer the opened file. */
 struct answer {
     uint64_t offset;
     struct reason why;
 };
 
-union two_fds {
+union one_fd {
     struct cmsghdr header;
-    char bytes[CMSG_SPACE(2 * sizeof(int))];
+    char bytes[CMSG_SPACE(sizeof(int))];
 };
 
 static int requests = -1;
 static pid_t helper;
 
-static bool send_with_fds(int socket, void *bytes, size_t size, const int *fds, unsigned count)
+/* The socket of an opener that is kept between requests, since forking one is most of the cost. */
+static atomic_int idle_opener = -1;
+
+/* `fd` may be -1. */
+static bool send_with_fd(int socket, void *bytes, size_t size, int fd)
 {
-    union two_fds space = {0};
+    union one_fd space = {0};
     struct iovec part = {bytes, size};
     struct msghdr message = {.msg_iov = &part, .msg_iovlen = 1};
-    if (count) {
-        space.header.cmsg_len = CMSG_LEN(count * sizeof(int));
+    if (fd >= 0) {
+        space.header.cmsg_len = CMSG_LEN(sizeof fd);
         space.header.cmsg_level = SOL_SOCKET;
         space.header.cmsg_type = SCM_RIGHTS;
-        memcpy(space.bytes + CMSG_LEN(0), fds, count * sizeof(int));
+        memcpy(space.bytes + CMSG_LEN(0), &fd, sizeof fd);
         message.msg_control = &space;
-        message.msg_controllen = CMSG_SPACE(count * sizeof(int));
+        message.msg_controllen = sizeof space;
     }
     return sendmsg(socket, &message, MSG_NOSIGNAL | MSG_DONTWAIT) == (ssize_t)size;
 }
 
-static bool receive_with_fds(int socket, void *bytes, size_t size, int fds[2])
+static bool receive_with_fd(int socket, void *bytes, size_t size, int *fd)
 {
-    union two_fds space = {0};
+    union one_fd space = {0};
     struct iovec part = {bytes, size};
     struct msghdr message = {
         .msg_iov = &part, .msg_iovlen = 1, .msg_control = &space, .msg_controllen = sizeof space};
     ssize_t got = TEMP_FAILURE_RETRY(recvmsg(socket, &message, MSG_CMSG_CLOEXEC));
-    fds[0] = fds[1] = -1;
+    *fd = -1;
     if (got > 0 && message.msg_controllen)
-        memcpy(fds, space.bytes + CMSG_LEN(0), space.header.cmsg_len - CMSG_LEN(0));
+        memcpy(fd, space.bytes + CMSG_LEN(0), sizeof *fd);
     return got == (ssize_t)size;
 }
 
-static void answer_request(struct map_request *request, int reply_socket)
+static _Noreturn void be_opener(int socket)
 {
-    struct answer answer = {0};
-    alarm(PATIENCE_SECONDS);
-    int fd = map_files_open(request, &answer.offset, &answer.why);
-    send_with_fds(reply_socket, &answer, sizeof answer, &fd, fd >= 0);
+    struct map_request request;
+    close(REQUESTS_FD);
+    for (int pidfd; receive_with_fd(socket, &request, sizeof request, &pidfd);) {
+        struct answer answer = {0};
+        request.pidfd = pidfd;
+        alarm(PATIENCE_SECONDS);
+        int fd = map_files_open(&request, &answer.offset, &answer.why);
+        alarm(0);
+        send_with_fd(socket, &answer, sizeof answer, fd);
+        if (fd >= 0)
+            close(fd);
+        close(pidfd);
+    }
+    _exit(0);
 }
 
 static _Noreturn void serve(int socket)
@@ -83,18 +100,9 @@ static _Noreturn void serve(int socket)
     if (!privilege_confine_helper())
         _exit(1);
 
-    struct map_request request;
-    int fds[2];
-    while (receive_with_fds(REQUESTS_FD, &request, sizeof request, fds)) {
-        request.pidfd = fds[0];
-        /* A process can stall readers of its maps; that must hold up no one else. */
-        if (fork() == 0) {
-            answer_request(&request, fds[1]);
-            _exit(0);
-        }
-        close(fds[0]);
-        close(fds[1]);
-    }
+    for (int opener; receive_with_fd(REQUESTS_FD, &(char){0}, 1, &opener); close(opener))
+        if (fork() == 0)
+            be_opener(opener);
     _exit(0);
 }
 
@@ -137,13 +145,32 @@ bool map_helper_start(bool wanted, struct reason *why)
     return works;
 }
 
+static void keep_opener(int opener)
+{
+    int spare = atomic_exchange(&idle_opener, opener);
+    if (spare >= 0)
+        close(spare);
+}
+
 void map_helper_stop(void)
 {
     if (requests < 0)
         return;
+    keep_opener(-1);
     close(requests);
     requests = -1;
     waitpid(helper, NULL, 0);
+}
+
+static int take_opener(void)
+{
+    int pair[2], opener = atomic_exchange(&idle_opener, -1);
+    if (opener >= 0 || socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) != 0)
+        return opener;
+    /* If this fails, the socket has no other end, which its first use shows. */
+    send_with_fd(requests, &(char){0}, 1, pair[1]);
+    close(pair[1]);
+    return pair[0];
 }
 
 int map_helper_open(pid_t pid, int pidfd, uid_t uid, uint64_t address, uint64_t length,
@@ -151,24 +178,23 @@ int map_helper_open(pid_t pid, int pidfd, uid_t uid, uint64_t address, uint64_t 
 {
     struct map_request request = {.pid = pid, .uid = uid, .address = address, .length = length};
     struct answer answer;
-    int pair[2], fds[2] = {-1, -1};
-
-    if (requests < 0 || pidfd < 0 ||
-        socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) != 0) {
+    int fd = -1;
+    if (requests < 0 || pidfd < 0) {
         reason_set(why, requests < 0 ? "the daemon has no mapping helper"
                                      : "the daemon cannot see the job's process");
         return -1;
     }
-    bool sent = send_with_fds(requests, &request, sizeof request, (int[]){pidfd, pair[1]}, 2);
-    close(pair[1]);
-    struct pollfd ready = {.fd = pair[0], .events = POLLIN};
-    if (sent && TEMP_FAILURE_RETRY(poll(&ready, 1, PATIENCE_SECONDS * 1000)) == 1 &&
-        receive_with_fds(pair[0], &answer, sizeof answer, fds)) {
+    struct pollfd opener = {.fd = take_opener(), .events = POLLIN};
+    if (send_with_fd(opener.fd, &request, sizeof request, pidfd) &&
+        TEMP_FAILURE_RETRY(poll(&opener, 1, PATIENCE_SECONDS * 1000)) == 1 &&
+        receive_with_fd(opener.fd, &answer, sizeof answer, &fd)) {
         *offset = answer.offset;
         *why = answer.why;
-    } else {
-        reason_set(why, "the mapping helper did not answer");
+        keep_opener(opener.fd);
+        return fd;
     }
-    close(pair[0]);
-    return fds[0];
+    reason_set(why, "the mapping helper did not answer");
+    if (opener.fd >= 0)
+        close(opener.fd);
+    return -1;
 }
