@@ -330,19 +330,20 @@ void job_dismiss(struct job *job, const char *why)
     job_end(job, why);
 }
 
-static bool maps(const struct job *job, const void *address)
+static struct job *job_mapped_at(struct node *node, const void *address)
 {
-    LIST_EACH (struct region, region, &job->regions, in_client)
-        if (region->way == WAY_HOST_MAPPED &&
-            (uintptr_t)address - (uintptr_t)region->mapping < region->mapping_length)
-            return true;
-    return false;
+    LIST_EACH (struct job, job, &node->jobs, in_node)
+        LIST_EACH (struct region, region, &job->regions, in_client)
+            if (region->way == WAY_HOST_MAPPED &&
+                (uintptr_t)address - (uintptr_t)region->mapping < region->mapping_length)
+                return job;
+    return NULL;
 }
 
 void jobs_check_memory(struct node *node)
 {
-    for (const void *address; (address = guard_take_loss());)
-        LIST_EACH (struct job, job, &node->jobs, in_node)
-            if (maps(job, address))
-                job_dismiss(job, "it shrank memory that it had registered");
+    const void *address = guard_take_loss();
+    struct job *job = address ? job_mapped_at(node, address) : NULL;
+    if (job)
+        job_dismiss(job, "it shrank memory that it had registered");
 }

@@ -77,7 +77,7 @@ void job_dismiss(struct job *job, const char *why);
 void job_advance(struct job *job);
 void job_apply_settings(struct job *job);
 void job_pulse(struct job *job, bool at_once);
-/* Dismisses the jobs whose mapped memory has gone (guard.h). */
+/* Dismisses a job whose mapped memory has gone (guard.h), if there is one. */
 void jobs_check_memory(struct node *node);
 void jobs_forget_ended(struct node *node);
 
