@@ -8,8 +8,10 @@
 #include "daemon/base/clock.h"
 #include "tests/survival/strand.h"
 
+/* NOLINTBEGIN(bugprone-macro-parentheses): `each` is being declared. */
 #define EACH_STRAND(each, load) \
     for (struct strand *each = (load)->strands; (each) < (load)->strands + (load)->count; (each)++)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 struct load {
     struct load_plan plan;
@@ -119,6 +121,17 @@ void load_check(struct load *load)
 {
     load_mark(load);
     load_await(load);
+}
+
+uint64_t load_take_longest_pause(struct load *load)
+{
+    uint64_t longest = 0;
+    EACH_STRAND(strand, load)
+    {
+        uint64_t pause = atomic_exchange(&strand->longest_pause, 0);
+        longest = pause > longest ? pause : longest;
+    }
+    return longest;
 }
 
 void load_signal(struct load *load, int number)

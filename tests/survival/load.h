@@ -47,6 +47,8 @@ struct recovery load_await(struct load *load);
 bool load_is_stalled(struct load *load);
 /* Marks and waits. */
 void load_check(struct load *load);
+/* The longest that a connection has gone between two deliveries since the last call. */
+uint64_t load_take_longest_pause(struct load *load);
 void load_signal(struct load *load, int number);
 /* These two end it and free it. The first requires that nothing has failed; the second that every
  * end fails, and calls `check` with each one's side and error. */

@@ -5,6 +5,8 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "daemon/base/clock.h"
+
 enum {
     DEPTH = 4,
     /* A buffer rests, poisoned, while the others take their turns. */
@@ -12,8 +14,9 @@ enum {
     GROUP = 3,
     POISON = 0xdb,
     BRIEF_RECEIVES = 3,
-    EAGER_POLLS = 10,
-    LONGEST_NAP_US = 2000,
+    EAGER_POLLS = 3,
+    NAP_STEP_US = 200,
+    LONGEST_NAP_US = 4000,
 };
 
 struct end {
@@ -24,7 +27,7 @@ struct end {
     size_t size_max;
     struct buffer buffer;
     /* In receives, since the first connection. */
-    uint64_t posted, done;
+    uint64_t posted, done, delivered_at;
     void *requests[DEPTH][GROUP];
 };
 
@@ -128,7 +131,8 @@ static enum net_result await_request(const struct end *end, void *request, int *
         else if (polls < EAGER_POLLS)
             sched_yield();
         else
-            usleep(polls < LONGEST_NAP_US / 20 ? polls * 20 : LONGEST_NAP_US);
+            usleep(polls < LONGEST_NAP_US / NAP_STEP_US ? (polls - EAGER_POLLS) * NAP_STEP_US
+                                                        : LONGEST_NAP_US);
     }
 }
 
@@ -143,6 +147,15 @@ static void take_message(const struct end *end, unsigned index, int size)
     memset(message.bytes, POISON, message.size);
 }
 
+static void note_delivery(struct end *end)
+{
+    uint64_t now = clock_now();
+    if (end->delivered_at && now - end->delivered_at > end->strand->longest_pause)
+        end->strand->longest_pause = now - end->delivered_at;
+    end->delivered_at = now;
+    end->strand->delivered = end->done;
+}
+
 static enum net_result finish_oldest(struct end *end)
 {
     enum net_result result = NET_SUCCESS;
@@ -155,7 +168,7 @@ static enum net_result finish_oldest(struct end *end)
         take_message(end, i, sizes[i]);
     end->done++;
     if (!end->sends)
-        end->strand->delivered = end->done;
+        note_delivery(end);
     else if (end->strand->rest_us)
         usleep(end->strand->rest_us);
     return NET_SUCCESS;

@@ -18,6 +18,8 @@ struct strand {
     char handle[NET_HANDLE_SIZE];
     atomic_uint listens;
     _Atomic uint64_t posted, delivered;
+    /* Between two deliveries. The test clears it. */
+    _Atomic uint64_t longest_pause;
     /* The sender's: 0 until it has chosen how many receives there will be. */
     _Atomic uint64_t total;
 

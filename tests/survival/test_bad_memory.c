@@ -165,8 +165,10 @@ static void shrink_under_traffic(void)
     void *sender, *receiver, *send, *receive;
     job_start();
     job_connect_to_self(&sender, &receiver);
-    struct buffer from = buffer_new(sender, &shared_memory, MIB);
-    struct buffer to = buffer_new(receiver, &shared_memory, MIB);
+    /* Static, since they are never freed. */
+    static struct buffer from, to;
+    from = buffer_new(sender, &shared_memory, MIB);
+    to = buffer_new(receiver, &shared_memory, MIB);
     struct buffer message = buffer_part(&from, 0, message_size);
     for (struct patience patience = {0}; patience_lasts(&patience);) {
         if (job_try_receive(receiver, 1, &to, (int[]){0}, &receive) ||

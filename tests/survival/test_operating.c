@@ -64,16 +64,19 @@ static void reach_limit(const char *setting, void (*body)(void))
 static void register_too_much(size_t size, unsigned count, const char *refusal)
 {
     void *sender, *receiver;
-    struct buffer held = {0}, extra = buffer_allocate(&private_memory, 2 * size);
+    struct buffer held[8], extra = buffer_allocate(&private_memory, 2 * size);
     job_start_as(OTHER_USER);
     job_connect_to_self(&sender, &receiver);
-    while (count--)
-        held = buffer_new(sender, &shared_memory, size);
+    for (unsigned i = 0; i < count; i++)
+        held[i] = buffer_new(sender, &shared_memory, size);
     CHECK(buffer_register(&extra, sender) != NET_SUCCESS);
     CHECK_SAYS(job_warning(), refusal);
     rank_pause();
-    buffer_free(&held);
+    buffer_free(&held[0]);
     OK(buffer_register(&extra, sender));
+    buffer_free(&extra);
+    for (unsigned i = 1; i < count; i++)
+        buffer_free(&held[i]);
 }
 
 static void pin_too_much(void)
@@ -145,6 +148,7 @@ static void send_too_much(void)
     CHECK(job_try_wait(job_send(sender, &message, 0), NULL) != NET_SUCCESS);
     CHECK_SAYS(job_warning(), "1048577 bytes is over limits.message_size, 1048576 bytes");
     rank_pause();
+    buffer_free(&message);
 }
 
 static void the_limit_on_message_size(void)

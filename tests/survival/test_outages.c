@@ -11,7 +11,7 @@ enum {
 };
 
 static const struct load_plan steady = {.kinds = STRAND_STRIPED | STRAND_LL | STRAND_IDLE,
-                                        .rest_us = 10000};
+                                        .rest_us = 20000};
 static struct ferryd *daemons[2];
 
 static struct load *start(const char *near_setting, const char *far_setting, struct load_plan plan)
@@ -31,8 +31,8 @@ static void survive_an_outage(enum cut cut)
     sleep(OUTAGE_SECONDS - 1);
     CHECK(load_is_stalled(load));
     cable_mend(cut);
-    uint64_t mended = clock_now();
-    printf("# traffic flowed %.0f ms after the repair\n", to_ms(load_await(load).last - mended));
+    load_await(load);
+    printf("# traffic paused for %.0f ms\n", to_ms(load_take_longest_pause(load)));
     load_finish(load);
 }
 
@@ -61,17 +61,19 @@ static void lose_one_of_two_rails(bool joined)
     plan.joined = joined;
     struct load *load = start("nics.include=rxe0,rxe2", "nics.include=rxe1,rxe3", plan);
     for (enum cut cut = CUT_UNPLUG; cut <= CUT_LOSE_PACKETS; cut++) {
-        uint64_t failovers = ferryd_stats(daemons[NEAR])->failovers, began = clock_now();
+        uint64_t failovers = ferryd_stats(daemons[NEAR])->failovers;
+        load_take_longest_pause(load);
         cable_cut(cut);
-        load_mark(load);
-        printf("# %s rail %s: traffic paused for at most %.0f ms\n",
-               joined ? "a joined" : "the only", cut == CUT_UNPLUG ? "unplugged" : "losing packets",
-               to_ms(load_await(load).last - began));
+        load_check(load);
+        printf("# %s rail %s: traffic paused for %.0f ms\n", joined ? "a joined" : "the only",
+               cut == CUT_UNPLUG ? "unplugged" : "losing packets",
+               to_ms(load_take_longest_pause(load)));
         AWAIT(ferryd_stats(daemons[NEAR])->failovers > failovers);
 
         uint64_t before = bytes_on_first_rail();
         cable_mend(cut);
-        AWAIT(bytes_on_first_rail() > before + 128 * KIB);
+        /* Asking a daemon is dear in the guest, so traffic sets the pace. */
+        AWAIT((load_check(load), bytes_on_first_rail() > before + 128 * KIB));
         AWAIT(has_event(daemons[NEAR], "failback", ""));
         load_check(load);
     }
@@ -100,7 +102,7 @@ static void check_error(enum side side, const char *error)
 static void past_the_deadline_both_ends_learn_why(void)
 {
     struct load *load = start("peers.deadline=3s", "peers.deadline=3s",
-                              (struct load_plan){.kinds = STRAND_LL, .rest_us = 10000});
+                              (struct load_plan){.kinds = STRAND_LL, .rest_us = 20000});
     cable_cut(CUT_UNPLUG);
     load_expect_errors(load, check_error);
     cable_mend(CUT_UNPLUG);

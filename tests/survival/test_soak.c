@@ -9,8 +9,6 @@
 
 enum {
     PAIRS_AT_ONCE = 5,
-    /* Enough to fill the lists of ended jobs and of events, which then grow no more. */
-    LONGEST_WARM_UP = 6000,
     /* malloc's heaps do not shrink to the byte, and libfabric 1.17 leaks a little. */
     SLACK_KIB = 4096,
     SLACK_BYTES_PER_CLIENT = 1024,
@@ -112,10 +110,10 @@ static struct holdings holdings_of(struct ferryd *ferryd)
 static void the_daemons_return_to_their_baseline(void)
 {
     struct holdings before[2];
-    unsigned warm_up = clients_wanted < LONGEST_WARM_UP ? clients_wanted / 5 : LONGEST_WARM_UP;
     for (enum side side = NEAR; side <= FAR; side++)
         daemons[side] = FERRYD_RUN(side, "log.level=error", "engine.spin=50us");
-    run_clients(warm_up);
+    /* This opens the fabric, and fills the lists of ended jobs and of events. */
+    run_clients(clients_wanted / 5);
     /* Channels between daemons are closed at the next tick after their last connection. */
     usleep(1500 * 1000);
     for (enum side side = NEAR; side <= FAR; side++)
