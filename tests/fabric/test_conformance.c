@@ -129,6 +129,10 @@ TEST(a_sleeper_is_left_alone_until_there_is_news)
 {
     struct pair *pair = rig_pair(near, far);
     rig_prove(pair);
+    if (strstr(near->nic->fabric->traits.backend, "ofi_rxm")) {
+        assert_int_equal(near->queue->wait_fd, -1);
+        return;
+    }
     for (unsigned round = 0; round < 4; round++) {
         unsigned news = far->packets + far->landings;
         fall_asleep(near);
@@ -365,6 +369,7 @@ TEST(clients_come_and_go_without_a_trace)
         rig_close(&pair->target, i % 2);
         replace_endpoint(near);
         replace_endpoint(far);
+        RIG_UNTIL(ops->arm(near->queue) && ops->arm(far->queue));
     }
     assert_int_equal(count_fds(), fds);
 }

@@ -34,6 +34,8 @@ struct ofi_provider {
     bool streams;
     /* Writes cannot carry immediates, so each is followed, once it is done, by a notice. */
     bool sends_notices;
+    /* Its wait object goes on using endpoints that have been closed, so queues have none. */
+    bool cannot_wait;
     /* How many ports the NIC can hold; 0 if there is no such limit. */
     unsigned port_budget;
     /* It reports its own errors on an event queue, and aborts the process if there is none. */

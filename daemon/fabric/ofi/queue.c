@@ -31,7 +31,9 @@ static bool open_cq(struct ofi_queue *queue, struct reason *why)
         .wait_obj = queue->wait_set ? FI_WAIT_SET : FI_WAIT_FD,
         .wait_set = queue->wait_set,
     };
-    int status = fi_cq_open(queue->domain, &attributes, &queue->cq, NULL);
+    int status = queue->fabric->provider->cannot_wait
+                     ? -FI_ENOSYS
+                     : fi_cq_open(queue->domain, &attributes, &queue->cq, NULL);
     if (status == -FI_ENOSYS) {
         attributes.wait_obj = FI_WAIT_NONE;
         status = fi_cq_open(queue->domain, &attributes, &queue->cq, NULL);
