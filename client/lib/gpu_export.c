@@ -40,6 +40,10 @@ static bool export_allocation(struct gpu_export *export, const struct cuda *cuda
     uint64_t handle;
     int fd;
     if (cuda->vmm_retain(&handle, (void *)allocation->address) != CUDA_OK) {
+        if (export->allocation_count > 1)
+            return failed(error, FAILURE_SYSTEM,
+                          "the GPU buffer spans several cudaMalloc allocations, which CUDA IPC "
+                          "cannot join");
         allocation->legacy_handle =
             (ProtobufCBinaryData){sizeof export->legacy_handle, (uint8_t *)&export->legacy_handle};
         return gpu_check(cuda->ipc_export(&export->legacy_handle, allocation->address),
