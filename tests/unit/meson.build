@@ -1,0 +1,7 @@
+foreach name : ['containers', 'frame', 'positions', 'rules', 'wakeups']
+  test(name,
+    executable('test_' + name, 'test_' + name + '.c',
+      name == 'rules' ? '../../client/nccl/protocols.c' : [],
+      dependencies: [harness, client_lib, control]),
+    suite: name == 'wakeups' ? ['unit', 'threads'] : 'unit', kwargs: tap)
+endforeach
