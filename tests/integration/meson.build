@@ -12,9 +12,21 @@ scene = declare_dependency(
   link_with: static_library('scene', 'scene.c', dependencies: harness), dependencies: harness)
 
 subdir('broken')
+subdir('fake_cuda')
 
-foreach name : ['abi', 'aborts', 'attach', 'memory', 'messages', 'threads']
-  test(name, executable('test_' + name, 'test_' + name + '.c', dependencies: scene),
+gpu_scene = declare_dependency(
+  link_with: [static_library('gpu_scene', 'gpu_scene.c', dependencies: scene), fake_cuda],
+  dependencies: scene)
+
+foreach name : ['abi', 'aborts', 'attach', 'gpu_sharing', 'gpu_staged', 'memory', 'messages',
+                'threads']
+  test(name,
+    executable('test_' + name, 'test_' + name + '.c',
+      dependencies: name.startswith('gpu') ? gpu_scene : scene),
     depends: [ferryd, plugin, ferry_bench, broken_libraries],
-    suite: name == 'threads' ? ['integration', 'threads'] : 'integration', kwargs: tap)
+    suite: ['integration'] + (name in ['aborts', 'gpu_staged', 'threads'] ? ['threads'] : []),
+    kwargs: tap)
 endforeach
+
+# For tests/guest, which also runs several of those above on Soft-RoCE.
+executable('test_rails', 'test_rails.c', dependencies: scene)

@@ -8,8 +8,9 @@ enum {
 
 static void prepare(void)
 {
-    near = FERRYD_NEW(NEAR, "engine.workers=2");
-    far = FERRYD_NEW(FAR, "engine.workers=2");
+    /* If a busy machine were taken for a dead rail, bytes would be sent and counted twice. */
+    near = FERRYD_NEW(NEAR, "engine.workers=2", "engine.stall=20s");
+    far = FERRYD_NEW(FAR, "engine.workers=2", "engine.stall=20s");
     scene_prepare();
 }
 

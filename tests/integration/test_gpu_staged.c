@@ -1,0 +1,193 @@
+/* Messages to and from staged GPU memory, on a fake CUDA driver and with the smallest pool. */
+#include "proto/ring.h"
+#include "tests/integration/gpu_scene.h"
+
+#define PIECE (512 * KIB)
+
+static void prepare(void)
+{
+    near =
+        with_fake_gpus(FERRYD_NEW(NEAR, "gpu.mode=staged", "gpu.staging=1MiB", "engine.workers=2"));
+    far =
+        with_fake_gpus(FERRYD_NEW(FAR, "gpu.mode=staged", "gpu.staging=1MiB", "engine.workers=2"));
+    scene_prepare();
+}
+
+static void stream_every_boundary(const struct memory_kind *from, const struct memory_kind *to)
+{
+    static const size_t boundaries[] = {
+        1, 4 * KIB, BOUNCE_LIMIT, PIECE, PIECE + BOUNCE_LIMIT, 2 * PIECE};
+    size_t sizes[3 * COUNT(boundaries)];
+    for (size_t i = 0; i < COUNT(sizes); i++)
+        sizes[i] = boundaries[i / 3] + i % 3 - 1;
+    uint64_t sent = ferryd_stats(near)->ways->gpu_staged,
+             received = ferryd_stats(far)->ways->gpu_staged;
+    scene_stream(
+        near, far,
+        &(struct stream){.count = COUNT(sizes), .sizes = sizes, .depth = 3, .memory = from}, to);
+    assert_int_equal(ferryd_stats(near)->ways->gpu_staged - sent, from != &shared_memory);
+    assert_int_equal(ferryd_stats(far)->ways->gpu_staged - received, to != &shared_memory);
+}
+
+static void every_size_boundary_between_gpus(void)
+{
+    stream_every_boundary(&legacy_memory, &vmm_memory);
+    stream_every_boundary(&vmm_memory, &legacy_memory);
+}
+
+static void gpu_memory_on_one_end_only(void)
+{
+    stream_every_boundary(&shared_memory, &vmm_memory);
+    stream_every_boundary(&legacy_memory, &shared_memory);
+}
+
+static void carry_and_count_copies(void)
+{
+    void *context, *context_after;
+    int capture_mode = 0;
+    job_start();
+    assert_string_equal(getenv("NCCL_PROTO"), "^LL128");
+    struct loop loop = loop_open();
+    struct buffer from = buffer_new(loop.sender, &shared_memory, BOUNCE_LIMIT);
+    struct buffer to = buffer_new(loop.receiver, &vmm_memory, BOUNCE_LIMIT);
+    loop_carry(loop, &from, &to);
+    assert_int_equal(fake_gpu_copies(), 0);
+
+    gpu_choose(1);
+    fake_context_get(&context);
+    from.size--;
+    loop_carry(loop, &from, &to);
+    assert_int_equal(fake_gpu_copies(), 1);
+    fake_context_get(&context_after);
+    fake_capture_mode_swap(&capture_mode);
+    CHECK(context_after == context && capture_mode == 0);
+
+    /* A copy that has finished is visible already. */
+    void *flush;
+    OK(job.net.iflush(loop.receiver, 1, (void *[]){to.address}, (int[]){1}, &to.region, &flush));
+    CHECK(!flush);
+    buffer_free(&from);
+    buffer_free(&to);
+    loop_close(loop);
+    OK(plugin_finalize(&job));
+}
+
+static void the_plugin_makes_only_small_copies_and_leaves_the_context_as_found(void)
+{
+    rank_run(near, carry_and_count_copies);
+    scene_settle();
+}
+
+static void receive_on_a_busy_gpu(void)
+{
+    job_start();
+    struct loop loop = loop_open();
+    struct buffer from = buffer_new(loop.sender, &shared_memory, 100);
+    struct buffer to = buffer_new(loop.receiver, &legacy_memory, 100);
+    buffer_fill(&from, 9);
+    fake_gpu_stall(true);
+    void *receive = job_receive(loop.receiver, &to, 0);
+    job_wait(job_send(loop.sender, &from, 0));
+    for (int i = 0; i < 100; i++)
+        CHECK(!job_is_done(receive));
+    assert_int_equal(fake_gpu_copies(), 1);
+    fake_gpu_stall(false);
+    /* The driver would abort if the memory were freed under the copy. */
+    buffer_deregister(&to);
+    buffer_check(&to, 9);
+    buffer_free(&to);
+    buffer_free(&from);
+    loop_close(loop);
+    OK(plugin_finalize(&job));
+}
+
+static void neither_test_nor_deregistering_gets_ahead_of_a_copy(void)
+{
+    rank_run(near, receive_on_a_busy_gpu);
+    scene_settle();
+}
+
+static bool is_victim;
+
+static void note_progress(unsigned done)
+{
+    if (done == 5)
+        rank_announce();
+}
+
+static void stream_endlessly(void *comm, bool sends)
+{
+    struct stream stream = {.seed = 7,
+                            .size_max = 2 * PIECE,
+                            .depth = 4,
+                            .memory = sends ? &vmm_memory : &legacy_memory,
+                            .is_over = rank_is_resumed,
+                            .on_progress = note_progress};
+    assert_int_equal(sends ? stream_send(comm, &stream) : stream_receive(comm, &stream),
+                     is_victim ? NET_REMOTE_ERROR : NET_SUCCESS);
+}
+
+static void send_endlessly(void *sender)
+{
+    stream_endlessly(sender, true);
+}
+
+static void receive_endlessly(void *receiver)
+{
+    stream_endlessly(receiver, false);
+}
+
+static struct pair start_endless(bool victim)
+{
+    is_victim = victim;
+    struct pair pair = scene_start(send_endlessly, receive_endlessly);
+    rank_await(pair.sender);
+    rank_await(pair.receiver);
+    return pair;
+}
+
+static void end_endless(struct pair pair)
+{
+    uint64_t messages = ferryd_stats(far)->traffic->messages_received;
+    AWAIT(ferryd_stats(far)->traffic->messages_received > messages + 10);
+    rank_resume(pair.sender);
+    pair_finish(pair);
+    scene_settle();
+}
+
+static void a_killed_job_frees_its_imports_and_harms_no_other(void)
+{
+    struct pair bystanders = start_endless(false);
+    for (int round = 0; round < 2; round++) {
+        struct pair victims = start_endless(true);
+        rank_kill(round ? victims.sender : victims.receiver);
+        pair_finish(victims);
+        AWAIT(ferryd_stats(near)->gpu_imports == 3 && ferryd_stats(far)->gpu_imports == 1);
+    }
+    end_endless(bystanders);
+}
+
+static void registrations_outlive_a_daemon(void)
+{
+    struct pair pair = start_endless(false);
+    ferryd_kill(far);
+    ferryd_start(far);
+    AWAIT(ferryd_stats(far)->traffic->messages_received > 10);
+    ferryd_stop(near);
+    ferryd_start(near);
+    end_endless(pair);
+}
+
+int main(int argc, char **argv)
+{
+    static const struct test_case cases[] = {
+        CASE(every_size_boundary_between_gpus),
+        CASE(gpu_memory_on_one_end_only),
+        CASE(the_plugin_makes_only_small_copies_and_leaves_the_context_as_found),
+        CASE(neither_test_nor_deregistering_gets_ahead_of_a_copy),
+        CASE(a_killed_job_frees_its_imports_and_harms_no_other),
+        CASE(registrations_outlive_a_daemon),
+    };
+    (void)argc;
+    return HARNESS_RUN(argv, prepare, cases);
+}
