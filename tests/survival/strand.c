@@ -227,6 +227,14 @@ static void *accept_once(struct strand *strand, int device, unsigned round)
     return receiver;
 }
 
+static void note_result(struct strand *strand, enum side side, enum net_result result)
+{
+    if (result == NET_SUCCESS || strand->failed[side])
+        return;
+    snprintf(strand->error[side], sizeof strand->error[side], "%s", job_warning());
+    strand->failed[side] = true;
+}
+
 void strand_run(struct strand *strand, enum side side, int device)
 {
     struct end end = {.strand = strand,
@@ -240,13 +248,12 @@ void strand_run(struct strand *strand, enum side side, int device)
          (end.comm = (end.sends ? connect_once : accept_once)(strand, device, round)); round++) {
         OK(buffer_register(&end.buffer, end.comm));
         strand->connected[side] = true;
-        if (exchange(&end) != NET_SUCCESS) {
-            snprintf(strand->error[side], sizeof strand->error[side], "%s", job_warning());
-            strand->failed[side] = true;
+        note_result(strand, side, exchange(&end));
+        note_result(strand, side, job.net.dereg_mr(end.comm, end.buffer.region));
+        note_result(strand, side, (end.sends ? job.net.close_send : job.net.close_recv)(end.comm));
+        end.buffer.region = NULL;
+        if (strand->failed[side])
             return;
-        }
-        buffer_deregister(&end.buffer);
-        OK((end.sends ? job.net.close_send : job.net.close_recv)(end.comm));
     }
     if (!end.sends)
         check_poison(&end.buffer);

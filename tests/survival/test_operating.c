@@ -149,6 +149,7 @@ static void send_too_much(void)
     CHECK_SAYS(job_warning(), "1048577 bytes is over limits.message_size, 1048576 bytes");
     rank_pause();
     buffer_free(&message);
+    OK(job.net.close_send(sender));
 }
 
 static void the_limit_on_message_size(void)
