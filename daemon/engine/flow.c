@@ -85,13 +85,23 @@ static bool cool(struct flow *flow)
     return true;
 }
 
+/* A flow that stays starved goes to the back of the list, where it must not be met again. */
+static void feed_starved(struct worker *worker)
+{
+    const struct list *last = worker->starved_flows.previous;
+    LIST_EACH (struct flow, flow, &worker->starved_flows, in_starved) {
+        flow->ops->feed(flow);
+        if (&flow->in_starved == last)
+            return;
+    }
+}
+
 void flows_poll(struct worker *worker)
 {
     LIST_EACH (struct flow, flow, &worker->hot_flows, in_hot)
         if (!poll_ring(flow) && !flow->stopped && worker->now - flow->posted_at > COOLS_AFTER)
             cool(flow);
-    LIST_EACH (struct flow, flow, &worker->starved_flows, in_starved)
-        flow->ops->feed(flow);
+    feed_starved(worker);
 }
 
 bool flows_cool(struct worker *worker)
