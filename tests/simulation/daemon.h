@@ -1,0 +1,20 @@
+/* One run of a daemon: its threads, and the host that its set-up logic sees. */
+#pragma once
+
+#include "tests/simulation/machine.h"
+
+struct daemon {
+    struct process process;
+    struct host host;
+    struct machine *machine;
+    struct task control;
+    struct list wires;
+    bool has_port_news, told_to_stop;
+
+    struct discovered_nic nics[CARDS_MAX];
+    struct discovery discovery;
+    struct node node;
+};
+
+/* It starts after the machine's downtime, and is followed by another when it ends. */
+void daemon_start(struct machine *machine);

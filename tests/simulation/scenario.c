@@ -1,0 +1,300 @@
+#include "tests/simulation/scenario.h"
+
+#include <string.h>
+
+#include "daemon/base/alloc.h"
+#include "tests/simulation/stream.h"
+
+/* All of a seed's faults together last less than a third of the deadline. */
+#define DEADLINE (4 * SECOND)
+#define STALL (40 * MILLISECOND)
+#define LONGEST_FAULT (200 * MILLISECOND)
+#define PATIENCE (5 * DEADLINE)
+
+enum {
+    MOST_FAULTS = 6,
+    MOST_STREAMS = 5,
+    RANKS_PER_MACHINE = 2,
+};
+
+static struct rank *ranks[MACHINES_MAX][RANKS_PER_MACHINE];
+static bool has_lost_a_rail;
+
+static void pick_habits(void)
+{
+    habits.like_tcp = one_in(2);
+    habits.has_wait_fd = !one_in(6);
+    habits.routed = one_in(2);
+    habits.max_write = one_in(4) ? pick_scale(1000, 1 << 20) : habits.max_write;
+    habits.again = one_in(2) ? (unsigned)pick_scale(2, 100) : 0;
+    habits.straggle = one_in(2) ? (unsigned)pick_scale(8, 200) : 0;
+    habits.depth = (unsigned)pick_scale(4, 256);
+    habits.jitter = pick_scale(MICROSECOND, 200 * MICROSECOND);
+}
+
+static void add_machine(unsigned cards, uint32_t chunk)
+{
+    struct machine *machine = machine_add(cards, (unsigned)pick(1, 4));
+    machine->settings.peers.deadline = DEADLINE;
+    machine->settings.engine.stall = STALL;
+    machine->settings.engine.chunk = chunk;
+    machine->settings.engine.spin = one_in(8) ? pick_scale(MICROSECOND, 300 * MICROSECOND) : 0;
+    machine->settings.gpu.staging = pick(1, 3) << 20;
+    if (one_in(3))
+        machine->gpu_way = FERRY__GPU_WAY__GPU_WAY_STAGED;
+    else if (!habits.like_tcp && one_in(2))
+        machine->gpu_way = FERRY__GPU_WAY__GPU_WAY_PEERMEM;
+    for (unsigned i = 0; i < cards; i++)
+        machine->cards[i].info.speed_mbps = (unsigned)pick_scale(10000, 400000);
+    memset(ranks[machine->index], 0, sizeof ranks[0]);
+}
+
+static struct rank *pick_rank(unsigned machine)
+{
+    struct rank **rank = &ranks[machine][one_in(4)];
+    return *rank ? *rank : (*rank = rank_add(machines[machine]));
+}
+
+static void shape_side(struct side *side, unsigned cards)
+{
+    side->cards = cards;
+    side->on_gpu = side->rank->machine->gpu_way && !one_in(3);
+    side->think = one_in(2) ? pick_scale(MICROSECOND, 500 * MICROSECOND) : 0;
+    side->linger = one_in(3) ? pick_scale(MICROSECOND, 20 * MILLISECOND) : 0;
+}
+
+static void add_stream(unsigned card_count, uint32_t chunk)
+{
+    unsigned from = (unsigned)pick(0, machine_count - 1);
+    unsigned to = (from + (one_in(12) ? 0 : (unsigned)pick(1, machine_count - 1))) % machine_count;
+    unsigned all = (1U << card_count) - 1, cards = one_in(2) ? all : (unsigned)pick(1, all);
+    struct rank *sender = pick_rank(from);
+    struct stream *stream = stream_add(sender, pick_rank(to));
+    shape_side(&stream->sender, cards);
+    shape_side(&stream->receiver, habits.routed && one_in(3) ? (unsigned)pick(1, all) : cards);
+    stream->receiver.window = (unsigned)pick_scale(1, 2 * RECEIVE_SLOTS);
+    if (stream->receiver.window > RECEIVE_SLOTS)
+        stream->receiver.window = RECEIVE_SLOTS;
+    stream->start_at = world.now + (one_in(4) ? pick_scale(MICROSECOND, 10 * MILLISECOND) : 0);
+    script_random(stream, chunk < habits.max_write ? chunk : (uint32_t)habits.max_write);
+}
+
+static void build_cluster(void)
+{
+    uint32_t chunk = (uint32_t)pick_scale(1, 4096) * CUT_ALIGNMENT;
+    unsigned cards = (unsigned)pick(1, CARDS_MAX);
+    pick_habits();
+    for (unsigned left = one_in(3) ? 3 : 2; left; left--)
+        add_machine(cards, chunk);
+    for (uint64_t left = pick_scale(1, MOST_STREAMS); left; left--)
+        add_stream(cards, chunk);
+}
+
+static struct card *pick_card(struct machine *machine)
+{
+    return &machine->cards[pick(0, machine->card_count - 1)];
+}
+
+static enum outage pick_outage(void)
+{
+    return (enum outage)pick(0, OUTAGE_KINDS - 1);
+}
+
+/* A connection that has never worked is not owed a spare rail, nor a wait for resources. */
+static bool all_have_connected(void)
+{
+    for (unsigned i = 0; i < stream_count; i++)
+        if (streams[i]->sender.state < SIDE_RUNNING || streams[i]->receiver.state < SIDE_RUNNING)
+            return false;
+    return true;
+}
+
+/* Each fault returns false if it cannot happen now. */
+typedef bool fault(struct machine *machine, uint64_t duration);
+
+static bool crash(struct machine *machine, uint64_t duration)
+{
+    machine->downtime = duration;
+    if (one_in(3))
+        process_kill(machine_process(machine));
+    else
+        machine_process(machine)->calls_to_live = (unsigned)pick_scale(1, 64);
+    return true;
+}
+
+static bool restart(struct machine *machine, uint64_t duration)
+{
+    machine->downtime = duration;
+    machine_stop_daemon(machine);
+    world.tally.restarts++;
+    return true;
+}
+
+static bool freeze(struct machine *machine, uint64_t duration)
+{
+    trace("node%u freezes for %.6f s", machine->index, (double)duration / SECOND);
+    machine_process(machine)->frozen_until = world.now + duration;
+    world.tally.freezes++;
+    return true;
+}
+
+static bool cut_cables(struct machine *machine, uint64_t duration)
+{
+    enum outage outage = pick_outage();
+    const struct card *only = one_in(3) ? NULL : pick_card(machine);
+    for (struct card *card = machine->cards; card < machine->cards + machine->card_count; card++)
+        if ((!only || card == only) && card->outage_until != NEVER)
+            machine_cut(machine, card, outage, duration);
+    world.tally.outages++;
+    return true;
+}
+
+static bool lose_rail(struct machine *machine, uint64_t duration)
+{
+    (void)duration;
+    if (has_lost_a_rail || machine->card_count < 2 || !all_have_connected())
+        return false;
+    enum outage outage = pick_outage();
+    machine_cut(machine, pick_card(machine), outage, NEVER);
+    world.tally.lost_rails++;
+    return has_lost_a_rail = true;
+}
+
+static bool break_link(struct machine *machine, uint64_t duration)
+{
+    (void)duration;
+    bool broke = card_break_a_link(pick_card(machine));
+    world.tally.broken_links += broke;
+    return broke;
+}
+
+static bool upset_channel(struct machine *machine, uint64_t duration)
+{
+    bool resets = one_in(2);
+    if (resets && !machine_reset_a_channel(machine))
+        return false;
+    trace("node%u: %s", machine->index, resets ? "a channel is reset" : "its channels stall");
+    if (!resets)
+        machine->cut_off_until = world.now + duration;
+    world.tally.channel_faults++;
+    return true;
+}
+
+static bool run_short(struct machine *machine, uint64_t duration)
+{
+    if (!all_have_connected())
+        return false;
+    struct card *card = pick_card(machine);
+    trace("node%u %s has no queue pairs", machine->index, card->info.name);
+    card->short_until = world.now + duration;
+    card_break_a_link(card);
+    world.tally.shortages++;
+    return true;
+}
+
+static bool abort_side(struct machine *machine, uint64_t duration)
+{
+    (void)machine, (void)duration;
+    struct stream *stream = streams[pick(0, stream_count - 1)];
+    struct side *side = one_in(2) ? &stream->sender : &stream->receiver;
+    if (side->abort || side->state >= SIDE_CLOSING)
+        return false;
+    side_abort(side, one_in(3) ? ABORT_BY_RELEASING : ABORT_BY_CLOSING);
+    world.tally.aborts++;
+    return true;
+}
+
+static bool kill_job(struct machine *machine, uint64_t duration)
+{
+    (void)duration;
+    struct rank *rank = ranks[machine->index][one_in(2)];
+    if (!rank || rank->exited)
+        return false;
+    rank_exit(rank);
+    world.tally.job_deaths++;
+    return true;
+}
+
+static void inject(bool only_by_jobs)
+{
+    static fault *const by_jobs[] = {abort_side, abort_side, kill_job};
+    static fault *const others[] = {crash,      crash,      crash,         crash,         restart,
+                                    freeze,     cut_cables, cut_cables,    cut_cables,    lose_rail,
+                                    break_link, break_link, upset_channel, upset_channel, run_short};
+    for (int tries = 0; tries < 4; tries++) {
+        fault *chosen = only_by_jobs || one_in(10) ? by_jobs[pick(0, COUNT_OF(by_jobs) - 1)]
+                                                   : others[pick(0, COUNT_OF(others) - 1)];
+        struct machine *machine = machines[pick(0, machine_count - 1)];
+        if (machine->node && chosen(machine, pick_scale(50 * MICROSECOND, LONGEST_FAULT)))
+            return;
+    }
+}
+
+/* Counting steps rather than time puts faults where things happen. */
+static void run_steps(uint64_t count, uint64_t limit)
+{
+    for (; count && !streams_are_over(); count--)
+        streams_step(limit);
+}
+
+static uint64_t pick_pause(void)
+{
+    return one_in(2) ? pick_scale(1, 400) : pick(1, 600 * stream_count);
+}
+
+static void check_error(const struct side *side, const struct side *peer, uint64_t cut_at)
+{
+    if (!side->failed_at)
+        return;
+    require(strstr(side->error, peer->rank->machine->address_text) &&
+                strstr(side->error, "NIC sim") && strstr(side->error, "the first cause") &&
+                !strstr(side->error, "daemon did not answer"),
+            "stream %u: an error does not name the peer, the NIC and the first cause: %s",
+            side->stream->number, side->error);
+    require(side->failed_at >= cut_at + DEADLINE - LONGEST_FAULT && side->failed_at < cut_at + 2 * DEADLINE,
+            "stream %u: an error does not come at the deadline: %s", side->stream->number,
+            side->error);
+}
+
+static void outlast_deadline(uint64_t limit)
+{
+    struct machine *machine = machines[pick(0, machine_count - 1)];
+    enum outage outage = pick_outage();
+    uint64_t cut_at = world.now;
+    for (unsigned i = 0; i < machine->card_count; i++)
+        machine_cut(machine, &machine->cards[i], outage, NEVER);
+    for (unsigned i = 0; i < stream_count; i++)
+        streams[i]->may_fail =
+            streams[i]->sender.rank->machine == machine || streams[i]->receiver.rank->machine == machine;
+    run_steps(UINT64_MAX, limit);
+    for (unsigned i = 0; i < stream_count; i++) {
+        const struct stream *stream = streams[i];
+        require(stream_is_complete(stream) || (stream->sender.failed_at && stream->receiver.failed_at),
+                "stream %u: only one end has failed", i);
+        check_error(&stream->sender, &stream->receiver, cut_at);
+        check_error(&stream->receiver, &stream->sender, cut_at);
+    }
+    world.tally.past_deadline++;
+}
+
+void scenario_run(uint64_t seed, bool faults)
+{
+    cluster_begin(seed);
+    has_lost_a_rail = false;
+    build_cluster();
+    uint64_t limit = world.now + PATIENCE;
+    if (faults && one_in(40)) {
+        run_steps(pick(1, 600 * stream_count), limit);
+        outlast_deadline(limit);
+    }
+    for (uint64_t left = faults ? pick(1, MOST_FAULTS) : one_in(4); left; left--) {
+        run_steps(pick_pause(), limit);
+        if (!streams_are_over())
+            inject(!faults);
+    }
+    run_steps(UINT64_MAX, limit);
+    for (unsigned i = 0; i < stream_count; i++)
+        require(streams[i]->may_fail || stream_is_complete(streams[i]), "stream %u ends early", i);
+    cluster_end();
+    world.tally.seeds++;
+}

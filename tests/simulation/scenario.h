@@ -1,0 +1,8 @@
+/* What one seed makes: a random cluster, its traffic and its faults. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+/* Returns only if every invariant held. Without `faults`, jobs still abort and die. */
+void scenario_run(uint64_t seed, bool faults);

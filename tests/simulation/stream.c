@@ -1,0 +1,152 @@
+/* The streams as a whole, and the watch on their memory. */
+#include "tests/simulation/stream.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+enum {
+    STEPS_MAX = 5000000
+};
+
+struct stream *streams[STREAMS_MAX];
+unsigned stream_count;
+
+void streams_begin(void)
+{
+    stream_count = 0;
+}
+
+static void add_side(struct stream *stream, struct side *side, struct rank *rank, unsigned window)
+{
+    *side = (struct side){.cards = 1,
+                          .window = window,
+                          .stream = stream,
+                          .rank = rank,
+                          .sends = side == &stream->sender};
+    list_append(&rank->sides, &side->in_rank);
+    rank_wake(rank);
+}
+
+struct stream *stream_add(struct rank *from, struct rank *to)
+{
+    require(stream_count < STREAMS_MAX, "the simulation is out of streams");
+    struct stream *stream = streams[stream_count] = WORLD_NEW(struct stream);
+    stream->number = stream_count++;
+    pick_bytes(stream->token, sizeof stream->token);
+    add_side(stream, &stream->sender, from, UINT32_MAX);
+    add_side(stream, &stream->receiver, to, RECEIVE_SLOTS);
+    return stream;
+}
+
+bool stream_is_over(const struct stream *stream)
+{
+    return stream->sender.state == SIDE_OVER && stream->receiver.state == SIDE_OVER;
+}
+
+bool stream_is_complete(const struct stream *stream)
+{
+    return stream->sender.finished == stream->letter_count &&
+           stream->receiver.finished == stream->receive_count;
+}
+
+bool stream_is_delivered(const struct stream *stream, unsigned receive)
+{
+    const struct side *side = &stream->receiver;
+    return receive < side->finished || (receive < side->posted && side->queue.ring &&
+                                        queue_is_received(&side->queue, receive + 1));
+}
+
+bool streams_are_over(void)
+{
+    for (unsigned i = 0; i < stream_count; i++)
+        if (!stream_is_over(streams[i]))
+            return false;
+    return true;
+}
+
+void streams_step(uint64_t limit)
+{
+    if (world.steps < STEPS_MAX && world_step(limit))
+        return;
+    for (unsigned i = 0; i < stream_count; i++) {
+        const struct stream *stream = streams[i];
+        const struct side *from = &stream->sender, *to = &stream->receiver;
+        require(stream_is_over(stream),
+                "stream %u hangs: the sender is in state %d with %u of %u sends posted and %u done; "
+                "the receiver in state %d with %u of %u receives posted and %u done",
+                i, from->state, from->posted, stream->letter_count, from->finished, to->state,
+                to->posted, stream->receive_count, to->finished);
+    }
+    violation("what is awaited does not happen");
+}
+
+static bool is_within(const uint8_t *at, const uint8_t *start, size_t size)
+{
+    return start && (uintptr_t)at - (uintptr_t)start < size;
+}
+
+/* The daemon has said, in one of its three ways, that it no longer touches the side's buffers. */
+static bool has_let_go(const struct side *side)
+{
+    return side->region->gone || !side->queue.ring || SHARED_GET(side->queue.ring->failure);
+}
+
+static void check_write(const struct stream *stream, const uint8_t *to, const uint8_t *from,
+                        size_t size, bool bounces)
+{
+    const struct side *side = &stream->receiver;
+    require(!has_let_go(side), "stream %u: a buffer is written after the daemon let go of it",
+            stream->number);
+    for (unsigned i = stream->first[side->finished]; i < stream->first[side->posted]; i++) {
+        const struct letter *letter = &stream->letters[i];
+        const uint8_t *start =
+            bounces ? side->bounce_memory +
+                          bounce_offset(letter->receive, i - stream->first[letter->receive])
+                    : side->memory + letter->offset;
+        if (!is_within(to, start, letter->size) || stream_is_delivered(stream, letter->receive))
+            continue;
+        size_t offset = (size_t)(to - start), end = offset + size;
+        require(end <= letter->size && memcmp(from, letter->content + offset, size) == 0,
+                "stream %u: the wrong bytes are written to message %u", stream->number, i);
+        require(offset % CUT_ALIGNMENT == 0 && (end == letter->size || end % CUT_ALIGNMENT == 0),
+                "stream %u: message %u is cut at %zu and %zu", stream->number, i, offset, end);
+        return;
+    }
+    violation("stream %u: a buffer is written after its receive completed, or out of its bounds",
+              stream->number);
+}
+
+void streams_write(void *to, const void *from, size_t size)
+{
+    for (unsigned i = 0; size && i < stream_count; i++) {
+        const struct stream *stream = streams[i];
+        bool bounces = is_within(to, stream->receiver.bounce_memory, BOUNCE_BYTES);
+        require(!is_within(to, stream->sender.memory, stream->bytes), "a send is written to");
+        if (bounces || is_within(to, stream->receiver.memory, stream->bytes))
+            check_write(stream, to, from, size, bounces);
+    }
+    memcpy(to, from, size);
+}
+
+void streams_read(void *to, const void *from, size_t size)
+{
+    for (unsigned i = 0; i < stream_count; i++)
+        require(!is_within(from, streams[i]->sender.memory, streams[i]->bytes) ||
+                    !has_let_go(&streams[i]->sender),
+                "stream %u: a buffer is read after the daemon let go of it", i);
+    memcpy(to, from, size);
+}
+
+void streams_check_poison(void)
+{
+    for (unsigned i = 0; i < stream_count; i++) {
+        const struct stream *stream = streams[i];
+        unsigned count = stream->reuses_buffers ? 0 : stream->first[stream->receiver.finished];
+        for (const struct letter *letter = stream->letters; count--; letter++) {
+            const uint8_t *bytes = stream->receiver.memory + letter->offset;
+            require(!letter->capacity ||
+                        (*bytes == POISON && memcmp(bytes, bytes + 1, letter->capacity - 1) == 0),
+                    "stream %u: a buffer was written after its receive completed", i);
+        }
+    }
+}

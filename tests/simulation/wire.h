@@ -1,0 +1,41 @@
+/* Streams of messages between daemons, and between a daemon and its callers. */
+#pragma once
+
+#include "daemon/control/host.h"
+#include "proto/list.h"
+#include "tests/simulation/world.h"
+
+/* One end. Both last until the next seed. */
+struct wire {
+    struct wire *other;
+    struct list in_owner, inbox;
+    /* Set to fire when there is something to take. */
+    struct timer *reader;
+    /* A daemon's end, and whom it serves there. */
+    struct machine *machine;
+    struct peer *peer;
+    struct caller *caller;
+    bool paused, closed;
+};
+
+/* A message, or with no bytes the news that the other end is gone. */
+struct parcel {
+    struct list in_inbox;
+    uint64_t due;
+    /* The files that come with it: a memfd of this memory, and a bell if not 0. */
+    void *memory;
+    int bell;
+    bool is_last;
+    size_t size;
+    uint8_t bytes[];
+};
+
+struct wire *wire_pair(void);
+/* Returns NULL if the other end has closed. */
+struct parcel *wire_put(struct wire *wire, const ProtobufCMessage *message);
+/* The next parcel, if it has arrived. It stays valid until the next seed. */
+struct parcel *wire_take(struct wire *wire);
+ProtobufCMessage *parcel_open(const struct parcel *parcel, const ProtobufCMessageDescriptor *type);
+void wire_close(struct wire *wire);
+/* Loses some of what is on its way. Each end learns of it in its own time. */
+void wire_reset(struct wire *wire);
