@@ -33,14 +33,25 @@ static void on_fault(struct circuit *circuit, const struct fault *fault)
     connection_advance(connection);
 }
 
-/* Grows as attempts fail, in case the fabric is only slow. */
+static bool has_another_rail(const struct connection *connection)
+{
+    unsigned usable = 0;
+    for (unsigned nic = 0; nic < connection->node->nic_count; nic++)
+        usable += node_offers_nic(connection->node, nic);
+    return connection->has_worked ? usable > 1 : connection->device->nic_count > 1;
+}
+
+/* The fabric may be only slow, and a new epoch adds to its load. So giving up early is only for a
+ * connection that can move, and less so as attempts fail. */
 static uint64_t patience(const struct connection *connection)
 {
     const struct settings *settings = &connection->node->settings;
     unsigned doublings = connection->trouble.attempts / 3;
     uint64_t longer = settings->engine.stall << (doublings < 3 ? doublings : 3);
     uint64_t most = settings->peers.deadline / 4;
-    return longer < most ? longer : most > settings->engine.stall ? most : settings->engine.stall;
+    if (most < settings->engine.stall)
+        return settings->engine.stall;
+    return longer < most && (connection->probe || has_another_rail(connection)) ? longer : most;
 }
 
 static unsigned slower(unsigned a, unsigned b)
