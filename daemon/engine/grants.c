@@ -17,13 +17,26 @@ struct grant {
     bool landed;
 };
 
-/* Never leaves a remainder so small that its copy would wait for a time slice. */
-static uint32_t next_length(const struct incoming *buffer)
+/* A grant is filled by one write. */
+static uint32_t longest_grant(const struct flow *flow)
 {
-    uint32_t left = buffer->size - buffer->granted;
-    if (left <= STAGING_PIECE)
+    size_t longest = STAGING_PIECE;
+    for (unsigned rail = 0; rail < flow->circuit->rail_count; rail++) {
+        unsigned nic = flow->circuit->rails[rail].nic;
+        size_t limit = flow->worker->engine->options.fabrics[nic]->traits.max_write;
+        longest = limit < longest ? limit : longest;
+    }
+    return (uint32_t)longest / CUT_ALIGNMENT * CUT_ALIGNMENT;
+}
+
+/* Avoids a remainder so small that its copy would wait for a time slice. */
+static uint32_t next_length(const struct flow *flow, const struct incoming *buffer)
+{
+    uint32_t left = buffer->size - buffer->granted, longest = longest_grant(flow);
+    if (left <= longest)
         return left;
-    return left - STAGING_PIECE < BOUNCE_LIMIT ? STAGING_PIECE - BOUNCE_LIMIT : STAGING_PIECE;
+    return left - longest < BOUNCE_LIMIT && longest >= 2 * BOUNCE_LIMIT ? longest - BOUNCE_LIMIT
+                                                                        : longest;
 }
 
 static void free_grant(struct grant *grant)
@@ -51,7 +64,7 @@ static void finish_grant(struct message *message)
 static void add_grant(struct receiver *receiver, struct incoming *buffer, unsigned piece, void *out)
 {
     struct grant *grant = NEW(struct grant);
-    uint32_t length = next_length(buffer);
+    uint32_t length = next_length(&receiver->flow, buffer);
     *grant = (struct grant){.copy = {.to_gpu = true, .size = length, .finished = finish_grant},
                             .receiver = receiver,
                             .buffer = buffer,
