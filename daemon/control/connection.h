@@ -98,7 +98,7 @@ struct connection {
     enum stage stage;
     struct calls calls;
     bool circuit_is_stale, left_writes, asked_for_nics;
-    unsigned unproven_lanes;
+    unsigned unproven_lanes, failed_opens;
     uint64_t proven_at;
     bool has_worked, was_degraded;
     /* A receiver: the sender has worked before, so spare NICs may be used. */

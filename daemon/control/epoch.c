@@ -10,6 +10,8 @@
 enum {
     /* The first round trips of a probe include connecting; the last one is reported. */
     PROBE_HELLOS = 3,
+    /* A port that has just gone down refuses links before its event has come. */
+    OPEN_TRIES = 4,
     DEFAULT_SPEED_MBPS = 10000,
 };
 
@@ -152,7 +154,8 @@ static bool step_up(struct connection *connection)
     case STAGE_OPEN:
         if (connection->calls.failed) {
             /* Waiting seldom frees a NIC's resources, but a running job has nothing to lose. */
-            enum failure failure = connection->has_worked ? FAILURE_NONE : FAILURE_SYSTEM;
+            bool tries_again = connection->has_worked || ++connection->failed_opens < OPEN_TRIES;
+            enum failure failure = tries_again ? FAILURE_NONE : FAILURE_SYSTEM;
             trouble_report(connection, &(struct fault){failure, 0, false, connection->calls.why});
             return true;
         }

@@ -59,18 +59,20 @@ static void begin_trouble(struct connection *connection, const struct planned_ra
         add_hints(&trouble->first_cause, node, rail);
 }
 
-/* A fabric can pass pings and still lose every write, so working again is not enough: a message must
- * get through, or there must have been a while with none on its way. */
+/* A fabric can pass pings and still lose every write, so working again is not enough: a message
+ * must get through, or there must have been a while with none on its way. */
 static bool trouble_is_over(const struct connection *connection)
 {
     const struct flow_counters *counters = &connection->counters;
-    if (!connection->trouble.active || SHARED_GET(counters->messages) != connection->trouble.progress)
+    if (!connection->trouble.active ||
+        SHARED_GET(counters->messages) != connection->trouble.progress)
         return true;
     if (!connection_is_working(connection))
         return false;
     uint64_t now = node_now(connection->node), proven_at = connection->proven_at;
-    uint64_t quiet_until =
-        SHARED_GET(counters->waiting) == WAITING_FOR_WIRE ? SHARED_GET(counters->waiting_since) : now;
+    uint64_t quiet_until = SHARED_GET(counters->waiting) == WAITING_FOR_WIRE
+                               ? SHARED_GET(counters->waiting_since)
+                               : now;
     return quiet_until > proven_at + 2 * connection->node->settings.engine.stall ||
            now > proven_at + 2 * connection->circuit->patience;
 }
