@@ -16,6 +16,8 @@ enum {
 struct ping {
     struct caller *caller;
     unsigned waiting;
+    /* A bit for each NIC that is probed. */
+    uint64_t nics;
     struct {
         char remote_nic[NIC_NAME_SIZE];
         bool answered;
@@ -51,7 +53,7 @@ static struct connection *probe_to(struct peer *peer, unsigned nic, uint64_t gui
     return connection;
 }
 
-/* The NIC that was named; else the one on the sender's subnet; else the one in the same place. */
+/* The NIC that was named; else the one on the sender's subnet; else the next that is up. */
 static int choose_nic(const struct node *node, const Ferry__Offer *offer)
 {
     const Ferry__NicKey *key = offer->probe_nic;
@@ -62,12 +64,17 @@ static int choose_nic(const struct node *node, const Ferry__Offer *offer)
     struct ip_address sender = {0};
     if (offer->rails[0]->ip.len == sizeof sender)
         memcpy(&sender, offer->rails[0]->ip.data, sizeof sender);
+    int fallback = -1;
     for (unsigned step = 0; step < node->nic_count; step++) {
         unsigned nic = (key->port + step) % node->nic_count;
+        if (!node_offers_nic(node, nic))
+            continue;
         if (subnet_contains(&node->nics[nic].info.subnet, &sender))
             return (int)nic;
+        if (fallback < 0 || (node->nics[nic].info.up && !node->nics[fallback].info.up))
+            fallback = (int)nic;
     }
-    return (int)(key->port % node->nic_count);
+    return fallback;
 }
 
 struct connection *probe_accept(struct node *node, const Ferry__PeerMessage *offer,
@@ -150,16 +157,17 @@ static void reply_to_ping(struct ping *ping)
 {
     struct node *node = ping->caller->node;
     Ferry__RailResult rails[NICS_MAX], *list[NICS_MAX];
+    Ferry__PingResult result = FERRY__PING_RESULT__INIT;
     for (unsigned i = 0; i < node->nic_count; i++) {
-        ferry__rail_result__init(list[i] = &rails[i]);
+        if (!(ping->nics >> i & 1))
+            continue;
+        ferry__rail_result__init(list[result.n_rails++] = &rails[i]);
         rails[i].nic = node->nics[i].info.name;
         rails[i].remote_nic = ping->results[i].remote_nic;
         rails[i].ok = ping->results[i].answered;
         rails[i].round_trip_ns = ping->results[i].round_trip;
         rails[i].reason = ping->results[i].why.text;
     }
-    Ferry__PingResult result = FERRY__PING_RESULT__INIT;
-    result.n_rails = node->nic_count;
     result.rails = list;
     Ferry__Reply reply = FERRY__REPLY__INIT;
     reply.kind_case = FERRY__REPLY__KIND_PING;
@@ -204,9 +212,13 @@ bool ping_start(struct caller *caller, const char *address, struct reason *why)
     struct ping *ping = caller->ping = NEW(struct ping);
     struct peer *peer = peer_at(node, &target);
     ping->caller = caller;
-    ping->waiting = node->nic_count;
-    for (unsigned nic = 0; nic < node->nic_count; nic++)
+    for (unsigned nic = 0; nic < node->nic_count; nic++) {
+        if (!node_offers_nic(node, nic))
+            continue;
+        ping->nics |= UINT64_C(1) << nic;
+        ping->waiting++;
         probe_to(peer, nic, 0, nic)->probe->ping = ping;
+    }
     return true;
 }
 
