@@ -8,21 +8,34 @@ bool rails_share_subnet(const struct rail *a, const struct rail *b)
            subnet_contains(&b->subnet, &a->subnet.address);
 }
 
-/* Every NIC of the larger device gets a partner: on its subnet if there is one, else in order. */
+/* The first of the device's NICs, from `start` on and round, that is on the rail's subnet; or -1.
+ */
+static int find_on_subnet(const struct rail_set *set, unsigned start, const struct rail *rail)
+{
+    for (unsigned step = 0; step < set->device_count; step++) {
+        unsigned at = (start + step) % set->device_count;
+        if (rails_share_subnet(&set->rails[at], rail))
+            return (int)at;
+    }
+    return -1;
+}
+
+/* Each NIC of the larger device gets a partner on its subnet, if there is one. Only where no NIC
+ * has one is the fabric taken to be routed, and they pair in order. */
 static unsigned preferred_pairs(const struct rail_set *senders, const struct rail_set *receivers,
                                 struct pair pairs[RAILS_MAX])
 {
-    unsigned count = senders->device_count > receivers->device_count ? senders->device_count
-                                                                     : receivers->device_count;
-    for (unsigned i = 0; i < count; i++) {
-        pairs[i] = (struct pair){(uint8_t)(i % senders->device_count),
-                                 (uint8_t)(i % receivers->device_count)};
-        for (unsigned step = 0; step < receivers->device_count; step++) {
-            unsigned other = (i + step) % receivers->device_count;
-            if (rails_share_subnet(&senders->rails[pairs[i].sender], &receivers->rails[other])) {
-                pairs[i].receiver = (uint8_t)other;
-                break;
-            }
+    bool by_sender = senders->device_count >= receivers->device_count;
+    const struct rail_set *larger = by_sender ? senders : receivers;
+    const struct rail_set *smaller = by_sender ? receivers : senders;
+    unsigned count = 0;
+    for (int routed = 0; routed < 2 && !count; routed++) {
+        for (unsigned i = 0; i < larger->device_count; i++) {
+            int partner = routed ? (int)(i % smaller->device_count)
+                                 : find_on_subnet(smaller, i, &larger->rails[i]);
+            if (partner >= 0)
+                pairs[count++] = by_sender ? (struct pair){(uint8_t)i, (uint8_t)partner}
+                                           : (struct pair){(uint8_t)partner, (uint8_t)i};
         }
     }
     return count;
