@@ -35,25 +35,19 @@ static void on_fault(struct circuit *circuit, const struct fault *fault)
     connection_advance(connection);
 }
 
-static bool has_another_rail(const struct connection *connection)
-{
-    unsigned usable = 0;
-    for (unsigned nic = 0; nic < connection->node->nic_count; nic++)
-        usable += node_offers_nic(connection->node, nic);
-    return connection->has_worked ? usable > 1 : connection->device->nic_count > 1;
-}
-
 /* The fabric may be only slow, and a new epoch adds to its load. So giving up early is only for a
  * connection that can move, and less so as attempts fail. */
-static uint64_t patience(const struct connection *connection)
+static uint64_t patience(const struct connection *connection, bool has_worked)
 {
     const struct settings *settings = &connection->node->settings;
     unsigned doublings = connection->trouble.attempts / 3;
     uint64_t longer = settings->engine.stall << (doublings < 3 ? doublings : 3);
     uint64_t most = settings->peers.deadline / 4;
+    bool can_move = connection->probe || (has_worked ? node_usable_nic_count(connection->node)
+                                                     : connection->device->nic_count) > 1;
     if (most < settings->engine.stall)
         return settings->engine.stall;
-    return longer < most && (connection->probe || has_another_rail(connection)) ? longer : most;
+    return longer < most && can_move ? longer : most;
 }
 
 static unsigned slower(unsigned a, unsigned b)
@@ -80,7 +74,8 @@ static struct circuit *build_circuit(struct connection *connection, const struct
             slower(node->nics[rail->nic].info.speed_mbps, rail->remote.speed_mbps);
         circuit->lanes[i].hellos = connection->probe ? PROBE_HELLOS : 1;
     }
-    circuit->patience = patience(connection);
+    circuit->hello_patience = patience(connection, connection->has_worked);
+    circuit->patience = patience(connection, true);
     circuit->ring = connection->ring;
     circuit->doorway = connection->device ? &connection->device->doorway : NULL;
     circuit->counters = &connection->counters;

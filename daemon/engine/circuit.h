@@ -73,8 +73,8 @@ struct circuit {
     struct {
         unsigned nic, speed_mbps;
     } rails[RAILS_MAX];
-    /* How long a lane may confirm nothing. */
-    uint64_t patience;
+    /* How long a lane may confirm nothing: while it has hellos to make, and afterwards. */
+    uint64_t hello_patience, patience;
 
     /* NULL for a probe, which has lanes but no flow. */
     struct ring *ring;

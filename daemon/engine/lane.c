@@ -225,10 +225,11 @@ void lanes_tick(struct worker *worker)
 {
     uint64_t tick = worker->engine->options.stall / TICKS_PER_STALL;
     LIST_EACH (struct lane, lane, &worker->watched_lanes, in_watched) {
+        uint64_t patience = lane->hellos ? lane->circuit->hello_patience : lane->circuit->patience;
         if (lane->confirmed == lane->sent && !lane->hellos && !list_is_linked(&lane->in_speakers)) {
             lane->silent_ticks = 0;
             list_remove(&lane->in_watched);
-        } else if (++lane->silent_ticks * tick <= lane->circuit->patience) {
+        } else if (++lane->silent_ticks * tick <= patience) {
             ping(worker, lane);
         } else {
             circuit_lane_fault(worker, lane, true,
