@@ -319,7 +319,8 @@ void daemon_start(struct machine *machine)
 {
     struct daemon *daemon = machine->daemon = WORLD_NEW(struct daemon);
     daemon->machine = machine;
-    daemon->process = (struct process){.after_step = wake_ranks, .interrupt = run_ranks, .killed = end};
+    daemon->process =
+        (struct process){.after_step = wake_ranks, .interrupt = run_ranks, .killed = end};
     snprintf(daemon->process.name, sizeof daemon->process.name, "node%u", machine->index);
     daemon->host = (struct host){.now = host_now,
                                  .random = host_random,

@@ -2,8 +2,10 @@
 #include <errno.h>
 #include <getopt.h>
 #include <inttypes.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -15,6 +17,8 @@ enum {
     EXIT_USAGE = 2,
     /* A killed daemon's heap is leaked, so each batch has a process of its own. */
     SEEDS_PER_BATCH = 1000,
+    /* Only to end an endless loop. */
+    SECONDS_PER_SEED = 3,
 };
 
 static const char usage[] =
@@ -73,6 +77,7 @@ static bool run_batch(const struct options *options, struct progress *progress)
     if (child == 0) {
         world.tally = progress->tally;
         for (unsigned i = 0; i < SEEDS_PER_BATCH && progress->next < end; i++, progress->next++) {
+            alarm(SECONDS_PER_SEED);
             scenario_run(progress->next, options->faults);
             progress->tally = world.tally;
         }
@@ -80,7 +85,10 @@ static bool run_batch(const struct options *options, struct progress *progress)
         _exit(EXIT_SUCCESS);
     }
     int status = -1;
-    return child > 0 && waitpid(child, &status, 0) == child && status == 0;
+    if (child > 0 && waitpid(child, &status, 0) == child && WIFSIGNALED(status))
+        fprintf(stderr, "seed %" PRIu64 ": %s\n", progress->next,
+                WTERMSIG(status) == SIGALRM ? "an endless loop" : strsignal(WTERMSIG(status)));
+    return status == 0;
 }
 
 static void print_tally(const struct tally *tally)
@@ -109,8 +117,8 @@ int main(int argc, char **argv)
     for (progress->next = options.first; progress->next < options.first + options.count;) {
         if (run_batch(&options, progress))
             continue;
-        fprintf(stderr, "replay it with: ferry-sim --seed %" PRIu64 "%s --trace\n", progress->next++,
-                options.faults ? "" : " --no-faults");
+        fprintf(stderr, "replay it with: ferry-sim --seed %" PRIu64 "%s --trace\n",
+                progress->next++, options.faults ? "" : " --no-faults");
         if (!options.keep_going)
             return EXIT_FAILURE;
     }

@@ -19,3 +19,18 @@ simulation = declare_dependency(
   dependencies: control)
 
 ferry_sim = executable('ferry-sim', 'main.c', dependencies: simulation)
+test('data path', ferry_sim, args: ['--seeds', '1000', '--no-faults'],
+  suite: 'simulation', timeout: 300)
+test('faults', ferry_sim, args: ['--seeds', '4000'], suite: 'simulation', timeout: 300)
+
+foreach name : ['outages', 'rails', 'set_up', 'sharing']
+  test(name, executable('test_' + name, 'test_' + name + '.c', dependencies: [simulation, cmocka]),
+    suite: 'simulation', kwargs: tap)
+endforeach
+
+# For test_ferry_sim.py. The linker takes the planted copy, and so leaves the library's own out.
+foreach bug, source : {'fencing': 'lane.c', 'acknowledgement': 'receiver.c'}
+  planted = custom_target(input: '../../daemon/engine' / source, output: 'bad_' + source,
+    command: [find_program('python3'), files('plant_bug.py'), bug, '@INPUT@'], capture: true)
+  executable('ferry-sim-bad-' + bug, 'main.c', planted, dependencies: simulation)
+endforeach

@@ -23,7 +23,8 @@ static struct sim_fabric *fabric_enter(struct fabric *fabric)
 
 struct sim_queue *queue_enter(struct fabric_queue *queue)
 {
-    require(SIM(queue, queue)->owner == running, "a queue is used by a thread that does not own it");
+    require(SIM(queue, queue)->owner == running,
+            "a queue is used by a thread that does not own it");
     process_may_be_interrupted();
     return SIM(queue, queue);
 }
@@ -87,8 +88,9 @@ static struct fabric_mr *mr_open(struct fabric_domain *domain, struct fabric_que
     }
     struct sim_mr *mr = WORLD_NEW(struct sim_mr);
     mr->queue = queue ? queue_enter(queue) : NULL;
-    mr->base = (struct fabric_mr){domain->fabric, queue ? memory->proposed_key : pick(1, UINT32_MAX),
-                                  queue ? 0 : (uintptr_t)memory->address};
+    mr->base =
+        (struct fabric_mr){domain->fabric, queue ? memory->proposed_key : pick(1, UINT32_MAX),
+                           queue ? 0 : (uintptr_t)memory->address};
     mr->domain = SIM(domain, domain);
     mr->memory = memory->address;
     mr->length = memory->length;

@@ -23,7 +23,8 @@ struct file {
     struct process *owner;
     bool readable;
     struct task *waiter;
-    /* The memory behind a memfd; the bell of which this is a copy; the epoll set that watches it. */
+    /* The memory behind a memfd; the bell of which this is a copy; the epoll set that watches it.
+     */
     char *memory;
     int bell, watcher;
 };
@@ -191,8 +192,8 @@ void processes_check_end(void)
 {
     for (int fd = 0; fd < next_fd; fd++)
         require(!files[fd].owner, "%s has leaked a file", files[fd].owner->name);
-    require(any_killed || (!allocations && !mappings), "%ld allocations and %ld mappings are leaked",
-            allocations, mappings);
+    require(any_killed || (!allocations && !mappings),
+            "%ld allocations and %ld mappings are leaked", allocations, mappings);
 }
 
 int __wrap_eventfd(unsigned count, int flags)

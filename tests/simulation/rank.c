@@ -26,7 +26,8 @@ static void fire(struct timer *timer);
 struct rank *rank_add(struct machine *machine)
 {
     struct rank *rank = WORLD_NEW(struct rank);
-    *rank = (struct rank){.timer.fire = fire, .machine = machine, .pid = ++last_pid, .job_class = ""};
+    *rank =
+        (struct rank){.timer.fire = fire, .machine = machine, .pid = ++last_pid, .job_class = ""};
     list_append(&machine->ranks, &rank->in_machine);
     rank_wake(rank);
     return rank;

@@ -218,9 +218,10 @@ static bool kill_job(struct machine *machine, uint64_t duration)
 static void inject(bool only_by_jobs)
 {
     static fault *const by_jobs[] = {abort_side, abort_side, kill_job};
-    static fault *const others[] = {crash,      crash,      crash,         crash,         restart,
-                                    freeze,     cut_cables, cut_cables,    cut_cables,    lose_rail,
-                                    break_link, break_link, upset_channel, upset_channel, run_short};
+    static fault *const others[] = {crash,         crash,         crash,      crash,
+                                    restart,       freeze,        cut_cables, cut_cables,
+                                    cut_cables,    lose_rail,     break_link, break_link,
+                                    upset_channel, upset_channel, run_short};
     for (int tries = 0; tries < 4; tries++) {
         fault *chosen = only_by_jobs || one_in(10) ? by_jobs[pick(0, COUNT_OF(by_jobs) - 1)]
                                                    : others[pick(0, COUNT_OF(others) - 1)];
@@ -251,7 +252,8 @@ static void check_error(const struct side *side, const struct side *peer, uint64
                 !strstr(side->error, "daemon did not answer"),
             "stream %u: an error does not name the peer, the NIC and the first cause: %s",
             side->stream->number, side->error);
-    require(side->failed_at >= cut_at + DEADLINE - LONGEST_FAULT && side->failed_at < cut_at + 2 * DEADLINE,
+    require(side->failed_at >= cut_at + DEADLINE - LONGEST_FAULT &&
+                side->failed_at < cut_at + 2 * DEADLINE,
             "stream %u: an error does not come at the deadline: %s", side->stream->number,
             side->error);
 }
@@ -264,12 +266,13 @@ static void outlast_deadline(uint64_t limit)
     for (unsigned i = 0; i < machine->card_count; i++)
         machine_cut(machine, &machine->cards[i], outage, NEVER);
     for (unsigned i = 0; i < stream_count; i++)
-        streams[i]->may_fail =
-            streams[i]->sender.rank->machine == machine || streams[i]->receiver.rank->machine == machine;
+        streams[i]->may_fail = streams[i]->sender.rank->machine == machine ||
+                               streams[i]->receiver.rank->machine == machine;
     run_steps(UINT64_MAX, limit);
     for (unsigned i = 0; i < stream_count; i++) {
         const struct stream *stream = streams[i];
-        require(stream_is_complete(stream) || (stream->sender.failed_at && stream->receiver.failed_at),
+        require(stream_is_complete(stream) ||
+                    (stream->sender.failed_at && stream->receiver.failed_at),
                 "stream %u: only one end has failed", i);
         check_error(&stream->sender, &stream->receiver, cut_at);
         check_error(&stream->receiver, &stream->sender, cut_at);

@@ -1,6 +1,5 @@
 /* What streams send. */
 
-
 #include "daemon/base/alloc.h"
 #include "proto/records.h"
 #include "tests/simulation/stream.h"

@@ -82,7 +82,8 @@ static bool may_post(struct side *side, unsigned total)
 
 static struct extent extent_of(const struct side *side, const struct letter *letter, uint32_t size)
 {
-    return (struct extent){size ? side->region->id : 0, size, size ? letter->offset : 0, letter->tag};
+    return (struct extent){size ? side->region->id : 0, size, size ? letter->offset : 0,
+                           letter->tag};
 }
 
 static void post_sends(struct side *side)
@@ -123,7 +124,8 @@ static void post_receives(struct side *side)
     const struct stream *stream = side->stream;
     while (may_post(side, stream->receive_count)) {
         struct extent extents[GROUP_MAX];
-        unsigned first = stream->first[side->posted], count = stream->first[side->posted + 1] - first;
+        unsigned first = stream->first[side->posted],
+                 count = stream->first[side->posted + 1] - first;
         for (unsigned i = 0; i < count; i++) {
             const struct letter *letter = &stream->letters[first + i];
             extents[i] = extent_of(side, letter, letter->capacity);
@@ -184,7 +186,8 @@ static void test_requests(struct side *side)
 
 static bool has_finished(const struct side *side)
 {
-    return side->finished == (side->sends ? side->stream->letter_count : side->stream->receive_count);
+    return side->finished ==
+           (side->sends ? side->stream->letter_count : side->stream->receive_count);
 }
 
 static void begin_closing(struct side *side)
@@ -244,7 +247,8 @@ static void await_connection(struct side *side)
         rank_wake(stream->sender.rank);
     }
     /* Nothing tells a listener that a sender gave up before it was heard of. */
-    bool in_vain = !side->sends && stream->sender.state == SIDE_OVER && !side->queue.ring->peer_nonce;
+    bool in_vain =
+        !side->sends && stream->sender.state == SIDE_OVER && !side->queue.ring->peer_nonce;
     if (SHARED_ACQUIRE(side->queue.ring->connected))
         enter(side, SIDE_RUNNING);
     else if (error_of(side))

@@ -71,11 +71,12 @@ void streams_step(uint64_t limit)
     for (unsigned i = 0; i < stream_count; i++) {
         const struct stream *stream = streams[i];
         const struct side *from = &stream->sender, *to = &stream->receiver;
-        require(stream_is_over(stream),
-                "stream %u hangs: the sender is in state %d with %u of %u sends posted and %u done; "
-                "the receiver in state %d with %u of %u receives posted and %u done",
-                i, from->state, from->posted, stream->letter_count, from->finished, to->state,
-                to->posted, stream->receive_count, to->finished);
+        require(
+            stream_is_over(stream),
+            "stream %u hangs: the sender is in state %d with %u of %u sends posted and %u done; "
+            "the receiver in state %d with %u of %u receives posted and %u done",
+            i, from->state, from->posted, stream->letter_count, from->finished, to->state,
+            to->posted, stream->receive_count, to->finished);
     }
     violation("what is awaited does not happen");
 }
@@ -103,7 +104,8 @@ static void check_write(const struct stream *stream, const uint8_t *to, const ui
             bounces ? side->bounce_memory +
                           bounce_offset(letter->receive, i - stream->first[letter->receive])
                     : side->memory + letter->offset;
-        if (!is_within(to, start, letter->size) || stream_is_delivered(stream, letter->receive))
+        if ((bounces && letter->size >= BOUNCE_LIMIT) || !is_within(to, start, letter->size) ||
+            stream_is_delivered(stream, letter->receive))
             continue;
         size_t offset = (size_t)(to - start), end = offset + size;
         require(end <= letter->size && memcmp(from, letter->content + offset, size) == 0,

@@ -110,7 +110,8 @@ bool streams_are_over(void);
 /* Reports a hang if they are not over by `limit`. */
 void streams_step(uint64_t limit);
 
-/* Every byte that a daemon, a NIC or a GPU puts in memory or takes from a job goes through these. */
+/* Every byte that a daemon, a NIC or a GPU puts in memory or takes from a job goes through these.
+ */
 void streams_write(void *to, const void *from, size_t size);
 void streams_read(void *to, const void *from, size_t size);
 /* No completed receive's buffer has changed since. */

@@ -104,7 +104,8 @@ static bool meets_outage(struct operation *operation, const struct card *card)
         return false;
     if (card->outage == OUTAGE_LOSES || card->outage == OUTAGE_LOSES_WRITES)
         finish(operation, false);
-    else if (card->outage == OUTAGE_BREAKS || (card->outage == OUTAGE_PORT_DOWN && !habits.like_tcp))
+    else if (card->outage == OUTAGE_BREAKS ||
+             (card->outage == OUTAGE_PORT_DOWN && !habits.like_tcp))
         fail_later(operation, true, card->error ? card->error : "transport retry counter exceeded");
     else if (card->outage_until != NEVER)
         timer_set(&operation->timer, card->outage_until + latency());
@@ -202,11 +203,13 @@ void transit_submit(struct fabric_queue *base)
     struct sim_queue *queue = queue_enter(base);
     struct card *card = SIM(fabric, base->fabric)->card;
     while (!list_is_empty(&queue->unsubmitted)) {
-        struct operation *operation = LIST_POP(&queue->unsubmitted, struct operation, in_unsubmitted);
+        struct operation *operation =
+            LIST_POP(&queue->unsubmitted, struct operation, in_unsubmitted);
         uint64_t leaves_at = world.now;
         if (operation->kind == OPERATION_WRITE) {
-            leaves_at = card->busy_until = (card->busy_until > leaves_at ? card->busy_until : leaves_at) +
-                                           operation->write.length * UINT64_C(8000) / card->info.speed_mbps;
+            leaves_at = card->busy_until =
+                (card->busy_until > leaves_at ? card->busy_until : leaves_at) +
+                operation->write.length * UINT64_C(8000) / card->info.speed_mbps;
             card->bytes_written += operation->write.length;
             if (habits.like_tcp && one_in(2))
                 detach(operation, false);
@@ -226,7 +229,8 @@ static enum fabric_post post(struct fabric_link *base, enum operation_kind kind,
         return FABRIC_AGAIN;
 
     struct operation *operation = NEW(struct operation);
-    *operation = (struct operation){.timer.fire = arrive, .kind = kind, .link = link, .write = *write};
+    *operation =
+        (struct operation){.timer.fire = arrive, .kind = kind, .link = link, .write = *write};
     if (packet) {
         operation->copy = alloc_copy(packet, write->length);
     } else {

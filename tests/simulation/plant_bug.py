@@ -1,0 +1,22 @@
+"""Prints a copy of one of the daemon's source files with a bug planted in it."""
+import sys
+from pathlib import Path
+
+BUGS = {
+    # A new epoch begins while writes of the old one can still land.
+    "fencing": ("lane->circuit->needs_fence", "false"),
+    # The receiver acknowledges a message as soon as it is described, before its data has landed.
+    "acknowledgement": (
+        "RECORD_ACK, receiver->delivered,",
+        "RECORD_ACK, receiver->delivered + (find_receive(receiver, receiver->delivered) &&"
+        " find_receive(receiver, receiver->delivered)->count == 1 &&"
+        " find_receive(receiver, receiver->delivered)->buffers[0].described &&"
+        " find_receive(receiver, receiver->delivered)->buffers[0].chunks == 1),"),
+}
+
+bug, path = sys.argv[1:]
+right, wrong = BUGS[bug]
+source = Path(path).read_text()
+if source.count(right) != 1:
+    sys.exit(f"{path} no longer has exactly one `{right}`; update {__file__}")
+print(source.replace(right, wrong))

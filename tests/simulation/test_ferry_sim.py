@@ -1,0 +1,43 @@
+"""The simulation itself: it catches planted bugs, and a seed replays exactly."""
+import os
+import re
+import subprocess
+from pathlib import Path
+
+import pytest
+
+
+def run(program, *arguments):
+    path = Path(os.environ["FERRY_BUILD"]) / "tests/simulation" / program
+    return subprocess.run([path, *arguments], capture_output=True, text=True, timeout=120)
+
+
+@pytest.mark.parametrize("bug, verdict", [
+    ("fencing", "a buffer is written after|the wrong bytes are written|no fence has stopped"),
+    ("acknowledgement", "completes before it is delivered"),
+])
+def test_a_planted_bug_is_caught_and_replayed(bug, verdict):
+    found = run(f"ferry-sim-bad-{bug}", "--seeds", "1000")
+    assert found.returncode == 1
+    assert re.search(verdict, found.stderr)
+
+    replay = re.search("replay it with: ferry-sim (.*)", found.stderr)[1].split()
+    again = run(f"ferry-sim-bad-{bug}", *replay)
+    assert again.stderr == found.stderr
+    assert run("ferry-sim", *replay).returncode == 0
+
+
+def digest(*arguments):
+    return int(re.search(r"digest +(\d+)", run("ferry-sim", *arguments).stdout)[1])
+
+
+def test_a_seed_does_not_depend_on_those_before_it():
+    alone = sum(digest("--seed", str(seed)) for seed in range(1, 11))
+    assert digest("--seeds", "10") == alone % 2**64
+
+
+@pytest.mark.parametrize("arguments", [["--seeds", "many"], ["--seeds", "0"], ["extra"]])
+def test_wrong_usage_is_refused(arguments):
+    result = run("ferry-sim", *arguments)
+    assert result.returncode == 2
+    assert "Usage" in result.stderr
