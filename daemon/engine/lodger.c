@@ -12,12 +12,22 @@ enum {
 
 /* A call that waits for the users of a view, or for a connection's lingering writes. */
 struct drain {
+    struct message message;
     struct list in_worker;
     struct call *call;
     struct lodger *lodger;
     struct view *view;
     uint64_t connection;
     unsigned ticks;
+};
+
+/* A receive is known only to its home worker, but its writes may land on any. So no worker closes
+ * its registrations until all have drained. The last of them frees this. */
+struct retirement {
+    struct tenant *tenant;
+    atomic_uint draining;
+    /* By worker; NULL where it had no view. */
+    struct drain *drains[];
 };
 
 struct tenant *tenant_new(const struct engine *engine)
@@ -111,16 +121,37 @@ static const struct chunk *lingering_chunk(const struct drain *drain, bool cance
     return NULL;
 }
 
+static void finish_drain(struct message *message)
+{
+    struct drain *drain = CONTAINER_OF(message, struct drain, message);
+    if (drain->view)
+        free_view(drain->view);
+    call_finish(drain->call);
+    free(drain);
+}
+
+static void note_drained(struct worker *worker, struct retirement *retirement, struct drain *drain)
+{
+    retirement->drains[worker->index] = drain;
+    if (--retirement->draining)
+        return;
+    for (unsigned i = 0; i < worker->engine->options.worker_count; i++)
+        if (retirement->drains[i])
+            mailbox_post(&worker->engine->workers[i]->mailbox, &retirement->drains[i]->message,
+                         finish_drain);
+    free(retirement);
+}
+
 void drains_check(struct worker *worker)
 {
     LIST_EACH (struct drain, drain, &worker->drains, in_worker) {
         if (drain->view ? drain->view->users > 0 : lingering_chunk(drain, false) != NULL)
             continue;
-        if (drain->view)
-            free_view(drain->view);
-        call_finish(drain->call);
         list_remove(&drain->in_worker);
-        free(drain);
+        if (drain->view)
+            note_drained(worker, drain->call->subject, drain);
+        else
+            finish_drain(&drain->message);
     }
 }
 
@@ -144,11 +175,11 @@ void drains_tick(struct worker *worker)
     }
 }
 
-static void start_drain(struct call *call, struct view *view)
+static void start_drain(struct call *call, struct lodger *lodger, struct view *view)
 {
     struct drain *drain = NEW(struct drain);
     drain->call = call;
-    drain->lodger = lodger_of(call->worker, call->subject);
+    drain->lodger = lodger;
     drain->view = view;
     drain->connection = call->number;
     list_append(&call->worker->drains, &drain->in_worker);
@@ -157,9 +188,11 @@ static void start_drain(struct call *call, struct view *view)
 
 static void retire(struct call *call)
 {
-    struct lodger *lodger = lodger_of(call->worker, call->subject);
+    struct retirement *retirement = call->subject;
+    struct lodger *lodger = lodger_of(call->worker, retirement->tenant);
     struct view *view = map_get(&lodger->views, call->number);
     if (!view) {
+        note_drained(call->worker, retirement, NULL);
         call_finish(call);
         return;
     }
@@ -169,12 +202,12 @@ static void retire(struct call *call)
             if (flow->ops->uses(flow, view))
                 circuit_fail(call->worker, flow->circuit, FAILURE_USAGE,
                              "a buffer was deregistered while a request used it");
-    start_drain(call, view);
+    start_drain(call, lodger, view);
 }
 
 static void drain_connection(struct call *call)
 {
-    start_drain(call, NULL);
+    start_drain(call, lodger_of(call->worker, call->subject), NULL);
 }
 
 static void call_all(struct engine *engine, const struct call *call, struct calls *calls)
@@ -194,7 +227,12 @@ void engine_share_region(struct engine *engine, struct tenant *tenant, const str
 void engine_retire_region(struct engine *engine, struct tenant *tenant, uint32_t id,
                           struct calls *calls)
 {
-    call_all(engine, &(struct call){.handle = retire, .subject = tenant, .number = id}, calls);
+    unsigned workers = engine->options.worker_count;
+    struct retirement *retirement =
+        alloc_zeroed(1, sizeof *retirement + workers * sizeof(struct drain *));
+    retirement->tenant = tenant;
+    retirement->draining = workers;
+    call_all(engine, &(struct call){.handle = retire, .subject = retirement, .number = id}, calls);
 }
 
 void engine_drain_connection(struct engine *engine, struct tenant *tenant, uint64_t connection,
