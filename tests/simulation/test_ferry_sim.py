@@ -13,17 +13,17 @@ def run(program, *arguments):
 
 
 @pytest.mark.parametrize("bug, verdict", [
-    ("fencing", "a buffer is written after|the wrong bytes are written|no fence has stopped"),
+    ("fencing", "a buffer is written after its receive completed"),
     ("acknowledgement", "completes before it is delivered"),
 ])
 def test_a_planted_bug_is_caught_and_replayed(bug, verdict):
-    found = run(f"ferry-sim-bad-{bug}", "--seeds", "1000")
+    found = run(f"ferry-sim-bad-{bug}", "--seeds", "200", "--keep-going")
     assert found.returncode == 1
-    assert re.search(verdict, found.stderr)
+    caught = re.search(f"seed .*{verdict}.*\nreplay it with: ferry-sim (.*)\n", found.stderr)
+    assert caught
 
-    replay = re.search("replay it with: ferry-sim (.*)", found.stderr)[1].split()
-    again = run(f"ferry-sim-bad-{bug}", *replay)
-    assert again.stderr == found.stderr
+    replay = caught[1].split()
+    assert run(f"ferry-sim-bad-{bug}", *replay).stderr == caught[0]
     assert run("ferry-sim", *replay).returncode == 0
 
 
