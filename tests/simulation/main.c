@@ -18,7 +18,7 @@ enum {
     /* A killed daemon's heap is leaked, so each batch has a process of its own. */
     SEEDS_PER_BATCH = 1000,
     /* Only to end an endless loop. */
-    SECONDS_PER_SEED = 3,
+    SECONDS_PER_SEED = 60,
 };
 
 static const char usage[] =

@@ -9,6 +9,8 @@ struct habits {
     /* Like TCP: links share routes, workers register memory, and a fence breaks other targets.
      * Otherwise like verbs. */
     bool like_tcp;
+    /* Otherwise one like TCP may be done with a write's memory long before the write lands. */
+    bool holds_writes;
     bool has_wait_fd;
     /* NICs on different subnets reach each other. */
     bool routed;

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "daemon/base/alloc.h"
+#include "daemon/control/connection.h"
 #include "tests/simulation/stream.h"
 
 /* All of a seed's faults together last less than a third of the deadline. */
@@ -19,10 +20,13 @@ enum {
 
 static struct rank *ranks[MACHINES_MAX][RANKS_PER_MACHINE];
 static bool has_lost_a_rail;
+/* Connections stay open after their last message, until they have been seen to be healthy. */
+static bool stays_open;
 
 static void pick_habits(void)
 {
     habits.like_tcp = one_in(2);
+    habits.holds_writes = one_in(3);
     habits.has_wait_fd = !one_in(6);
     habits.routed = one_in(2);
     habits.max_write = one_in(4) ? pick_scale(1000, 1 << 20) : habits.max_write;
@@ -60,7 +64,9 @@ static void shape_side(struct side *side, unsigned cards)
     side->cards = cards;
     side->on_gpu = side->rank->machine->gpu_way && !one_in(3);
     side->think = one_in(2) ? pick_scale(MICROSECOND, 500 * MICROSECOND) : 0;
-    side->linger = one_in(3) ? pick_scale(MICROSECOND, 20 * MILLISECOND) : 0;
+    side->linger = stays_open  ? PATIENCE
+                   : one_in(3) ? pick_scale(MICROSECOND, 20 * MILLISECOND)
+                               : 0;
 }
 
 static void add_stream(unsigned card_count, uint32_t chunk)
@@ -231,10 +237,24 @@ static void inject(bool only_by_jobs)
     }
 }
 
+static bool is_idle(const struct side *side)
+{
+    return side->state == SIDE_OVER ||
+           (stays_open && side->close_at && side->state == SIDE_RUNNING);
+}
+
+static bool traffic_is_over(void)
+{
+    for (unsigned i = 0; i < stream_count; i++)
+        if (!is_idle(&streams[i]->sender) || !is_idle(&streams[i]->receiver))
+            return false;
+    return true;
+}
+
 /* Counting steps rather than time puts faults where things happen. */
 static void run_steps(uint64_t count, uint64_t limit)
 {
-    for (; count && !streams_are_over(); count--)
+    for (; count && !traffic_is_over(); count--)
         streams_step(limit);
 }
 
@@ -271,8 +291,10 @@ static void outlast_deadline(uint64_t limit)
     run_steps(UINT64_MAX, limit);
     for (unsigned i = 0; i < stream_count; i++) {
         const struct stream *stream = streams[i];
+        /* A receiver that has everything has no request left to fail. */
+        bool all_delivered = stream->receiver.finished == stream->receive_count;
         require(stream_is_complete(stream) ||
-                    (stream->sender.failed_at && stream->receiver.failed_at),
+                    (stream->sender.failed_at && (all_delivered || stream->receiver.failed_at)),
                 "stream %u: only one end has failed", i);
         check_error(&stream->sender, &stream->receiver, cut_at);
         check_error(&stream->receiver, &stream->sender, cut_at);
@@ -280,13 +302,43 @@ static void outlast_deadline(uint64_t limit)
     world.tally.past_deadline++;
 }
 
+static bool is_on_its_own_rails(const struct side *side)
+{
+    struct node *node = side->rank->machine->node;
+    const struct connection *connection =
+        node ? connection_find(node, side->sends, side->stream->token, side->end->end.nonce) : NULL;
+    return connection && connection_is_working(connection) && !connection->plan->degraded;
+}
+
+static void await_fail_back(uint64_t limit)
+{
+    cluster_run_for(LONGEST_FAULT);
+    for (unsigned i = 0; i < stream_count && !has_lost_a_rail; i++)
+        while (!streams[i]->may_fail && !(is_on_its_own_rails(&streams[i]->sender) &&
+                                          is_on_its_own_rails(&streams[i]->receiver)))
+            require(world_step(limit), "stream %u does not return to its own rails", i);
+}
+
+static void close_streams(uint64_t limit)
+{
+    stays_open = false;
+    for (unsigned i = 0; i < stream_count; i++) {
+        streams[i]->sender.close_at = streams[i]->receiver.close_at = world.now;
+        rank_wake(streams[i]->sender.rank);
+        rank_wake(streams[i]->receiver.rank);
+    }
+    run_steps(UINT64_MAX, limit);
+}
+
 void scenario_run(uint64_t seed, bool faults)
 {
     cluster_begin(seed);
+    bool is_doomed = faults && one_in(40);
+    stays_open = faults && !is_doomed && one_in(4);
     has_lost_a_rail = false;
     build_cluster();
     uint64_t limit = world.now + PATIENCE;
-    if (faults && one_in(40)) {
+    if (is_doomed) {
         run_steps(pick(1, 600 * stream_count), limit);
         outlast_deadline(limit);
     }
@@ -296,6 +348,10 @@ void scenario_run(uint64_t seed, bool faults)
             inject(!faults);
     }
     run_steps(UINT64_MAX, limit);
+    if (stays_open) {
+        await_fail_back(limit);
+        close_streams(limit);
+    }
     for (unsigned i = 0; i < stream_count; i++)
         require(streams[i]->may_fail || stream_is_complete(streams[i]), "stream %u ends early", i);
     cluster_end();

@@ -117,6 +117,37 @@ static void a_slow_lane_with_no_other_rail_is_kept(void **state)
     cluster_end();
 }
 
+static void a_daemon_that_stays_frozen_fails_its_peers(void **state)
+{
+    (void)state;
+    struct stream *stream = start_busy_stream(1, 1);
+    machine_process(nodes.b)->frozen_until = world.now + 2 * DEADLINE;
+    assert_in_range(await_failure(stream), DEADLINE - SECOND, DEADLINE + DEADLINE / 3);
+    assert_says(stream->sender.error, nodes.b->address_text);
+    assert_true(stream->receiver.failed_at);
+    cluster_end();
+}
+
+static void writes_stuck_on_a_dead_rail_give_their_staging_back(void **state)
+{
+    (void)state;
+    cluster_begin(1);
+    habits.like_tcp = true;
+    nodes = two_nodes(2);
+    nodes.a->gpu_way = FERRY__GPU_WAY__GPU_WAY_STAGED;
+    nodes.a->settings.gpu.staging = 2 * STAGING_PIECE;
+    /* This one shares the endpoint, and keeps it open. */
+    struct stream *other = start_stream(nodes.on_a, rank_add(machine_add(2, 2)), 1, 1, MESSAGE);
+    other->sender.linger = other->receiver.linger = 100 * DEADLINE;
+    struct stream *stream = start_stream(nodes.on_a, nodes.on_b, 1, 400, MESSAGE);
+    stream->sender.on_gpu = true;
+    RUN_UNTIL(stream->receiver.finished);
+    habits.holds_writes = true;
+    machine_cut(nodes.b, &nodes.b->cards[0], OUTAGE_STALLS, NEVER);
+    finish_stream(stream);
+    cluster_end();
+}
+
 static void fail_over_and_back(unsigned device, enum outage outage)
 {
     struct stream *stream = start_busy_stream(2, device);
@@ -161,6 +192,8 @@ int main(void)
         cmocka_unit_test(passing_pings_do_not_put_off_the_deadline),
         cmocka_unit_test(separate_outages_do_not_add_up),
         cmocka_unit_test(a_slow_lane_with_no_other_rail_is_kept),
+        cmocka_unit_test(a_daemon_that_stays_frozen_fails_its_peers),
+        cmocka_unit_test(writes_stuck_on_a_dead_rail_give_their_staging_back),
         cmocka_unit_test(traffic_moves_to_the_devices_other_rail_and_back),
         cmocka_unit_test(traffic_moves_to_a_spare_rail_and_back),
     };

@@ -211,7 +211,7 @@ void transit_submit(struct fabric_queue *base)
                 (card->busy_until > leaves_at ? card->busy_until : leaves_at) +
                 operation->write.length * UINT64_C(8000) / card->info.speed_mbps;
             card->bytes_written += operation->write.length;
-            if (habits.like_tcp && one_in(2))
+            if (habits.like_tcp && !habits.holds_writes && one_in(2))
                 detach(operation, false);
         }
         timer_set(&operation->timer, leaves_at + latency());
