@@ -108,6 +108,7 @@ void chunks_abandon(struct worker *worker, struct lane *lane)
     list_remove(&lane->in_blocked);
     while (!list_is_empty(&lane->waiting_chunks))
         chunk_free(worker, LIST_POP(&lane->waiting_chunks, struct chunk, in_list));
+    bool holds_pieces = false;
     while (!list_is_empty(&lane->posted_chunks)) {
         struct chunk *chunk = LIST_POP(&lane->posted_chunks, struct chunk, in_list);
         chunk->connection = lane->circuit->connection;
@@ -116,5 +117,9 @@ void chunks_abandon(struct worker *worker, struct lane *lane)
         chunk->lane = NULL;
         list_append(&lodger->lingering_chunks, &chunk->in_list);
         lane->circuit->left_writes = true;
+        holds_pieces |= chunk->piece >= 0;
     }
+    /* On a dead rail they would never finish, and the next epoch needs the pieces. */
+    if (holds_pieces)
+        drains_reclaim(worker, lodger, lane->circuit->connection);
 }

@@ -7,10 +7,12 @@
 
 enum {
     /* Cancelling disturbs the tenant's other connections, so writes first get time to finish. */
-    DRAIN_GRACE_TICKS = 2
+    DRAIN_GRACE_TICKS = 2,
+    /* When no call waits. */
+    RECLAIM_GRACE_TICKS = TICKS_PER_STALL,
 };
 
-/* A call that waits for the users of a view, or for a connection's lingering writes. */
+/* Waits for the users of a view, or for a connection's lingering writes. `call` may be NULL. */
 struct drain {
     struct message message;
     struct list in_worker;
@@ -126,7 +128,8 @@ static void finish_drain(struct message *message)
     struct drain *drain = CONTAINER_OF(message, struct drain, message);
     if (drain->view)
         free_view(drain->view);
-    call_finish(drain->call);
+    if (drain->call)
+        call_finish(drain->call);
     free(drain);
 }
 
@@ -169,10 +172,18 @@ void drains_tick(struct worker *worker)
     drains_check(worker);
     LIST_EACH (struct drain, drain, &worker->drains, in_worker) {
         const struct chunk *chunk;
-        if (++drain->ticks >= DRAIN_GRACE_TICKS)
+        if (++drain->ticks >= (drain->call ? DRAIN_GRACE_TICKS : RECLAIM_GRACE_TICKS))
             while ((chunk = lingering_chunk(drain, true)))
                 cancel_writes(drain->lodger, chunk->nic);
     }
+}
+
+void drains_reclaim(struct worker *worker, struct lodger *lodger, uint64_t connection)
+{
+    struct drain *drain = NEW(struct drain);
+    drain->lodger = lodger;
+    drain->connection = connection;
+    list_append(&worker->drains, &drain->in_worker);
 }
 
 static void start_drain(struct call *call, struct lodger *lodger, struct view *view)

@@ -47,6 +47,8 @@ void port_give_back(struct worker *worker, struct tenant *tenant, unsigned nic);
 void drains_check(struct worker *worker);
 /* Cancels the writes that have kept one waiting too long. */
 void drains_tick(struct worker *worker);
+/* Sees to it that the connection's lingering writes, of which there is at least one, end. */
+void drains_reclaim(struct worker *worker, struct lodger *lodger, uint64_t connection);
 
 static inline void view_put(struct view *view)
 {
