@@ -7,6 +7,7 @@
 
 #include "daemon/base/clock.h"
 #include "tests/survival/strand.h"
+#include "tests/survival/tools.h"
 
 /* NOLINTBEGIN(bugprone-macro-parentheses): `each` is being declared. */
 #define EACH_STRAND(each, load) \
@@ -38,6 +39,9 @@ static void run_rank(void)
     job_start();
     if (own_load->plan.joined)
         OK(plugin_make_vdevice(&job, (struct net_members_v12){2, {0, 1}}, &own_device));
+    /* This one outlives the other daemon, so the job's endpoint stays open and must be fenced. */
+    if (own_load->plan.kinds == EVERY_STRAND)
+        job_connect_to_self(&(void *){NULL}, &(void *){NULL});
     for (unsigned i = 0; i < count; i++)
         CHECK(pthread_create(&threads[i], NULL, run_strand, &own_load->strands[i]) == 0);
     for (unsigned i = 0; i < count; i++)
