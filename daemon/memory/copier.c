@@ -16,6 +16,7 @@ enum {
 
 /* One direction of one GPU. Its copies finish in order. */
 struct stream {
+    struct gpu *gpu;
     void *handle;
     struct list copies;
     struct list in_busy;
@@ -73,6 +74,7 @@ static void start_copy(struct message *message)
     struct gpu_copy *copy = CONTAINER_OF(message, struct gpu_copy, message);
     struct copier *copier = copy->copier;
     struct stream *stream = &copier->streams[copy->gpu->ordinal][copy->to_gpu];
+    stream->gpu = copy->gpu;
     int result = issue(enter(copier, copy->gpu), stream, copy);
     if (result != CUDA_OK) {
         finish(stream, copy, result);
@@ -96,6 +98,12 @@ static void collect(struct copier *copier, struct stream *stream)
     list_remove(&stream->in_busy);
 }
 
+static void free_events(struct copier *copier, struct stream *stream)
+{
+    while (stream->spare_count)
+        enter(copier, stream->gpu)->event_destroy(stream->spare_events[--stream->spare_count]);
+}
+
 static void *run(void *argument)
 {
     struct copier *copier = argument;
@@ -114,6 +122,8 @@ static void *run(void *argument)
             mailbox_woke(&copier->mailbox);
         }
     }
+    for (unsigned i = 0; i < 2 * GPUS_MAX; i++)
+        free_events(copier, &copier->streams[i / 2][i % 2]);
     return NULL;
 }
 
