@@ -224,8 +224,9 @@ bool client_test(struct request *request, bool *done, int *sizes, struct error *
     if (!daemon_is_done(request)) {
         if (is_alive(end, error))
             return true;
-        /* What was delivered counts, even if the failure was published right behind it. */
-        if (!daemon_is_done(request))
+        /* What was delivered counts, even if the failure was published right behind it. By then
+         * the NIC's queues have been closed, so a flush has nothing left to wait for. */
+        if (!daemon_is_done(request) && request->kind != REQUEST_FLUSH)
             return false;
     }
     if (request->kind == REQUEST_RECEIVE)

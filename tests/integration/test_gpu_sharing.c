@@ -229,9 +229,31 @@ static void a_nic_that_fails_the_trial_takes_no_gpu_memory(void)
     in_a_job(ferryd, expect_host_memory_only);
 }
 
-static void use_peer_memory(struct loop loop)
+static void flush_thrice(void *receiver, struct buffer *buffer)
 {
     void *flushes[3];
+    for (size_t i = 0; i < COUNT(flushes); i++) {
+        OK(job.net.iflush(receiver, 1, (void *[]){buffer->address + i}, (int[]){1}, &buffer->region,
+                          &flushes[i]));
+        CHECK(flushes[i]);
+    }
+    for (size_t i = 0; i < COUNT(flushes); i++)
+        OK(job_try_wait(flushes[i], NULL));
+}
+
+static void flush_after_the_sender_has_closed(struct buffer *from, struct buffer *to)
+{
+    struct loop loop = loop_open();
+    loop_carry(loop, from, to);
+    void *unmet = job_receive(loop.receiver, &(struct buffer){0}, 0);
+    OK(job.net.close_send(loop.sender));
+    assert_int_equal(job_try_wait(unmet, NULL), NET_REMOTE_ERROR);
+    flush_thrice(loop.receiver, to);
+    OK(job.net.close_recv(loop.receiver));
+}
+
+static void use_peer_memory(struct loop loop)
+{
     assert_int_equal(pointer_support(), NET_POINTER_HOST | NET_POINTER_CUDA);
     CHECK(!getenv("NCCL_PROTO"));
     struct buffer from = buffer_new(loop.sender, &legacy_memory, 600 * KIB);
@@ -239,13 +261,8 @@ static void use_peer_memory(struct loop loop)
     struct buffer small = buffer_part(&from, 3, 8);
     loop_carry(loop, &small, &to);
     loop_carry(loop, &from, &to);
-    for (size_t i = 0; i < COUNT(flushes); i++) {
-        OK(job.net.iflush(loop.receiver, 1, (void *[]){to.address + i}, (int[]){1}, &to.region,
-                          &flushes[i]));
-        CHECK(flushes[i]);
-    }
-    for (size_t i = 0; i < COUNT(flushes); i++)
-        OK(job_try_wait(flushes[i], NULL));
+    flush_thrice(loop.receiver, &to);
+    flush_after_the_sender_has_closed(&small, &to);
     assert_int_equal(fake_gpu_copies(), 0);
     buffer_free(&from);
     buffer_free(&to);
