@@ -1,4 +1,6 @@
 /* Messages to and from staged GPU memory, on a fake CUDA driver and with the smallest pool. */
+#include <pthread.h>
+
 #include "proto/ring.h"
 #include "tests/integration/gpu_scene.h"
 
@@ -107,6 +109,52 @@ static void neither_test_nor_deregistering_gets_ahead_of_a_copy(void)
     scene_settle();
 }
 
+static struct flow {
+    void *comm;
+    bool sends;
+    pthread_t thread;
+} flows[4];
+
+static void *run_flow(void *argument)
+{
+    struct flow *flow = argument;
+    unsigned number = (unsigned)(flow - flows);
+    struct stream stream = {.seed = number,
+                            .count = scaled(40, 8),
+                            .size_max = 3 * PIECE,
+                            .depth = 3,
+                            .memory = flow->sends ? &legacy_memory : &vmm_memory};
+    gpu_choose((int)number / 2);
+    OK(flow->sends ? stream_send(flow->comm, &stream) : stream_receive(flow->comm, &stream));
+    OK(flow->sends ? job.net.close_send(flow->comm) : job.net.close_recv(flow->comm));
+    return NULL;
+}
+
+static void run_flows(void)
+{
+    job_start();
+    /* A receive that no send will meet must not hold the pool's only piece. */
+    struct loop idle = loop_open();
+    struct buffer waiting = buffer_new(idle.receiver, &legacy_memory, 2 * PIECE);
+    job_receive(idle.receiver, &waiting, 0);
+    for (unsigned i = 0; i < COUNT(flows); i++) {
+        flows[i].sends = i % 2 == (own_ferryd() == near);
+        flows[i].comm = flows[i].sends ? job_connect(0) : job_accept(0);
+        CHECK(pthread_create(&flows[i].thread, NULL, run_flow, &flows[i]) == 0);
+    }
+    for (unsigned i = 0; i < COUNT(flows); i++)
+        pthread_join(flows[i].thread, NULL);
+    buffer_free(&waiting);
+    loop_close(idle);
+    OK(plugin_finalize(&job));
+}
+
+static void connections_on_two_gpus_share_the_pool_both_ways(void)
+{
+    pair_run(near, run_flows, far, run_flows);
+    scene_settle();
+}
+
 static bool is_victim;
 
 static void note_progress(unsigned done)
@@ -185,6 +233,7 @@ int main(int argc, char **argv)
         CASE(gpu_memory_on_one_end_only),
         CASE(the_plugin_makes_only_small_copies_and_leaves_the_context_as_found),
         CASE(neither_test_nor_deregistering_gets_ahead_of_a_copy),
+        CASE(connections_on_two_gpus_share_the_pool_both_ways),
         CASE(a_killed_job_frees_its_imports_and_harms_no_other),
         CASE(registrations_outlive_a_daemon),
     };
