@@ -128,7 +128,9 @@ static void leave_job(struct connection *connection)
         traffic_add(&job->record.traffic, &traffic);
         map_remove(&job->connection_ids, connection->id);
         map_remove(&connection->device->rings, (uintptr_t)connection->ring);
-        job_answer(job, connection->id, true, FAILURE_NONE, NULL);
+        /* Unanswered, the job asks the next daemon, which can still tell the peer. */
+        if (!connection->node->stopping)
+            job_answer(job, connection->id, true, FAILURE_NONE, NULL);
     }
     connection->job = NULL;
     connection->device = NULL;

@@ -128,6 +128,23 @@ static void a_daemon_that_stays_frozen_fails_its_peers(void **state)
     cluster_end();
 }
 
+static void a_restart_during_a_close_fails_no_delivered_send(void **state)
+{
+    (void)state;
+    struct stream *stream = start_busy_stream(1, 1);
+    RUN_UNTIL(stream->receiver.finished == stream->receive_count);
+    machine_cut(nodes.a, &nodes.a->cards[0], OUTAGE_LOSES, SECOND);
+    nodes.a->cut_off_until = world.now + SECOND;
+    cluster_run_for(10 * MILLISECOND);
+    assert_int_equal(stream->receiver.state, SIDE_CLOSING);
+    assert_false(stream_is_complete(stream));
+    nodes.a->downtime = nodes.b->downtime = 10 * MILLISECOND;
+    machine_stop_daemon(nodes.a);
+    machine_stop_daemon(nodes.b);
+    finish_stream(stream);
+    cluster_end();
+}
+
 static void writes_stuck_on_a_dead_rail_give_their_staging_back(void **state)
 {
     (void)state;
@@ -193,6 +210,7 @@ int main(void)
         cmocka_unit_test(separate_outages_do_not_add_up),
         cmocka_unit_test(a_slow_lane_with_no_other_rail_is_kept),
         cmocka_unit_test(a_daemon_that_stays_frozen_fails_its_peers),
+        cmocka_unit_test(a_restart_during_a_close_fails_no_delivered_send),
         cmocka_unit_test(writes_stuck_on_a_dead_rail_give_their_staging_back),
         cmocka_unit_test(traffic_moves_to_the_devices_other_rail_and_back),
         cmocka_unit_test(traffic_moves_to_a_spare_rail_and_back),
