@@ -68,6 +68,13 @@ static bool is_well(struct load *load)
     return true;
 }
 
+static bool rest(const struct load *load)
+{
+    if (load->plan.rest_us)
+        usleep(load->plan.rest_us);
+    return true;
+}
+
 struct load *load_start(struct ferryd *near, struct ferryd *far, struct load_plan plan)
 {
     struct load *load = own_load =
@@ -81,7 +88,7 @@ struct load *load_start(struct ferryd *near, struct ferryd *far, struct load_pla
     for (own_side = NEAR; own_side <= FAR; own_side++)
         load->ranks[own_side] = rank_start(own_side == NEAR ? near : far, run_rank);
     EACH_STRAND(strand, load)
-    AWAIT(is_well(load) && strand->connected[NEAR] && strand->connected[FAR]);
+    AWAIT(rest(load) && is_well(load) && strand->connected[NEAR] && strand->connected[FAR]);
     load_check(load);
     return load;
 }
@@ -111,7 +118,11 @@ static bool has_recovered(struct load *load, struct recovery *recovery)
 struct recovery load_await(struct load *load)
 {
     struct recovery recovery = {0};
-    AWAIT(is_well(load) && has_recovered(load, &recovery));
+    AWAIT(rest(load) && is_well(load) && has_recovered(load, &recovery));
+    /* These are not timed: one that was closing may wait a while for a sender that has gone. */
+    EACH_STRAND (strand, load)
+        if (strand->kind == STRAND_BRIEF)
+            AWAIT(rest(load) && is_well(load) && strand->delivered > strand->mark);
     return recovery;
 }
 

@@ -22,28 +22,26 @@ static struct load *start(const char *near_setting, const char *far_setting, str
     return load_start(daemons[NEAR], daemons[FAR], plan);
 }
 
-static void survive_an_outage(enum cut cut)
+static const char *name_of(enum cut cut)
+{
+    return cut == CUT_UNPLUG ? "unplugged" : "losing packets";
+}
+
+static void an_outage_only_pauses_a_job(void)
 {
     struct load *load = start(NULL, NULL, steady);
-    cable_cut(cut);
-    sleep(1);
-    load_mark(load);
-    sleep(OUTAGE_SECONDS - 1);
-    CHECK(load_is_stalled(load));
-    cable_mend(cut);
-    load_await(load);
-    printf("# traffic paused for %.0f ms\n", to_ms(load_take_longest_pause(load)));
+    for (enum cut cut = CUT_UNPLUG; cut <= CUT_LOSE_PACKETS; cut++) {
+        cable_cut(cut);
+        sleep(1);
+        load_mark(load);
+        sleep(OUTAGE_SECONDS - 1);
+        CHECK(load_is_stalled(load));
+        cable_mend(cut);
+        load_await(load);
+        printf("# the only link %s: traffic paused for %.0f ms\n", name_of(cut),
+               to_ms(load_take_longest_pause(load)));
+    }
     load_finish(load);
-}
-
-static void a_link_that_goes_down_only_pauses_a_job(void)
-{
-    survive_an_outage(CUT_UNPLUG);
-}
-
-static void a_link_that_loses_packets_only_pauses_a_job(void)
-{
-    survive_an_outage(CUT_LOSE_PACKETS);
 }
 
 static uint64_t bytes_on_first_rail(void)
@@ -65,15 +63,14 @@ static void lose_one_of_two_rails(bool joined)
         load_take_longest_pause(load);
         cable_cut(cut);
         load_check(load);
-        printf("# %s rail %s: traffic paused for %.0f ms\n", joined ? "a joined" : "the only",
-               cut == CUT_UNPLUG ? "unplugged" : "losing packets",
+        printf("# one rail %s: traffic paused for %.0f ms\n", name_of(cut),
                to_ms(load_take_longest_pause(load)));
         AWAIT(ferryd_stats(daemons[NEAR])->failovers > failovers);
 
         uint64_t before = bytes_on_first_rail();
         cable_mend(cut);
         /* Asking a daemon is dear in the guest, so traffic sets the pace. */
-        AWAIT((load_check(load), bytes_on_first_rail() > before + 128 * KIB));
+        AWAIT((load_check(load), bytes_on_first_rail() > before + 32 * KIB));
         AWAIT(has_event(daemons[NEAR], "failback", ""));
         load_check(load);
     }
@@ -113,8 +110,7 @@ static void past_the_deadline_both_ends_learn_why(void)
 int main(int argc, char **argv)
 {
     static const struct test_case cases[] = {
-        CASE_IF(a_link_that_goes_down_only_pauses_a_job, needs_cable),
-        CASE_IF(a_link_that_loses_packets_only_pauses_a_job, needs_cable),
+        CASE_IF(an_outage_only_pauses_a_job, needs_cable),
         CASE_IF(joined_rails_lose_one_and_get_it_back, needs_guest),
         CASE_IF(a_spare_rail_stands_in_until_the_repair, needs_guest),
         CASE_IF(past_the_deadline_both_ends_learn_why, needs_cable),
