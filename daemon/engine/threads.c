@@ -25,8 +25,8 @@ struct thread {
     struct message stop;
     bool stopping;
     uint64_t yield_at, shared_until, hogged_until;
-    /* The control thread's. */
-    uint64_t turns_seen;
+    struct message poke;
+    atomic_bool poked;
 };
 
 struct threads {
@@ -113,11 +113,9 @@ static void *run(void *argument)
     if (thread->numa_node >= 0)
         run_on_node(thread->numa_node);
 
-    while (!thread->stopping) {
+    while (!thread->stopping)
         if (!worker_turn(worker, clock_now()))
             rest(thread);
-        COUNT_UP(worker->turns, 1);
-    }
     return NULL;
 }
 
@@ -129,7 +127,6 @@ struct threads *threads_start(struct engine *engine, const int *numa_nodes, stru
         struct thread *thread = threads->each[threads->count] = NEW(struct thread);
         thread->worker = engine->workers[threads->count];
         thread->numa_node = numa_nodes[threads->count];
-        thread->turns_seen = UINT64_MAX;
         int error = pthread_create(&thread->id, NULL, run, thread);
         if (error) {
             reason_set(why, "cannot start a worker: %s", strerror(error));
@@ -157,14 +154,20 @@ void threads_stop(struct threads *threads)
     free(threads);
 }
 
+static void answer_poke(struct message *message)
+{
+    CONTAINER_OF(message, struct thread, poke)->poked = false;
+}
+
 bool threads_are_turning(struct threads *threads)
 {
     bool turning = true;
     for (unsigned i = 0; i < threads->count; i++) {
         struct thread *thread = threads->each[i];
-        uint64_t turns = SHARED_GET(thread->worker->turns);
-        turning &= turns != thread->turns_seen || thread->worker->mailbox.sleeping;
-        thread->turns_seen = turns;
+        if (atomic_exchange(&thread->poked, true))
+            turning = false;
+        else
+            mailbox_post(&thread->worker->mailbox, &thread->poke, answer_poke);
     }
     return turning;
 }

@@ -63,8 +63,6 @@ struct worker {
 
     struct engine_counters counters;
     uint64_t bytes_posted;
-    /* For the watchdog (threads.h). */
-    uint64_t turns;
 };
 
 struct worker *worker_new(struct engine *engine, unsigned index, struct reason *why);
