@@ -144,6 +144,8 @@ def test_a_drain_that_is_undone_fails(ctl, daemon):
     ("localhost", "127.0.0.1:7483"), ("127.0.0.1:9", "127.0.0.1:9"), ("::1", "[::1]:7483"),
     ("[::1]", "[::1]:7483"), ("[::1]:9", "[::1]:9")])
 def test_ping_sends_a_numeric_address(ctl, daemon, target, address):
+    if target == "localhost" and not os.path.exists("/etc/hosts"):
+        pytest.skip("without /etc/hosts, localhost has no address")
     daemon.rails = [{"nic": "a", "remote_nic": "b", "ok": True, "round_trip_ns": 12500}]
     assert rows(ctl("ping", target))[1] == ["a", "b", "12.5 us", "ok"]
     assert daemon.requests[-1].ping.address == address
