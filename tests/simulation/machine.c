@@ -80,6 +80,33 @@ void machine_cut(struct machine *machine, struct card *card, enum outage outage,
     timer_set(&machine->port_news, world.now + pick_scale(MICROSECOND, MILLISECOND));
 }
 
+void machine_move_address(struct machine *machine, struct card *card)
+{
+    trace("node%u %s's address moves", machine->index, card->info.name);
+    card->has_moved = true;
+    timer_set(&machine->port_news, world.now);
+}
+
+static void ignore(struct timer *timer)
+{
+    (void)timer;
+}
+
+struct wire *machine_ping(struct machine *machine, const char *address)
+{
+    struct timer *reader = WORLD_NEW(struct timer);
+    reader->fire = ignore;
+    struct wire *wire = machine_call(machine, 0, true, reader);
+    Ferry__Ping ping = FERRY__PING__INIT;
+    Ferry__Request request = FERRY__REQUEST__INIT;
+    ping.address = (char *)address;
+    request.kind_case = FERRY__REQUEST__KIND_PING;
+    request.ping = &ping;
+    if (wire)
+        wire_put(wire, &request.base);
+    return wire;
+}
+
 bool machine_reset_a_channel(struct machine *machine)
 {
     struct wire *chosen = NULL;

@@ -43,10 +43,14 @@ struct process *machine_process(struct machine *machine);
 void machine_stop_daemon(struct machine *machine);
 /* `duration` may be NEVER. */
 void machine_cut(struct machine *machine, struct card *card, enum outage outage, uint64_t duration);
+/* As when a GID moves to another slot. */
+void machine_move_address(struct machine *machine, struct card *card);
 /* False if it has no channel to a peer. */
 bool machine_reset_a_channel(struct machine *machine);
 /* Returns the caller's end of a new socket, or NULL if no daemon listens. */
 struct wire *machine_call(struct machine *machine, pid_t pid, bool as_admin, struct timer *reader);
+/* As `ferryctl ping` does. The reply comes on the wire, which is NULL if no daemon listens. */
+struct wire *machine_ping(struct machine *machine, const char *address);
 /* Counts the running daemon's events of that kind which contain `text`. */
 unsigned machine_events(const struct machine *machine, const char *kind, const char *text);
 

@@ -38,8 +38,11 @@ struct sim_link *link_enter(struct fabric_link *link)
 
 static bool refresh(struct fabric *fabric, struct nic_info *info)
 {
-    info->up = card_is_up(fabric_enter(fabric)->card);
-    return false;
+    struct card *card = fabric_enter(fabric)->card;
+    bool has_moved = card->has_moved;
+    info->up = card_is_up(card);
+    card->has_moved = false;
+    return has_moved;
 }
 
 static void fabric_close(struct fabric *base)

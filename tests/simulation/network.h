@@ -49,6 +49,7 @@ struct card {
     enum outage outage;
     uint64_t outage_until, busy_until;
     uint64_t bytes_written;
+    bool has_moved;
     /* The running daemon's. */
     struct fabric *fabric;
 };

@@ -80,6 +80,6 @@ enum fabric_post transit_send(struct fabric_link *link, const void *packet, uint
 enum fabric_post transit_write(struct fabric_link *link, const struct fabric_write *write);
 enum fabric_post transit_flush(struct fabric_link *link, struct fabric_mr *mr, uint64_t offset,
                                void *context);
-void transit_submit(struct fabric_queue *queue);
+void transit_submit(struct fabric_queue *base);
 /* Cancels the operations of a link, an endpoint or a fabric. Some of them arrive all the same. */
 void transit_cancel(const void *source);

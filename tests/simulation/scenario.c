@@ -2,8 +2,8 @@
 
 #include <string.h>
 
-#include "daemon/base/alloc.h"
 #include "daemon/control/connection.h"
+#include "tests/simulation/faults.h"
 #include "tests/simulation/stream.h"
 
 /* All of a seed's faults together last less than a third of the deadline. */
@@ -14,12 +14,12 @@
 
 enum {
     MOST_FAULTS = 6,
-    MOST_STREAMS = 5,
+    STORM = 6,
+    MOST_STREAMS = 8,
     RANKS_PER_MACHINE = 2,
 };
 
 static struct rank *ranks[MACHINES_MAX][RANKS_PER_MACHINE];
-static bool has_lost_a_rail;
 /* Connections stay open after their last message, until they have been seen to be healthy. */
 static bool stays_open;
 
@@ -96,147 +96,6 @@ static void build_cluster(void)
         add_stream(cards, chunk);
 }
 
-static struct card *pick_card(struct machine *machine)
-{
-    return &machine->cards[pick(0, machine->card_count - 1)];
-}
-
-static enum outage pick_outage(void)
-{
-    return (enum outage)pick(0, OUTAGE_KINDS - 1);
-}
-
-/* A connection that has never worked is not owed a spare rail, nor a wait for resources. */
-static bool all_have_connected(void)
-{
-    for (unsigned i = 0; i < stream_count; i++)
-        if (streams[i]->sender.state < SIDE_RUNNING || streams[i]->receiver.state < SIDE_RUNNING)
-            return false;
-    return true;
-}
-
-/* Each fault returns false if it cannot happen now. */
-typedef bool fault(struct machine *machine, uint64_t duration);
-
-static bool crash(struct machine *machine, uint64_t duration)
-{
-    machine->downtime = duration;
-    if (one_in(3))
-        process_kill(machine_process(machine));
-    else
-        machine_process(machine)->calls_to_live = (unsigned)pick_scale(1, 64);
-    return true;
-}
-
-static bool restart(struct machine *machine, uint64_t duration)
-{
-    machine->downtime = duration;
-    machine_stop_daemon(machine);
-    world.tally.restarts++;
-    return true;
-}
-
-static bool freeze(struct machine *machine, uint64_t duration)
-{
-    trace("node%u freezes for %.6f s", machine->index, (double)duration / SECOND);
-    machine_process(machine)->frozen_until = world.now + duration;
-    world.tally.freezes++;
-    return true;
-}
-
-static bool cut_cables(struct machine *machine, uint64_t duration)
-{
-    enum outage outage = pick_outage();
-    const struct card *only = one_in(3) ? NULL : pick_card(machine);
-    for (struct card *card = machine->cards; card < machine->cards + machine->card_count; card++)
-        if ((!only || card == only) && card->outage_until != NEVER)
-            machine_cut(machine, card, outage, duration);
-    world.tally.outages++;
-    return true;
-}
-
-static bool lose_rail(struct machine *machine, uint64_t duration)
-{
-    (void)duration;
-    if (has_lost_a_rail || machine->card_count < 2 || !all_have_connected())
-        return false;
-    enum outage outage = pick_outage();
-    machine_cut(machine, pick_card(machine), outage, NEVER);
-    world.tally.lost_rails++;
-    return has_lost_a_rail = true;
-}
-
-static bool break_link(struct machine *machine, uint64_t duration)
-{
-    (void)duration;
-    bool broke = card_break_a_link(pick_card(machine));
-    world.tally.broken_links += broke;
-    return broke;
-}
-
-static bool upset_channel(struct machine *machine, uint64_t duration)
-{
-    bool resets = one_in(2);
-    if (resets && !machine_reset_a_channel(machine))
-        return false;
-    trace("node%u: %s", machine->index, resets ? "a channel is reset" : "its channels stall");
-    if (!resets)
-        machine->cut_off_until = world.now + duration;
-    world.tally.channel_faults++;
-    return true;
-}
-
-static bool run_short(struct machine *machine, uint64_t duration)
-{
-    if (!all_have_connected())
-        return false;
-    struct card *card = pick_card(machine);
-    trace("node%u %s has no queue pairs", machine->index, card->info.name);
-    card->short_until = world.now + duration;
-    card_break_a_link(card);
-    world.tally.shortages++;
-    return true;
-}
-
-static bool abort_side(struct machine *machine, uint64_t duration)
-{
-    (void)machine, (void)duration;
-    struct stream *stream = streams[pick(0, stream_count - 1)];
-    struct side *side = one_in(2) ? &stream->sender : &stream->receiver;
-    if (side->abort || side->state >= SIDE_CLOSING)
-        return false;
-    side_abort(side, one_in(3) ? ABORT_BY_RELEASING : ABORT_BY_CLOSING);
-    world.tally.aborts++;
-    return true;
-}
-
-static bool kill_job(struct machine *machine, uint64_t duration)
-{
-    (void)duration;
-    struct rank *rank = ranks[machine->index][one_in(2)];
-    if (!rank || rank->exited)
-        return false;
-    rank_exit(rank);
-    world.tally.job_deaths++;
-    return true;
-}
-
-static void inject(bool only_by_jobs)
-{
-    static fault *const by_jobs[] = {abort_side, abort_side, kill_job};
-    static fault *const others[] = {crash,         crash,         crash,      crash,
-                                    restart,       freeze,        cut_cables, cut_cables,
-                                    cut_cables,    lose_rail,     break_link, break_link,
-                                    upset_channel, upset_channel, run_short};
-    for (int tries = 0; tries < 4; tries++) {
-        fault *chosen = only_by_jobs || one_in(10) ? by_jobs[pick(0, COUNT_OF(by_jobs) - 1)]
-                                                   : others[pick(0, COUNT_OF(others) - 1)];
-        struct machine *machine = machines[pick(0, machine_count - 1)];
-        if (machine->node && chosen(machine, pick_scale(50 * MICROSECOND, LONGEST_FAULT)))
-            return;
-    }
-}
-
 static bool is_idle(const struct side *side)
 {
     return side->state == SIDE_OVER ||
@@ -261,6 +120,21 @@ static void run_steps(uint64_t count, uint64_t limit)
 static uint64_t pick_pause(void)
 {
     return one_in(2) ? pick_scale(1, 400) : pick(1, 600 * stream_count);
+}
+
+static void disturb(bool faults, uint64_t limit)
+{
+    /* A storm has more faults, and shorter ones, so that they strike during recoveries. */
+    uint64_t storm = one_in(8) ? STORM : 1;
+    for (uint64_t left = faults ? pick(1, MOST_FAULTS) * storm : one_in(4); left; left--) {
+        run_steps(pick_pause() / storm + 1, limit);
+        if (streams_are_over())
+            return;
+        if (!faults || one_in(10 * storm))
+            fault_inject_by_job();
+        else
+            fault_inject(LONGEST_FAULT / storm);
+    }
 }
 
 static void check_error(const struct side *side, const struct side *peer, uint64_t cut_at)
@@ -313,7 +187,7 @@ static bool is_on_its_own_rails(const struct side *side)
 static void await_fail_back(uint64_t limit)
 {
     cluster_run_for(LONGEST_FAULT);
-    for (unsigned i = 0; i < stream_count && !has_lost_a_rail; i++)
+    for (unsigned i = 0; i < stream_count && !a_rail_is_lost(); i++)
         while (!streams[i]->may_fail && !(is_on_its_own_rails(&streams[i]->sender) &&
                                           is_on_its_own_rails(&streams[i]->receiver)))
             require(world_step(limit), "stream %u does not return to its own rails", i);
@@ -335,17 +209,13 @@ void scenario_run(uint64_t seed, bool faults)
     cluster_begin(seed);
     bool is_doomed = faults && one_in(40);
     stays_open = faults && !is_doomed && one_in(4);
-    has_lost_a_rail = false;
     build_cluster();
     uint64_t limit = world.now + PATIENCE;
     if (is_doomed) {
         run_steps(pick(1, 600 * stream_count), limit);
         outlast_deadline(limit);
-    }
-    for (uint64_t left = faults ? pick(1, MOST_FAULTS) : one_in(4); left; left--) {
-        run_steps(pick_pause(), limit);
-        if (!streams_are_over())
-            inject(!faults);
+    } else {
+        disturb(faults, limit);
     }
     run_steps(UINT64_MAX, limit);
     if (stays_open) {

@@ -112,7 +112,8 @@ void __wrap_identity_read(struct identity *identity, pid_t pid, uid_t uid)
     snprintf(identity->process, sizeof identity->process, "rank%d", pid);
 }
 
-void __wrap_log_write(int syslog_level, const struct log_fields *fields, const char *format, ...)
+__attribute__((format(printf, 3, 4))) void
+__wrap_log_write(int syslog_level, const struct log_fields *fields, const char *format, ...)
 {
     (void)syslog_level;
     if (fields && fields->event) {

@@ -156,22 +156,9 @@ static void a_protocol_that_the_path_does_not_keep_is_refused(void **state)
     }
 }
 
-static void ignore(struct timer *timer)
-{
-    (void)timer;
-}
-
 static const Ferry__PingResult *ping(struct machine *from, const char *address)
 {
-    struct timer *reader = WORLD_NEW(struct timer);
-    reader->fire = ignore;
-    struct wire *wire = machine_call(from, 0, true, reader);
-    Ferry__Ping question = FERRY__PING__INIT;
-    Ferry__Request request = FERRY__REQUEST__INIT;
-    question.address = (char *)address;
-    request.kind_case = FERRY__REQUEST__KIND_PING;
-    request.ping = &question;
-    wire_put(wire, &request.base);
+    struct wire *wire = machine_ping(from, address);
     const struct parcel *parcel;
     RUN_UNTIL((parcel = wire_take(wire)));
     wire_close(wire);
