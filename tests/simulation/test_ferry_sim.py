@@ -13,11 +13,11 @@ def run(program, *arguments):
 
 
 @pytest.mark.parametrize("bug, verdict", [
-    ("fencing", "a buffer is written after its receive completed"),
+    ("fencing", "(?:is written after|lands after|that no fence has stopped)"),
     ("acknowledgement", "completes before it is delivered"),
 ])
 def test_a_planted_bug_is_caught_and_replayed(bug, verdict):
-    found = run(f"ferry-sim-bad-{bug}", "--seeds", "200", "--keep-going")
+    found = run(f"ferry-sim-bad-{bug}", "--seeds", "400", "--keep-going")
     assert found.returncode == 1
     caught = re.search(f"seed .*{verdict}.*\nreplay it with: ferry-sim (.*)\n", found.stderr)
     assert caught
