@@ -43,8 +43,8 @@ static uint64_t patience(const struct connection *connection, bool has_worked)
     unsigned doublings = connection->trouble.attempts / 3;
     uint64_t longer = settings->engine.stall << (doublings < 3 ? doublings : 3);
     uint64_t most = settings->peers.deadline / 4;
-    bool can_move = connection->probe || (has_worked ? node_usable_nic_count(connection->node)
-                                                     : connection->device->nic_count) > 1;
+    bool can_move = !connection->device || (has_worked ? node_usable_nic_count(connection->node)
+                                                       : connection->device->nic_count) > 1;
     if (most < settings->engine.stall)
         return settings->engine.stall;
     return longer < most && can_move ? longer : most;

@@ -9,9 +9,9 @@ struct rail {
     uint64_t guid;
     unsigned port;
     char name[NIC_NAME_SIZE];
-    struct subnet subnet;
     unsigned speed_mbps;
     enum write_order order;
+    struct subnet subnet;
     bool up;
 };
 
