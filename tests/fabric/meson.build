@@ -2,7 +2,7 @@ rig = declare_dependency(
   link_with: static_library('rig', 'rig.c', dependencies: [fabric, cmocka]),
   dependencies: [fabric, cmocka])
 
-# Here on TCP; tests/guest/test_fabric.py runs these two on Soft-RoCE.
+# Here on TCP; tests/guest runs these two on Soft-RoCE.
 test('conformance', executable('test_conformance', 'test_conformance.c', dependencies: rig),
   suite: 'fabric', kwargs: tap)
 executable('test_cables', 'test_cables.c', dependencies: rig)
