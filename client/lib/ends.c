@@ -318,6 +318,7 @@ bool client_close(struct end *end, struct error *error)
 
 static struct end *find_abandoned(struct session *session, const void *owner)
 {
+    /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): session_close takes an end off this list. */
     LIST_EACH (struct object, object, &session->objects[OBJECT_END], in_kind) {
         struct end *end = CONTAINER_OF(object, struct end, object);
         if (end->owner == owner && !end->held_as_connection)

@@ -41,7 +41,7 @@ static bool start_monitor(struct session *session, struct error *error)
 
     /* The job's signals are for the job's threads. */
     sigset_t all, before;
-    pthread_t thread;
+    pthread_t thread = 0;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
     int number = session->wake_fd < 0 ? errno : pthread_create(&thread, NULL, monitor_run, session);

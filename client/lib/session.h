@@ -83,7 +83,7 @@ bool session_close(struct session *session, struct object *object, struct error 
 /* For an object that the daemon does not hold. */
 void session_forget(struct object *object);
 
-/* For the monitor. */
+/* For the monitor, whose argument is the session. */
 void session_adopt(struct session *session, const struct daemon_info *daemon);
-void *monitor_run(void *session);
+void *monitor_run(void *argument);
 void object_settle(struct object *object, const struct error *refusal);

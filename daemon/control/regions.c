@@ -9,9 +9,11 @@
 #include "daemon/control/events.h"
 #include "daemon/control/users.h"
 
+/* NOLINTBEGIN(bugprone-macro-parentheses): it declares `nic`. */
 #define EACH_NIC(nic, mask)                                                                   \
     for (uint64_t left = (mask), nic = 0; left && (nic = (unsigned)__builtin_ctzll(left), 1); \
          left &= left - 1)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 struct addition {
     /* A copy of the request, with its fds. */

@@ -177,10 +177,9 @@ static void run_cache_case(void)
 
 static void in_both_ways(void (*body)(struct loop loop))
 {
-    const struct memory_kind *kinds[] = {&shared_memory, &private_memory};
     cache_case = body;
-    for (size_t i = 0; i < COUNT(kinds); i++) {
-        kind = kinds[i];
+    for (int is_private = 0; is_private < 2; is_private++) {
+        kind = is_private ? &private_memory : &shared_memory;
         hits_before = ferryd_stats(near)->cache_hits;
         misses_before = ferryd_stats(near)->cache_misses;
         rank_run(near, run_cache_case);

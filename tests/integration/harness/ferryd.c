@@ -18,6 +18,7 @@ enum {
 
 /* A place is free while its `dir` is empty. */
 static struct ferryd all[FERRYDS_MAX];
+/* NOLINTNEXTLINE(bugprone-macro-parentheses): it declares `each`. */
 #define EACH_FERRYD(each) for (struct ferryd *each = all; (each) < all + FERRYDS_MAX; (each)++)
 
 bool ferryd_on_tcp(void)

@@ -20,12 +20,12 @@ enum {
 /* The first five fields may be changed before any start. */
 struct ferryd {
     enum side side;
+    /* 0 for the test's own. */
+    uid_t user;
     /* As for -o; the later wins. They end with NULL. */
     const char *settings[FERRYD_SETTINGS_MAX + 1];
     /* NAME=VALUE; they end with NULL. */
     const char *environment[4];
-    /* 0 for the test's own. */
-    uid_t user;
     /* For --config; an empty file at first. */
     const char *config;
 
