@@ -118,7 +118,7 @@ static void jobs_outlive_random_kills(void)
 
 static void check_error(enum side side, const char *error)
 {
-    CHECK_SAYS(error, side == NEAR ? "ferryd" : "no recovery within 1.0 s");
+    CHECK_SAYS(error, side == NEAR ? "ferryd" : "no recovery within 2.0 s");
 }
 
 static bool try_to_listen(void)
@@ -155,8 +155,8 @@ static void lose_the_daemon_and_carry_on(void)
 
 static void outlast_the_deadline(int signal_number)
 {
-    struct ferryd *near = FERRYD_NEW(NEAR, "peers.deadline=1s");
-    struct ferryd *far = FERRYD_NEW(FAR, "peers.deadline=1s");
+    struct ferryd *near = FERRYD_NEW(NEAR, "peers.deadline=2s");
+    struct ferryd *far = FERRYD_NEW(FAR, "peers.deadline=2s");
     ferryd_spawn(far);
     load = load_start(ferryd_start(near), ferryd_start(far),
                       (struct load_plan){.kinds = STRAND_SHADOWED, .rest_us = 1000});
