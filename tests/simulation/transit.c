@@ -231,7 +231,7 @@ static enum fabric_post post(struct fabric_link *base, enum operation_kind kind,
     struct operation *operation = NEW(struct operation);
     *operation =
         (struct operation){.timer.fire = arrive, .kind = kind, .link = link, .write = *write};
-    if (packet) {
+    if (kind == OPERATION_PACKET) {
         operation->copy = alloc_copy(packet, write->length);
     } else {
         struct sim_mr *mr = operation->source = SIM(mr, write->mr);
