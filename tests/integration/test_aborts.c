@@ -57,7 +57,7 @@ static void *receive_as_sibling(void *receiver)
     return NULL;
 }
 
-/* A ring full of large messages, all of them from one buffer into another. */
+/* A ring full of large messages, all from one buffer into another. The first has arrived. */
 struct flood {
     bool sends;
     void *comm;
@@ -68,16 +68,16 @@ struct flood {
 static struct flood start_flood(bool sends)
 {
     struct flood flood = {.sends = sends, .comm = sends ? job_connect(0) : job_accept(0)};
-    flood.buffer = buffer_new(flood.comm, &shared_memory, scaled(8, 2) * MIB);
+    flood.buffer = buffer_new(flood.comm, &shared_memory, scaled(8, 1) * MIB);
     if (sends)
         memset(flood.buffer.bytes, DATA, flood.buffer.size);
+    /* The last send matches no receive, so that there is always something to abort. */
+    for (int i = 0; sends && i < NET_REQUESTS_MAX; i++)
+        flood.requests[i] = job_send(flood.comm, &flood.buffer, i == NET_REQUESTS_MAX - 1);
     partner_meet();
-    /* The last pair never matches, so that there is always something to abort. */
-    for (int i = 0; i < NET_REQUESTS_MAX; i++)
-        flood.requests[i] = sends ? job_send(flood.comm, &flood.buffer, i == NET_REQUESTS_MAX - 1)
-                                  : job_receive(flood.comm, &flood.buffer, 0);
-    if (!sends)
-        AWAIT(__atomic_load_n(flood.buffer.bytes, __ATOMIC_RELAXED) == DATA);
+    for (int i = 0; !sends && i < NET_REQUESTS_MAX; i++)
+        flood.requests[i] = job_receive(flood.comm, &flood.buffer, 0);
+    job_wait(flood.requests[0]);
     partner_meet();
     return flood;
 }
@@ -93,7 +93,7 @@ static void close_flood(struct flood *flood)
 static bool await_remote_error(struct flood *flood)
 {
     enum net_result result;
-    int done = 0;
+    int done = 1;
     while (!(result = job_try_wait(flood->requests[done], NULL)))
         CHECK(++done < NET_REQUESTS_MAX);
     assert_int_equal(result, NET_REMOTE_ERROR);
