@@ -9,6 +9,11 @@ void scene_prepare(void)
 {
     near = near ? near : FERRYD_NEW(NEAR);
     far = far ? far : FERRYD_NEW(FAR);
+    /* Under emulation on a busy machine, opening libfabric's endpoints can take half a minute. */
+    if (getenv("FERRY_IN_GUEST")) {
+        ferryd_set(near, "peers.deadline=110s");
+        ferryd_set(far, "peers.deadline=110s");
+    }
     ferryd_spawn(far);
     ferryd_start(near);
     ferryd_start(far);
