@@ -60,7 +60,7 @@ struct ending {
     /* What this end's requests fail with, and the peer's. */
     enum failure failure, peer_failure;
     struct reason why, told_to_peer;
-    uint64_t since, acknowledge_by, delivered;
+    uint64_t since, acknowledge_by, close_again_at, delivered;
     /* The circuit is gone, and the ring says so. */
     bool settled;
     bool close_sent, peer_closed, peer_done;

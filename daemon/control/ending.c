@@ -11,6 +11,8 @@
 
 /* How long closing a receiver waits for the sender to learn what was delivered. */
 #define ACKNOWLEDGE_PATIENCE (2 * SECOND)
+/* A daemon that has just restarted leaves a Close unanswered until its job is back. */
+#define CLOSE_AGAIN_AFTER (200 * MILLISECOND)
 
 void connection_end(struct connection *connection, enum failure failure, const char *why,
                     enum failure peer_failure, const char *told_to_peer)
@@ -103,12 +105,17 @@ static void tell_peer(struct connection *connection)
     if (ending->peer_closed) {
         if (connection->peer && connection->peer->version)
             handshake_closed(connection);
+        /* So that a successor does not wait for a sender that has gone. */
+        if (connection->ring && !node->stopping)
+            SHARED_SET(connection->ring->peer_nonce, 0);
         ending->peer_done = true;
     } else if (node->stopping || node_now(node) - ending->since > node->settings.peers.deadline) {
         ending->peer_done = true;
-    } else if (!ending->close_sent && connection->peer && peer_is_ready(connection->peer)) {
+    } else if ((!ending->close_sent || node_now(node) >= ending->close_again_at) &&
+               connection->peer && peer_is_ready(connection->peer)) {
         handshake_close(connection);
         ending->close_sent = true;
+        ending->close_again_at = node_now(node) + CLOSE_AGAIN_AFTER;
     }
 }
 

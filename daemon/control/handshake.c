@@ -161,11 +161,9 @@ static void send_reset(struct peer *peer, Ferry__PeerMessage message, const char
     peer_send(peer, &message);
 }
 
-static void send_close(struct peer *peer, Ferry__PeerMessage message, uint64_t delivered,
+static void send_close(struct peer *peer, Ferry__PeerMessage message, Ferry__Close close,
                        enum failure failure, const char *cause)
 {
-    Ferry__Close close = FERRY__CLOSE__INIT;
-    close.delivered = delivered;
     close.failure = failure;
     close.cause = (char *)cause;
     message.close = &close;
@@ -189,8 +187,11 @@ void handshake_reset(struct connection *connection, const char *cause, int suspe
 void handshake_close(struct connection *connection)
 {
     const struct ending *ending = connection->ending;
-    send_close(connection->peer, about(connection, FERRY__PEER_MESSAGE__KIND_CLOSE),
-               ending->delivered, ending->peer_failure, ending->told_to_peer.text);
+    Ferry__Close close = FERRY__CLOSE__INIT;
+    close.delivered = ending->delivered;
+    close.incarnation = connection->peer_incarnation;
+    send_close(connection->peer, about(connection, FERRY__PEER_MESSAGE__KIND_CLOSE), close,
+               ending->peer_failure, ending->told_to_peer.text);
 }
 
 void handshake_closed(struct connection *connection)
@@ -201,15 +202,26 @@ void handshake_closed(struct connection *connection)
 static void refuse_offer(struct peer *peer, const Ferry__PeerMessage *message, enum failure failure,
                          const char *why)
 {
-    send_close(peer, in_reply_to(message, FERRY__PEER_MESSAGE__KIND_CLOSE), 0, failure, why);
+    send_close(peer, in_reply_to(message, FERRY__PEER_MESSAGE__KIND_CLOSE),
+               (Ferry__Close)FERRY__CLOSE__INIT, failure, why);
+}
+
+/* The receiver may be one that an earlier daemon held, and its job may yet tell us of it. */
+static bool may_return(const struct node *node, uint64_t known_to)
+{
+    return known_to != node->incarnation &&
+           node_now(node) - node->started_at < node->settings.peers.deadline;
+}
+
+static void take_close_for_unknown(struct peer *peer, const Ferry__PeerMessage *message)
+{
+    if (peer->dialled || !may_return(peer->node, message->close->incarnation))
+        send_closed(peer, in_reply_to(message, FERRY__PEER_MESSAGE__KIND_CLOSED));
 }
 
 static void take_offer_for_unknown(struct peer *peer, const Ferry__PeerMessage *message)
 {
-    const struct node *node = peer->node;
-    bool may_return = message->offer->incarnation != node->incarnation &&
-                      node_now(node) - node->started_at < node->settings.peers.deadline;
-    if (may_return)
+    if (may_return(peer->node, message->offer->incarnation))
         send_reset(peer, in_reply_to(message, FERRY__PEER_MESSAGE__KIND_RESET),
                    "the peer's daemon was restarted, and the job there has not come back", -1);
     else
@@ -314,7 +326,7 @@ static struct connection *find_addressee(struct peer *peer, const Ferry__PeerMes
         return connection;
 
     if (message->kind_case == FERRY__PEER_MESSAGE__KIND_CLOSE)
-        send_closed(peer, in_reply_to(message, FERRY__PEER_MESSAGE__KIND_CLOSED));
+        take_close_for_unknown(peer, message);
     else if (is_offer && connection)
         refuse_offer(peer, message, FAILURE_USAGE, "another sender has used this handle already");
     else if (is_offer && !message->offer->probe)

@@ -145,6 +145,23 @@ static void a_restart_during_a_close_fails_no_delivered_send(void **state)
     cluster_end();
 }
 
+static void a_senders_death_reaches_a_job_that_returns_later(void **state)
+{
+    (void)state;
+    struct stream *stream = start_busy_stream(1, 1);
+    stream->may_fail = true;
+    nodes.b->downtime = 10 * MILLISECOND;
+    machine_stop_daemon(nodes.b);
+    RUN_UNTIL(!nodes.on_b->wire);
+    nodes.on_b->attach_at = world.now + SECOND;
+    uint64_t died_at = world.now;
+    rank_exit(nodes.on_a);
+    RUN_UNTIL(stream_is_over(stream));
+    assert_in_range(stream->receiver.failed_at - died_at, SECOND, 2 * SECOND);
+    assert_says(stream->receiver.error, "its job exited");
+    cluster_end();
+}
+
 static void writes_stuck_on_a_dead_rail_give_their_staging_back(void **state)
 {
     (void)state;
@@ -211,6 +228,7 @@ int main(void)
         cmocka_unit_test(a_slow_lane_with_no_other_rail_is_kept),
         cmocka_unit_test(a_daemon_that_stays_frozen_fails_its_peers),
         cmocka_unit_test(a_restart_during_a_close_fails_no_delivered_send),
+        cmocka_unit_test(a_senders_death_reaches_a_job_that_returns_later),
         cmocka_unit_test(writes_stuck_on_a_dead_rail_give_their_staging_back),
         cmocka_unit_test(traffic_moves_to_the_devices_other_rail_and_back),
         cmocka_unit_test(traffic_moves_to_a_spare_rail_and_back),
