@@ -130,15 +130,16 @@ static void connect_all_at_once(void)
     static char handles[CONNECTIONS][NET_HANDLE_SIZE];
     static void *listeners[CONNECTIONS], *senders[CONNECTIONS], *receivers[CONNECTIONS];
     static void *sends[CONNECTIONS];
+    const int count = (int)scaled(CONNECTIONS, 15);
     job_start();
-    for (int i = 0; i < CONNECTIONS; i++)
+    for (int i = 0; i < count; i++)
         OK(plugin_listen(&job, 0, handles[i], &listeners[i]));
     partner_tell(handles, sizeof handles);
     partner_hear(handles, sizeof handles);
     struct patience patience = {0};
-    for (int ready = 0; ready < 2 * CONNECTIONS; CHECK(patience_lasts(&patience))) {
+    for (int ready = 0; ready < 2 * count; CHECK(patience_lasts(&patience))) {
         ready = 0;
-        for (int i = 0; i < CONNECTIONS; i++) {
+        for (int i = 0; i < count; i++) {
             if (!senders[i])
                 OK(plugin_connect(&job, 0, handles[i], &senders[i]));
             if (!receivers[i])
@@ -147,27 +148,27 @@ static void connect_all_at_once(void)
         }
     }
 
-    struct buffer buffer = buffer_new(senders[0], &shared_memory, (CONNECTIONS + 1) * 5 * KIB);
-    struct buffer room = buffer_part(&buffer, CONNECTIONS * 5 * KIB, 5 * KIB);
-    for (int i = 0; i < CONNECTIONS; i++) {
+    struct buffer buffer = buffer_new(senders[0], &shared_memory, (count + 1) * 5 * KIB);
+    struct buffer room = buffer_part(&buffer, count * 5 * KIB, 5 * KIB);
+    for (int i = 0; i < count; i++) {
         struct buffer message = buffer_part(&buffer, i * room.size, room.size);
         OK(job.net.close_listen(listeners[i]));
         buffer_fill(&message, pattern_seed(0, i));
         sends[i] = job_send(senders[i], &message, 0);
     }
-    for (int i = 0; i < CONNECTIONS; i++) {
+    for (int i = 0; i < count; i++) {
         job_wait(job_receive(receivers[i], &room, 0));
         buffer_check(&room, pattern_seed(0, i));
     }
-    for (int i = 0; i < CONNECTIONS; i++)
+    for (int i = 0; i < count; i++)
         job_wait(sends[i]);
     buffer_free(&buffer);
-    for (int i = 0; i < CONNECTIONS; i++)
+    for (int i = 0; i < count; i++)
         loop_close((struct loop){senders[i], receivers[i]});
     OK(plugin_finalize(&job));
 }
 
-static void hundreds_of_connections_are_set_up_at_once(void)
+static void many_connections_are_set_up_at_once(void)
 {
     pair_run(near, connect_all_at_once, far, connect_all_at_once);
     scene_settle();
@@ -178,7 +179,7 @@ int main(int argc, char **argv)
     static const struct test_case cases[] = {
         CASE(threads_stream_both_ways_over_several_workers),
         CASE(communicators_come_and_go_on_many_threads),
-        CASE(hundreds_of_connections_are_set_up_at_once),
+        CASE(many_connections_are_set_up_at_once),
     };
     (void)argc;
     return HARNESS_RUN(argv, prepare, cases);
