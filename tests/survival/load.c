@@ -119,11 +119,14 @@ struct recovery load_await(struct load *load)
 {
     struct recovery recovery = {0};
     AWAIT(rest(load) && is_well(load) && has_recovered(load, &recovery));
-    /* These are not timed: one that was closing may wait a while for a sender that has gone. */
+    return recovery;
+}
+
+void load_await_brief(struct load *load)
+{
     EACH_STRAND (strand, load)
         if (strand->kind == STRAND_BRIEF)
             AWAIT(rest(load) && is_well(load) && strand->delivered > strand->mark);
-    return recovery;
 }
 
 bool load_is_stalled(struct load *load)

@@ -40,10 +40,12 @@ struct load;
 
 /* Returns once every connection is up. */
 struct load *load_start(struct ferryd *near, struct ferryd *far, struct load_plan plan);
-/* load_await waits until each busy connection has completed a receive posted after load_mark. */
+/* load_await waits until each steady connection has completed a receive posted after load_mark. */
 void load_mark(struct load *load);
 struct recovery load_await(struct load *load);
-/* True if none has. */
+/* The same for the brief ones. */
+void load_await_brief(struct load *load);
+/* True if no steady one has. */
 bool load_is_stalled(struct load *load);
 /* Marks and waits. */
 void load_check(struct load *load);

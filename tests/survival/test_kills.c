@@ -104,6 +104,9 @@ static void jobs_outlive_random_kills(void)
         first[timed] = recovery.first - started;
         until_all[timed] = recovery.last - started;
         timed += started != 0;
+        /* A closing receiver may wait 2 s for a sender that has gone, and anew after each kill. */
+        if (rounds % 16 == 15)
+            load_await_brief(load);
     }
     load_finish(load);
     const Ferry__Status *status = ferryd_report(daemons[NEAR])->status;
