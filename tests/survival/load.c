@@ -124,9 +124,9 @@ struct recovery load_await(struct load *load)
 
 void load_await_brief(struct load *load)
 {
-    EACH_STRAND (strand, load)
-        if (strand->kind == STRAND_BRIEF)
-            AWAIT(rest(load) && is_well(load) && strand->delivered > strand->mark);
+    EACH_STRAND(strand, load)
+    if (strand->kind == STRAND_BRIEF)
+        AWAIT(rest(load) && is_well(load) && strand->delivered > strand->mark);
 }
 
 bool load_is_stalled(struct load *load)
