@@ -23,7 +23,7 @@ foreach name : ['abi', 'aborts', 'attach', 'gpu_sharing', 'gpu_staged', 'memory'
   test(name,
     executable('test_' + name, 'test_' + name + '.c',
       dependencies: name.startswith('gpu') ? gpu_scene : scene),
-    depends: [ferryd, plugin, ferry_bench, broken_libraries],
+    depends: [ferryd, plugin, ferry_bench],
     suite: ['integration'] + (name in ['aborts', 'gpu_staged', 'threads'] ? ['threads'] : []),
     kwargs: tap)
 endforeach

@@ -1,4 +1,4 @@
-broken_libraries = []
+# No test lists these in `depends`: meson would put them on its daemons' library path too.
 foreach name : ['fabric', 'ibverbs']
-  broken_libraries += shared_library(name, 'broken.c', soversion: '1')
+  shared_library(name, 'broken.c', soversion: '1')
 endforeach
