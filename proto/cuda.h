@@ -7,6 +7,7 @@
 
 enum {
     CUDA_OK = 0,
+    CUDA_OUT_OF_MEMORY = 2,
     CUDA_NOT_READY = 600,
     CUDA_UUID_SIZE = 16,
     CUDA_HANDLE_POSIX_FD = 1,
@@ -20,6 +21,8 @@ enum {
     CUDA_LOCATION_DEVICE = 1,
     CUDA_ACCESS_READ_WRITE = 3,
     CUDA_CAPTURE_RELAXED = 2,
+    CUDA_MEMORY_HOST = 1,
+    CUDA_MEMORY_DEVICE = 2,
 };
 
 struct cuda_ipc_handle {
@@ -32,6 +35,18 @@ struct cuda_access {
     int flags;
 };
 
+struct cuda_rows {
+    struct {
+        size_t x, y;
+        int memory_type;
+        const void *host;
+        uint64_t device;
+        void *array;
+        size_t pitch;
+    } from, to;
+    size_t width, height;
+};
+
 /* Our name, the driver's symbol, and the arguments. Each returns CUDA_OK or an error. */
 #define CUDA_CALLS(X)                                                                         \
     X(init, "cuInit", unsigned)                                                               \
@@ -39,7 +54,6 @@ struct cuda_access {
     X(device_count, "cuDeviceGetCount", int *)                                                \
     X(device_uuid, "cuDeviceGetUuid_v2", uint8_t *, int)                                      \
     X(context_retain, "cuDevicePrimaryCtxRetain", void **, int)                               \
-    X(context_get, "cuCtxGetCurrent", void **)                                                \
     X(context_set, "cuCtxSetCurrent", void *)                                                 \
     X(capture_mode_swap, "cuThreadExchangeStreamCaptureMode", int *)                          \
     X(pointer_attribute, "cuPointerGetAttribute", void *, int, uint64_t)                      \
@@ -66,6 +80,7 @@ struct cuda_access {
     X(event_record, "cuEventRecord", void *, void *)                                          \
     X(event_query, "cuEventQuery", void *)                                                    \
     X(copy_to_gpu, "cuMemcpyHtoDAsync_v2", uint64_t, const void *, size_t, void *)            \
+    X(copy_rows, "cuMemcpy2DAsync_v2", const struct cuda_rows *, void *)                      \
     X(copy_from_gpu, "cuMemcpyDtoHAsync_v2", void *, uint64_t, size_t, void *)
 
 struct cuda {

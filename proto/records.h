@@ -50,7 +50,7 @@ struct record {
 
 enum target_flags {
     TARGET_TAKES_INLINE = 1,
-    /* Messages of BOUNCE_LIMIT or more go where grants say, not to `address`. */
+    /* Messages that are not inline go where grants say, not to `address`. */
     TARGET_STAGED = 2,
 };
 

@@ -40,11 +40,6 @@ enum {
     SEND_SLOTS = SENDS_MAX + 1,
     MESSAGE_MAX = 1 << 30,
     ARENA_RINGS = 32768,
-
-    /* A smaller message for staged GPU memory lands in the connection's bounce region, and the
-     * plugin copies it on: from the daemon's context, that copy waits out a GPU time slice. */
-    BOUNCE_LIMIT = 32 << 10,
-    BOUNCE_BYTES = RECEIVE_SLOTS * GROUP_MAX * BOUNCE_LIMIT,
 };
 
 /* Sends form a chain and not a circle: one that waits for its tag must not hold up the others. */
@@ -77,8 +72,6 @@ struct receive_slot {
     /* The daemon's. Publishing `sequence` here is what delivers the messages. */
     uint64_t done;
     uint32_t count;
-    /* Where small messages for staged buffers go, or 0. */
-    uint32_t bounce_region;
     struct receive_buffer buffers[GROUP_MAX];
 };
 
@@ -136,11 +129,6 @@ struct arena {
     alignas(CACHE_LINE) uint64_t cache_hits;
     struct ring rings[ARENA_RINGS];
 };
-
-static inline uint64_t bounce_offset(uint64_t receive, unsigned buffer)
-{
-    return (receive % RECEIVE_SLOTS * GROUP_MAX + buffer) * BOUNCE_LIMIT;
-}
 
 static_assert(sizeof(struct send_slot) == 64, "released layout");
 static_assert(sizeof(struct receive_slot) == 256, "released layout");

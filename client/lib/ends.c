@@ -143,7 +143,6 @@ bool end_shut(struct end *end, const char *why, struct error *error)
 static bool destroy(struct end *end, struct error *error)
 {
     struct device *device = end->device;
-    struct session *session = session_of(end);
     list_remove(&end->in_attempts);
     end->owner = NULL;
     bool confirmed = end_shut(end, "the connection was closed", error);
@@ -155,13 +154,7 @@ static bool destroy(struct end *end, struct error *error)
                       sizeof(struct ring));
         device->rings_in_use[index / 64] &= ~(UINT64_C(1) << index % 64);
     }
-    pthread_mutex_unlock(&session->lock);
-    for (unsigned i = 0; end->receives && i < RECEIVE_SLOTS; i++)
-        gpu_free_event(end->receives[i].gpu_event);
-    if (end->bounce)
-        confirmed &= region_close(end->bounce, error);
     free_end(end);
-    pthread_mutex_lock(&session->lock);
     return confirmed;
 }
 
@@ -280,9 +273,6 @@ bool client_accept(struct end *listener, struct end **receiver, struct error *er
     bool alive = end_check(listener, error);
     if (!SHARED_ACQUIRE(listener->queue.ring->connected))
         return alive;
-    if (listener->device->info.gpu_way == FERRY__GPU_WAY__GPU_WAY_STAGED &&
-        !(listener->bounce = region_open_bounce(listener->device->client, error)))
-        return false;
     pthread_mutex_lock(&session_of(listener)->lock);
     listener->accepted = listener->held_as_connection = true;
     pthread_mutex_unlock(&session_of(listener)->lock);

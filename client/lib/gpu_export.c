@@ -6,7 +6,7 @@
 
 #include "client/lib/gpu.h"
 
-bool gpu_check(int result, const char *doing, struct error *error)
+static bool gpu_check(int result, const char *doing, struct error *error)
 {
     return result == CUDA_OK ||
            failed(error, FAILURE_SYSTEM, "cannot %s: %s", doing, cuda_error_name(result));
@@ -108,9 +108,7 @@ static bool export_with_cuda(struct gpu_export *export, uint64_t address, size_t
     cuda->capture_mode_swap(&mode);
     bool exported = way == FERRY__GPU_WAY__GPU_WAY_DMABUF
                         ? export_dmabuf(export, cuda, address, size, error)
-                        : export_through_ipc(export, cuda, address, size, error) &&
-                              (way != FERRY__GPU_WAY__GPU_WAY_STAGED ||
-                               (export->stream = gpu_stream(cuda, error)));
+                        : export_through_ipc(export, cuda, address, size, error);
     cuda->capture_mode_swap(&mode);
     return exported;
 }

@@ -1,6 +1,6 @@
 client_lib = declare_dependency(
   link_with: static_library('client',
-    'attach.c', 'cache.c', 'devices.c', 'ends.c', 'error.c', 'gpu_copy.c', 'gpu_export.c',
+    'attach.c', 'cache.c', 'devices.c', 'ends.c', 'error.c', 'gpu_export.c',
     'memfd.c', 'monitor.c', 'queue.c', 'regions.c', 'requests.c', 'session.c',
     c_args: ['-ffunction-sections', '-fdata-sections'],
     dependencies: [proto_code, protobuf_c.partial_dependency(compile_args: true)],

@@ -79,7 +79,7 @@ static inline struct receive_slot *queue_receive_slot(const struct queue *queue,
 
 /* The caller must be done with the receive posted RECEIVE_SLOTS before this one. */
 static inline uint64_t queue_receive(struct queue *queue, const struct extent *buffers,
-                                     unsigned count, uint32_t bounce_region)
+                                     unsigned count)
 {
     struct receive_slot *slot = queue_receive_slot(queue, ++queue->posted);
     for (unsigned i = 0; i < count; i++) {
@@ -89,7 +89,6 @@ static inline uint64_t queue_receive(struct queue *queue, const struct extent *b
         SHARED_SET(slot->buffers[i].tag, buffers[i].tag);
     }
     SHARED_SET(slot->count, count);
-    SHARED_SET(slot->bounce_region, bounce_region);
     SHARED_PUBLISH(slot->sequence, queue->posted);
     queue_notify(queue);
     return queue->posted;

@@ -30,7 +30,6 @@ static bool tell(struct object *object, struct frame_writer *writer)
     if (region->shadow) {
         message.kind = FERRY__REGION__KIND__SHADOW;
         message.offset = region->shadow_offset;
-        message.bounce = region->is_bounce;
     }
     return frame_queue(writer, &request.base, &region->client->shadows_fd, region->shadow != NULL);
 }
@@ -95,8 +94,8 @@ static struct region *open_as(const struct region *shape, struct error *error)
     }
     *region = *shape;
     pthread_mutex_lock(&session->lock);
-    bool opened = !region->is_bounce && offer(region, error);
-    if (!opened && !region->gpu && (region->is_bounce || region->object.use_shadow))
+    bool opened = offer(region, error);
+    if (!opened && !region->gpu && region->object.use_shadow)
         opened = make_shadow(region, error) && offer(region, error);
     pthread_mutex_unlock(&session->lock);
     if (opened)
@@ -116,12 +115,6 @@ struct region *region_open(struct client *client, const struct memory *memory,
                                                    memory->dmabuf_offset, gpu_way, error)))
         return NULL;
     return open_as(&shape, error);
-}
-
-struct region *region_open_bounce(struct client *client, struct error *error)
-{
-    return open_as(&(struct region){.client = client, .end = BOUNCE_BYTES, .is_bounce = true},
-                   error);
 }
 
 bool region_close(struct region *region, struct error *error)

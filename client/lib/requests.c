@@ -103,8 +103,7 @@ bool client_receive(struct end *receiver, const struct buffer *buffers, unsigned
         receive->buffers[i].capacity = extents[i].size;
         SHARED_SET(receive->buffers[i].registration, hold(&buffers[i]));
     }
-    receive->request.sequence = queue_receive(&receiver->queue, extents, count,
-                                              receiver->bounce ? receiver->bounce->object.id : 0);
+    receive->request.sequence = queue_receive(&receiver->queue, extents, count);
     *request = &receive->request;
     return true;
 }
@@ -145,65 +144,29 @@ static uint32_t received_size(const struct receive_request *receive, unsigned in
     return size < receive->buffers[index].capacity ? size : receive->buffers[index].capacity;
 }
 
-/* Brings a delivered receive's messages from wherever the daemon could put them. */
-static bool copy_out(struct receive_request *receive, struct error *error)
+static void copy_from_shadows(struct receive_request *receive)
 {
+    if (receive->copied)
+        return;
     receive->copied = true;
     for (unsigned i = 0; i < receive->request.count; i++) {
         const struct registration *registration = receive->buffers[i].registration;
         const struct region *region = registration ? registration->region : NULL;
         uint8_t *address = receive->buffers[i].address;
-        uint32_t size = received_size(receive, i);
-        if (!region || !size)
-            continue;
-        if (region->shadow) {
-            ordered_copy(address, region->shadow + ((uintptr_t)address - region->start), size);
-        } else if (is_staged(region) && size < BOUNCE_LIMIT) {
-            const uint8_t *bounce = receive->request.end->bounce->shadow +
-                                    bounce_offset(receive->request.sequence - 1, i);
-            if (!gpu_start_copy(region->gpu, (uintptr_t)address, bounce, size, &receive->gpu_event,
-                                error))
-                return false;
-            receive->awaits_gpu = true;
-        }
+        if (region && region->shadow)
+            ordered_copy(address, region->shadow + ((uintptr_t)address - region->start),
+                         received_size(receive, i));
     }
-    return true;
 }
 
-/* NCCL tests only the oldest receive; the copies of those behind it need not wait for that. */
-static bool copy_out_later_ones(struct receive_request *oldest, struct error *error)
+static void finish_receive(struct receive_request *receive, int *sizes)
 {
-    struct end *end = oldest->request.end;
-    for (uint64_t sequence = oldest->request.sequence + 1;
-         sequence <= end->queue.posted && queue_is_received(&end->queue, sequence); sequence++) {
-        struct receive_request *later = &end->receives[(sequence - 1) % RECEIVE_SLOTS];
-        if (later->request.kind == REQUEST_RECEIVE && !later->copied && !copy_out(later, error))
-            return false;
-    }
-    return true;
-}
-
-static bool finish_receive(struct receive_request *receive, bool *done, int *sizes,
-                           struct error *error)
-{
-    if (!receive->copied && !copy_out(receive, error))
-        return false;
-    if (receive->awaits_gpu) {
-        bool copied;
-        if (!gpu_copy_is_done(receive->gpu_event, &copied, error))
-            return false;
-        if (!copied)
-            return copy_out_later_ones(receive, error);
-        receive->awaits_gpu = false;
-    }
+    copy_from_shadows(receive);
     for (unsigned i = 0; i < receive->request.count; i++) {
         if (sizes)
             sizes[i] = (int)received_size(receive, i);
         let_go(&receive->buffers[i].registration);
     }
-    receive->request.kind = REQUEST_FREE;
-    *done = true;
-    return true;
 }
 
 static inline bool daemon_is_done(const struct request *request)
@@ -229,9 +192,9 @@ bool client_test(struct request *request, bool *done, int *sizes, struct error *
         if (!daemon_is_done(request) && request->kind != REQUEST_FLUSH)
             return false;
     }
-    if (request->kind == REQUEST_RECEIVE)
-        return finish_receive((struct receive_request *)request, done, sizes, error);
-    if (request->kind == REQUEST_SEND) {
+    if (request->kind == REQUEST_RECEIVE) {
+        finish_receive((struct receive_request *)request, sizes);
+    } else if (request->kind == REQUEST_SEND) {
         queue_free_send_slot(&end->queue, (unsigned)(request - end->requests));
         if (sizes)
             *sizes = (int)request->size;
@@ -251,7 +214,6 @@ static bool names(struct registration *const *held, const struct registration *r
 static bool release_receive(struct receive_request *receive,
                             const struct registration *registration)
 {
-    struct error ignored;
     bool unfinished = false;
     for (unsigned i = 0; i < GROUP_MAX; i++) {
         if (!names(&receive->buffers[i].registration, registration))
@@ -259,10 +221,8 @@ static bool release_receive(struct receive_request *receive,
         /* It may yet be tested, and must then be whole. */
         if (!daemon_is_done(&receive->request))
             unfinished = true;
-        else if (!receive->copied)
-            copy_out(receive, &ignored);
-        if (receive->awaits_gpu)
-            gpu_await_copy(receive->gpu_event);
+        else
+            copy_from_shadows(receive);
         if (!unfinished || !registration)
             let_go(&receive->buffers[i].registration);
     }

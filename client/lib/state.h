@@ -31,7 +31,6 @@ struct region {
     /* A copy that the daemon maps, where it cannot map the memory itself. */
     uint8_t *shadow;
     uint64_t shadow_offset;
-    bool is_bounce;
     struct gpu_export *gpu;
     Ferry__GpuWay gpu_way;
     /* Registrations. The cache's lock guards it. */
@@ -92,10 +91,8 @@ struct request {
 
 struct receive_request {
     struct request request;
-    /* Its messages have been taken from their shadows, or set off towards the GPU. */
+    /* Its messages have been taken from their shadows. */
     bool copied;
-    void *gpu_event;
-    bool awaits_gpu;
     struct {
         uint8_t *address;
         uint32_t capacity;
@@ -119,8 +116,6 @@ struct end {
 
     /* The rest belongs to the thread that posts and tests. */
     struct queue queue;
-    /* For small messages to staged GPU memory. */
-    struct region *bounce;
     struct request *requests;
     struct receive_request *receives;
 };
@@ -137,7 +132,6 @@ bool end_check(const struct end *end, struct error *error);
 /* regions.c. These take the session's lock themselves. */
 struct region *region_open(struct client *client, const struct memory *memory,
                            Ferry__GpuWay gpu_way, struct error *error);
-struct region *region_open_bounce(struct client *client, struct error *error);
 bool region_close(struct region *region, struct error *error);
 
 /* requests.c. Unties the end's finished requests from `registration`, and returns true if an

@@ -206,11 +206,9 @@ static void finish_addition(struct job *job)
         keep(job, job->staging = addition->staging);
         tenant_stock_pieces(job->tenant, job->staging->length);
     }
-    if (!request_of(addition)->bounce) {
-        job->record.ways[addition->region->way]++;
-        job->node->totals.ways[addition->region->way]++;
-        job->node->totals.cache_misses++;
-    }
+    job->record.ways[addition->region->way]++;
+    job->node->totals.ways[addition->region->way]++;
+    job->node->totals.cache_misses++;
     job_answer(job, addition->region->id, false, FAILURE_NONE, NULL);
     free_addition(addition);
 }

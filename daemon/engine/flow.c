@@ -7,6 +7,11 @@
 
 #define COOLS_AFTER (200 * MICROSECOND)
 
+enum {
+    /* Below this, a second lane costs more than it saves. */
+    SMALLEST_STRIPE = 128 << 10
+};
+
 void flow_start(struct call *call)
 {
     struct circuit *circuit = call->subject;
@@ -138,19 +143,33 @@ struct view *flow_take_view(struct flow *flow, uint32_t region, uint64_t offset,
     return view;
 }
 
+uint32_t flow_chunk_length(const struct flow *flow, uint32_t size, uint32_t longest)
+{
+    if (size <= longest && size <= SMALLEST_STRIPE)
+        return longest;
+    uint32_t lanes = flow->circuit->lane_count - flow->circuit->first_bulk_lane;
+    uint32_t needed = (size - 1) / longest + 1;
+    uint32_t wanted = size / SMALLEST_STRIPE < lanes ? size / SMALLEST_STRIPE : lanes;
+    uint32_t count = needed > wanted ? needed : wanted;
+    return ((size - 1) / count / CUT_ALIGNMENT + 1) * CUT_ALIGNMENT;
+}
+
 void flow_speak(struct flow *flow, uint64_t delay)
 {
     lane_watch(flow->worker, flow->circuit->lanes);
     outbox_request(flow->worker, flow->circuit->lanes, delay);
 }
 
-void flow_copy(struct flow *flow, struct gpu_copy *copy, const struct view *view, uint64_t offset,
-               unsigned piece)
+uint8_t *flow_piece(const struct flow *flow, unsigned piece)
 {
     const struct view *staging = map_get(&flow->lodger->views, STAGING_REGION_ID);
+    return staging->region->host + piece_offset(piece);
+}
+
+void flow_copy(struct flow *flow, struct gpu_copy *copy, const struct view *view, uint64_t offset)
+{
     copy->gpu = view->region->gpu;
     copy->gpu_address = view->region->gpu_address + offset;
-    copy->host = staging->region->host + piece_offset(piece);
     copy->reply_to = &flow->worker->mailbox;
     flow->copies++;
     copier_submit(flow->worker->engine->options.copier, copy);

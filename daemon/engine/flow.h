@@ -59,12 +59,14 @@ bool flows_cool(struct worker *worker);
 /* Checks a range that the ring names, and takes a use of its view. If it is not valid, this fails
  * the circuit and returns NULL. */
 struct view *flow_take_view(struct flow *flow, uint32_t region, uint64_t offset, uint64_t size);
+/* Cuts a message evenly, so that the lanes share it. `longest` is a multiple of CUT_ALIGNMENT. */
+uint32_t flow_chunk_length(const struct flow *flow, uint32_t size, uint32_t longest);
 /* The flow has records to send, at the latest after `delay`. */
 void flow_speak(struct flow *flow, uint64_t delay);
 
-/* Fills in the GPU's side of `copy` from the view, and the host's from the staging piece. */
-void flow_copy(struct flow *flow, struct gpu_copy *copy, const struct view *view, uint64_t offset,
-               unsigned piece);
+uint8_t *flow_piece(const struct flow *flow, unsigned piece);
+/* Fills in the GPU's side of `copy` from the view, and submits it. */
+void flow_copy(struct flow *flow, struct gpu_copy *copy, const struct view *view, uint64_t offset);
 /* Every copy's `finished` calls this. False if the flow must not go on with it. */
 bool flow_copied(struct flow *flow, const struct gpu_copy *copy);
 

@@ -1,10 +1,12 @@
 /* Staging pieces are granted only to messages that have been described. Were they tied to posted
  * receives, idle connections could hold them all. */
+#include <string.h>
+
 #include "daemon/engine/pieces.h"
 #include "daemon/engine/receiver.h"
 
 enum {
-    GRANTS_PER_CONNECTION = 16
+    GRANTS_PER_CONNECTION = 32
 };
 
 struct grant {
@@ -15,6 +17,13 @@ struct grant {
     unsigned piece;
     uint32_t offset;
     bool landed;
+};
+
+struct inline_copy {
+    struct gpu_copy copy;
+    struct receiver *receiver;
+    struct incoming *buffer;
+    uint8_t bytes[];
 };
 
 /* A grant is filled by one write. */
@@ -29,14 +38,11 @@ static uint32_t longest_grant(const struct flow *flow)
     return (uint32_t)longest / CUT_ALIGNMENT * CUT_ALIGNMENT;
 }
 
-/* Avoids a remainder so small that its copy would wait for a time slice. */
 static uint32_t next_length(const struct flow *flow, const struct incoming *buffer)
 {
-    uint32_t left = buffer->size - buffer->granted, longest = longest_grant(flow);
-    if (left <= longest)
-        return left;
-    return left - longest < BOUNCE_LIMIT && longest >= 2 * BOUNCE_LIMIT ? longest - BOUNCE_LIMIT
-                                                                        : longest;
+    uint32_t left = buffer->size - buffer->granted;
+    uint32_t length = flow_chunk_length(flow, buffer->size, longest_grant(flow));
+    return left < length ? left : length;
 }
 
 static void free_grant(struct grant *grant)
@@ -65,7 +71,10 @@ static void add_grant(struct receiver *receiver, struct incoming *buffer, unsign
 {
     struct grant *grant = NEW(struct grant);
     uint32_t length = next_length(&receiver->flow, buffer);
-    *grant = (struct grant){.copy = {.to_gpu = true, .size = length, .finished = finish_grant},
+    *grant = (struct grant){.copy = {.to_gpu = true,
+                                     .host = flow_piece(&receiver->flow, piece),
+                                     .size = length,
+                                     .finished = finish_grant},
                             .receiver = receiver,
                             .buffer = buffer,
                             .piece = piece,
@@ -111,10 +120,34 @@ bool grants_take_landing(struct receiver *receiver, unsigned rail, unsigned piec
         grant->landed = true;
         grant->buffer->landed_on[rail]++;
         flow_copy(&receiver->flow, &grant->copy, grant->buffer->view,
-                  grant->buffer->offset + grant->offset, piece);
+                  grant->buffer->offset + grant->offset);
         return true;
     }
     return false;
+}
+
+static void finish_inline(struct message *message)
+{
+    struct inline_copy *held = CONTAINER_OF(message, struct inline_copy, copy.message);
+    if (flow_copied(&held->receiver->flow, &held->copy)) {
+        held->buffer->landed++;
+        receiver_check_complete(held->receiver, held->buffer);
+    }
+    free(held);
+}
+
+void grants_take_inline(struct receiver *receiver, struct incoming *buffer, const void *bytes)
+{
+    static_assert((int)INLINE_MAX < (int)SMALL_COPY_LIMIT,
+                  "only a small copy needs no pinned memory");
+    struct inline_copy *held = alloc_zeroed(1, sizeof *held + buffer->size);
+    held->copy = (struct gpu_copy){
+        .to_gpu = true, .host = held->bytes, .size = buffer->size, .finished = finish_inline};
+    held->receiver = receiver;
+    held->buffer = buffer;
+    memcpy(held->bytes, bytes, buffer->size);
+    buffer->chunks = 1;
+    flow_copy(&receiver->flow, &held->copy, buffer->view, buffer->offset);
 }
 
 void grants_release(struct receiver *receiver)

@@ -38,7 +38,6 @@ static void free_receive(struct receiver *receiver, struct receive *receive)
 {
     for (unsigned i = 0; i < receive->count; i++)
         view_put(receive->buffers[i].view);
-    view_put(receive->bounce);
     pool_give(&receiver->flow.worker->receives, receive);
 }
 
@@ -89,20 +88,12 @@ bool receiver_check_complete(struct receiver *receiver, struct incoming *buffer)
     return true;
 }
 
-/* Where a message goes that needs no grants: the buffer, or for staged memory its bounce. */
-static const struct view *direct_place(const struct incoming *buffer, uint64_t *offset)
-{
-    const struct receive *receive = buffer->receive;
-    bool bounces = incoming_is_staged(buffer);
-    *offset = bounces ? bounce_offset(receive->number, (unsigned)(buffer - receive->buffers))
-                      : buffer->offset;
-    return bounces ? receive->bounce : buffer->view;
-}
-
 static struct record_target describe_target(const struct incoming *buffer, const struct view **view)
 {
     struct record_target target = {.size = buffer->capacity, .tag = buffer->tag};
-    *view = direct_place(buffer, &target.address);
+    *view = incoming_is_staged(buffer) ? NULL : buffer->view;
+    if (*view)
+        target.address = buffer->offset;
     if (!*view || (*view)->region->host)
         target.flags |= TARGET_TAKES_INLINE;
     if (incoming_is_staged(buffer))
@@ -125,12 +116,13 @@ static bool accept_size(struct receiver *receiver, struct incoming *buffer, size
 static bool take_inline(struct receiver *receiver, struct incoming *buffer, const void *bytes,
                         size_t size)
 {
-    uint64_t offset;
-    const struct view *view = direct_place(buffer, &offset);
-    if (buffer->described || size > INLINE_MAX || !accept_size(receiver, buffer, size) ||
-        (size && !view->region->host))
+    if (buffer->described || size > INLINE_MAX || !accept_size(receiver, buffer, size))
         return false;
-    if (size && !guarded_write(view->region->host + offset, bytes, size)) {
+    if (size && incoming_is_staged(buffer)) {
+        grants_take_inline(receiver, buffer, bytes);
+    } else if (size && !buffer->view->region->host) {
+        return false;
+    } else if (size && !guarded_write(buffer->view->region->host + buffer->offset, bytes, size)) {
         flow_fail(&receiver->flow, FAILURE_USAGE, "the memory behind a receive is gone");
         return false;
     }
@@ -150,11 +142,6 @@ static bool take_views(struct flow *flow, struct receive *receive, struct receiv
                                     .receive = receive};
         if (buffer->capacity && !(buffer->view = flow_take_view(flow, SHARED_GET(posted->region),
                                                                 buffer->offset, buffer->capacity)))
-            return false;
-        if (!incoming_is_staged(buffer) || receive->bounce)
-            continue;
-        receive->bounce = flow_take_view(flow, SHARED_GET(slot->bounce_region), 0, BOUNCE_BYTES);
-        if (!receive->bounce || !receive->bounce->region->host)
             return false;
     }
     return true;
@@ -250,8 +237,8 @@ static bool take_description(struct receiver *receiver, struct incoming *buffer,
     if (size != sizeof description || buffer->described)
         return false;
     memcpy(&description, body, sizeof description);
-    bool needs_grants = incoming_is_staged(buffer) && description.size >= BOUNCE_LIMIT;
-    if (needs_grants != !description.chunks || (needs_grants && buffer->landed) ||
+    bool needs_grants = incoming_is_staged(buffer);
+    if (needs_grants != !description.chunks || !description.size ||
         !accept_size(receiver, buffer, description.size))
         return false;
     buffer->chunks = description.chunks;
@@ -292,7 +279,7 @@ bool receiver_take_landing(struct flow *flow, unsigned rail, uint32_t name)
     if (!receive || name % GROUP_MAX >= receive->count)
         return false;
     struct incoming *buffer = &receive->buffers[name % GROUP_MAX];
-    if (buffer->granted || list_is_linked(&buffer->in_ungranted))
+    if (incoming_is_staged(buffer))
         return false;
     buffer->landed++;
     buffer->landed_on[rail]++;
@@ -345,7 +332,6 @@ static bool uses(const struct flow *flow, const struct view *view)
     bool used = receiver->flush_view == view;
     for (uint64_t number = receiver->delivered; number < receiver->taken; number++) {
         const struct receive *receive = find_receive(receiver, number);
-        used |= receive->bounce == view;
         for (unsigned i = 0; i < receive->count; i++)
             used |= receive->buffers[i].view == view;
     }

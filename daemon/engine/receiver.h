@@ -1,4 +1,4 @@
-/* The receiving flow, in three parts: receiver.c announces and delivers, grants.c brings large
+/* The receiving flow, in three parts: receiver.c announces and delivers, grants.c brings
  * messages to staged GPU memory, and flush.c serves NCCL's iflush. The home worker's. */
 #pragma once
 
@@ -26,7 +26,6 @@ struct receive {
     uint64_t number;
     unsigned count, complete;
     bool begun;
-    struct view *bounce;
     struct incoming buffers[GROUP_MAX];
 };
 
@@ -75,6 +74,8 @@ void receiver_write_target(const struct receiver *receiver, void *out, struct re
 /* Delivers the message if all of it is there. False if more has landed than was described. */
 bool receiver_check_complete(struct receiver *receiver, struct incoming *buffer);
 
+/* An inline message needs no grant. `bytes` stay the caller's. */
+void grants_take_inline(struct receiver *receiver, struct incoming *buffer, const void *bytes);
 void grants_compose(struct receiver *receiver, struct packet *packet);
 bool grants_take_landing(struct receiver *receiver, unsigned rail, unsigned piece);
 void grants_release(struct receiver *receiver);

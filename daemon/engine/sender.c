@@ -69,7 +69,7 @@ static void match(struct sender *sender, struct outgoing *send, uint64_t receive
     } else {
         bind(sender, send, receive, index, RECORD_DESCRIBE);
         send->unwritten = send->size;
-        if (target->where.flags & TARGET_STAGED && send->size >= BOUNCE_LIMIT)
+        if (target->where.flags & TARGET_STAGED)
             send->ungranted = send->size;
         else
             send->chunks = transmit_message(sender, send, target);

@@ -7,8 +7,6 @@
 #include "daemon/engine/sender.h"
 
 enum {
-    /* Below this, a second lane costs more than it saves. */
-    SMALLEST_STRIPE = 128 << 10,
     /* What one connection may have between its lanes and the receiver. */
     WINDOW_BYTES = 16 << 20,
     WINDOW_CHUNKS = 512,
@@ -72,23 +70,14 @@ static void add_span(struct sender *sender, struct outgoing *send, const struct 
 
 uint32_t transmit_message(struct sender *sender, struct outgoing *send, const struct target *target)
 {
-    const struct circuit *circuit = sender->flow.circuit;
-    uint32_t chunk =
+    uint32_t longest =
         is_staged(send) ? smaller(STAGING_PIECE, sender->max_chunk) : sender->max_chunk;
-    uint32_t count = 1;
-    if (send->size > smaller(SMALLEST_STRIPE, chunk)) {
-        uint32_t lanes = circuit->lane_count - circuit->first_bulk_lane;
-        uint32_t needed = (send->size - 1) / chunk + 1;
-        uint32_t wanted = smaller(send->size / SMALLEST_STRIPE, lanes);
-        count = needed > wanted ? needed : wanted;
-        chunk = ((send->size - 1) / count / CUT_ALIGNMENT + 1) * CUT_ALIGNMENT;
-        count = (send->size - 1) / chunk + 1;
-    }
+    uint32_t chunk = flow_chunk_length(&sender->flow, send->size, longest);
     add_span(sender, send, target,
              (struct span){.end = send->size,
                            .chunk = chunk,
                            .name = immediate_for_buffer(send->receive, send->index)});
-    return count;
+    return chunk < send->size ? (send->size - 1) / chunk + 1 : 1;
 }
 
 void transmit_part(struct sender *sender, struct outgoing *send, const struct target *grant)
@@ -157,9 +146,13 @@ static void stage(struct sender *sender, struct outgoing *send, struct chunk *ch
     chunk->region = STAGING_REGION_ID;
     chunk->piece = piece;
     chunk->write.offset = piece_offset((unsigned)piece);
-    *staged = (struct staged_chunk){
-        {.size = chunk->write.length, .finished = dispatch_staged}, sender, send, chunk};
-    flow_copy(&sender->flow, &staged->copy, send->view, offset, (unsigned)piece);
+    *staged = (struct staged_chunk){{.host = flow_piece(&sender->flow, (unsigned)piece),
+                                     .size = chunk->write.length,
+                                     .finished = dispatch_staged},
+                                    sender,
+                                    send,
+                                    chunk};
+    flow_copy(&sender->flow, &staged->copy, send->view, offset);
 }
 
 void transmit_chunk(struct sender *sender)

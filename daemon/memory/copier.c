@@ -22,6 +22,9 @@ struct stream {
     struct list in_busy;
     void *spare_events[SPARE_EVENTS];
     unsigned spare_count;
+    struct small_copies small;
+    /* Of `copies`. */
+    unsigned small_count;
 };
 
 struct copier {
@@ -53,6 +56,21 @@ static void finish(struct stream *stream, struct gpu_copy *copy, int result)
     mailbox_post(copy->reply_to, &copy->message, copy->finished);
 }
 
+static bool is_small(const struct gpu_copy *copy)
+{
+    return copy->to_gpu && copy->size < SMALL_COPY_LIMIT;
+}
+
+static int start_on(const struct cuda *cuda, struct stream *stream, const struct gpu_copy *copy)
+{
+    if (is_small(copy))
+        return small_copy_start(&stream->small, cuda, copy->gpu_address, copy->host, copy->size,
+                                stream->handle);
+    return copy->to_gpu
+               ? cuda->copy_to_gpu(copy->gpu_address, copy->host, copy->size, stream->handle)
+               : cuda->copy_from_gpu(copy->host, copy->gpu_address, copy->size, stream->handle);
+}
+
 static int issue(const struct cuda *cuda, struct stream *stream, struct gpu_copy *copy)
 {
     int result = CUDA_OK;
@@ -62,27 +80,8 @@ static int issue(const struct cuda *cuda, struct stream *stream, struct gpu_copy
     if (result == CUDA_OK && !copy->event)
         result = cuda->event_create(&copy->event, CUDA_EVENT_NO_TIMING);
     if (result == CUDA_OK)
-        result =
-            copy->to_gpu
-                ? cuda->copy_to_gpu(copy->gpu_address, copy->host, copy->size, stream->handle)
-                : cuda->copy_from_gpu(copy->host, copy->gpu_address, copy->size, stream->handle);
+        result = start_on(cuda, stream, copy);
     return result == CUDA_OK ? cuda->event_record(copy->event, stream->handle) : result;
-}
-
-static void start_copy(struct message *message)
-{
-    struct gpu_copy *copy = CONTAINER_OF(message, struct gpu_copy, message);
-    struct copier *copier = copy->copier;
-    struct stream *stream = &copier->streams[copy->gpu->ordinal][copy->to_gpu];
-    stream->gpu = copy->gpu;
-    int result = issue(enter(copier, copy->gpu), stream, copy);
-    if (result != CUDA_OK) {
-        finish(stream, copy, result);
-        return;
-    }
-    list_append(&stream->copies, &copy->in_stream);
-    if (!list_is_linked(&stream->in_busy))
-        list_append(&copier->busy, &stream->in_busy);
 }
 
 static void collect(struct copier *copier, struct stream *stream)
@@ -93,15 +92,37 @@ static void collect(struct copier *copier, struct stream *stream)
         if (result == CUDA_NOT_READY)
             return;
         list_remove(&copy->in_stream);
+        stream->small_count -= is_small(copy);
         finish(stream, copy, result);
     }
     list_remove(&stream->in_busy);
 }
 
-static void free_events(struct copier *copier, struct stream *stream)
+static void start_copy(struct message *message)
+{
+    struct gpu_copy *copy = CONTAINER_OF(message, struct gpu_copy, message);
+    struct copier *copier = copy->copier;
+    struct stream *stream = &copier->streams[copy->gpu->ordinal][copy->to_gpu];
+    stream->gpu = copy->gpu;
+    while (is_small(copy) && stream->small_count == SMALL_COPY_SLOTS)
+        collect(copier, stream);
+    int result = issue(enter(copier, copy->gpu), stream, copy);
+    if (result != CUDA_OK) {
+        finish(stream, copy, result);
+        return;
+    }
+    stream->small_count += is_small(copy);
+    list_append(&stream->copies, &copy->in_stream);
+    if (!list_is_linked(&stream->in_busy))
+        list_append(&copier->busy, &stream->in_busy);
+}
+
+static void free_stream(struct copier *copier, struct stream *stream)
 {
     while (stream->spare_count)
         enter(copier, stream->gpu)->event_destroy(stream->spare_events[--stream->spare_count]);
+    if (stream->small.slots)
+        small_copies_free(&stream->small, enter(copier, stream->gpu));
 }
 
 static void *run(void *argument)
@@ -123,7 +144,7 @@ static void *run(void *argument)
         }
     }
     for (unsigned i = 0; i < 2 * GPUS_MAX; i++)
-        free_events(copier, &copier->streams[i / 2][i % 2]);
+        free_stream(copier, &copier->streams[i / 2][i % 2]);
     return NULL;
 }
 

@@ -4,6 +4,7 @@
 
 #include "daemon/base/mailbox.h"
 #include "daemon/memory/gpu.h"
+#include "daemon/memory/small_copy.h"
 #include "proto/list.h"
 
 /* The copier's from copier_submit until `finished` runs on the owner of `reply_to`. */
@@ -12,6 +13,7 @@ struct gpu_copy {
     struct gpu *gpu;
     bool to_gpu;
     uint64_t gpu_address;
+    /* Pinned, except in a copy to the GPU of less than SMALL_COPY_LIMIT. */
     void *host;
     size_t size;
     struct mailbox *reply_to;

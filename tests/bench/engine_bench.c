@@ -223,7 +223,7 @@ static double time_messages(struct queue *sends, struct queue *receives)
     uint64_t start = clock_now();
     while (sent < end || received < end) {
         while (receives->posted < end && receives->posted - received < RECEIVE_SLOTS)
-            queue_receive(receives, &message, 1, 0);
+            queue_receive(receives, &message, 1);
         while (sends->posted < end && sends->posted - sent < RECEIVE_SLOTS)
             queue_send(sends, &message);
         while (received < receives->posted && queue_is_received(receives, received + 1))

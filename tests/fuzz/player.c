@@ -109,7 +109,7 @@ void player_post(struct player *player, struct input *input)
     if (choice % 16 == 15)
         queue_flush(&player->receiver, extents[0].region, extents[0].offset);
     else if (choice % 2 || count > 1)
-        queue_receive(&player->receiver, extents, count, 0);
+        queue_receive(&player->receiver, extents, count);
     else if (queue_can_send(&player->sender))
         queue_send(&player->sender, extents);
 }
@@ -119,7 +119,7 @@ void player_check(struct player *player)
     const uint32_t half = PLAYER_BYTES / 2;
     unsigned slot = queue_next_send_slot(&player->sender);
     memset(player->memory, 'm', half);
-    uint64_t receive = queue_receive(&player->receiver, &(struct extent){1, half, half, 0}, 1, 0);
+    uint64_t receive = queue_receive(&player->receiver, &(struct extent){1, half, half, 0}, 1);
     uint64_t send = queue_send(&player->sender, &(struct extent){1, half, 0, 0});
     for (int waits = 0; !queue_is_sent(&player->sender, slot, send); waits++) {
         REQUIRE(waits < 100);

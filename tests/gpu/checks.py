@@ -171,6 +171,13 @@ def dmabuf_is_checked(scene):
     return f"{sum(checked)} dma-bufs checked"
 
 
+def small_copies_are_exact_and_never_stuck(scene):
+    with scene.with_daemons(STAGED):
+        scene.run("odd_lengths", {"NCCL_PROTO": "Simple"}, sizes=(1, 2, 3, 1001, 4097, 32767))
+        scene.run("free_during_a_collective")
+    return "odd lengths; cudaFree beside a waiting kernel"
+
+
 @contextlib.contextmanager
 def all_paused(job):
     for number in range(RANKS):
@@ -282,6 +289,7 @@ CHECKS = {
     "staged/ll": staged(nccl={"NCCL_PROTO": "LL"}, sizes=SIZES[:-1]),
     "staged/flush": staged(nccl={"NCCL_NET_FORCE_FLUSH": "1", "NCCL_PROTO": "Simple"}),
     "staged/one-end": functools.partial(exact, modes=("staged", "off")),
+    "staged/small": small_copies_are_exact_and_never_stuck,
     "staged/dmabuf": dmabuf_is_checked,
     "buffers/registered": staged(nccl=USER_BUFFERS, register=True),
     "buffers/nccl-alloc": staged(nccl=USER_BUFFERS, register=True, memory="nccl"),

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import os
+import time
 
 import torch
 import torch.distributed as dist
@@ -56,6 +57,9 @@ def _check_collective(rank, collective, buffers, size, salts, replays):
         rank.step(f"{collective.__name__} of {size} bytes{', replayed' if repeat else ''}")
         surroundings.fill_(POISON)
         start, result, expected = collective(rank, source, target, next(salts))
+        # After a rank has been the root of a registered broadcast, NCCL posts its next receive
+        # without waiting for the stream, and the data could land before the poison does.
+        torch.cuda.synchronize()
         if repeat:
             graph = graph or _captured(start)
             graph.replay()
@@ -102,6 +106,33 @@ def one_all_reduce(rank, size, pause=False):
             _pause(rank)
 
 
+def odd_lengths(rank, sizes):
+    with _process_group(rank) as device:
+        for size in sizes:
+            rank.step(f"broadcast of {size} bytes")
+            expected = torch.arange(1, size + 2, device=device).remainder(251).to(torch.uint8)
+            expected[size] = 255
+            buffer = expected.clone()
+            if rank.number:
+                buffer[:size] = 255
+            dist.broadcast(buffer[:size], 0)
+            require_equal(buffer, expected)
+
+
+def free_during_a_collective(rank):
+    """cudaFree holds up the process's other CUDA calls until NCCL's kernel has ended."""
+    with _process_group(rank) as device:
+        buffer = torch.empty(2, dtype=torch.int32, device=device)
+        for salt in range(3):
+            rank.step("freeing memory while an all-reduce waits")
+            torch.empty(64 * MIB, device=device)
+            start, result, expected = collectives.all_reduce(rank, None, buffer, salt)
+            time.sleep(0.2 * rank.number)
+            start()
+            torch.cuda.empty_cache()
+            require_equal(result, expected)
+
+
 def _pause(rank):
     rank.step("paused for the check")
     rank.check.send(None)
@@ -121,7 +152,9 @@ def churn(rank, rounds, pause_after):
         rank.step(f"round {number}")
         communicator = libnccl.Communicator.join(rank)
         with libnccl.allocated(MIB) as buffer, communicator.registered(buffer):
-            _checked_all_reduce(rank, communicator, buffer, number)
+            # The first only connects; NCCL hands over the buffer for the second.
+            for salt in (2 * number, 2 * number + 1):
+                _checked_all_reduce(rank, communicator, buffer, salt)
         communicator.destroy()
         if number in pause_after:
             _pause(rank)

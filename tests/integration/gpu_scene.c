@@ -14,17 +14,18 @@ struct ferryd *with_fake_gpus(struct ferryd *ferryd)
     return ferryd;
 }
 
+static _Thread_local bool has_chosen;
+
 void gpu_choose(int ordinal)
 {
+    has_chosen = true;
     void *context = NULL;
     CHECK(!fake_init(0) && !fake_context_retain(&context, ordinal) && !fake_context_set(context));
 }
 
 struct buffer gpu_buffer(enum fake_memory kind, size_t size, unsigned parts)
 {
-    void *context;
-    fake_context_get(&context);
-    if (!context)
+    if (!has_chosen)
         gpu_choose(0);
     size_t page = (size_t)getpagesize(), pages = (size + parts * page - 1) / (parts * page);
     uint64_t address = fake_gpu_allocate(kind, pages * page, parts);

@@ -159,6 +159,8 @@ static void staging_without_a_driver_stops_the_daemon(void)
     struct ferryd *ferryd = FERRYD_NEW(NEAR, "gpu.mode=staged");
     /* In case this machine has one. */
     ferryd->environment[0] = "CUDA_VISIBLE_DEVICES=";
+    /* meson puts the fake one there. */
+    ferryd->environment[1] = "LD_LIBRARY_PATH=";
     ferryd_spawn(ferryd);
     assert_int_equal(ferryd_await_exit(ferryd), 1);
     CHECK_SAYS(ferryd_log(ferryd), "gpu.mode is staged, but");

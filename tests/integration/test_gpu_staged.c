@@ -1,7 +1,7 @@
 /* Messages to and from staged GPU memory, on a fake CUDA driver and with the smallest pool. */
 #include <pthread.h>
 
-#include "proto/ring.h"
+#include "daemon/memory/small_copy.h"
 #include "tests/integration/gpu_scene.h"
 
 #define PIECE (512 * KIB)
@@ -17,8 +17,7 @@ static void prepare(void)
 
 static void stream_every_boundary(const struct memory_kind *from, const struct memory_kind *to)
 {
-    static const size_t boundaries[] = {
-        1, 4 * KIB, BOUNCE_LIMIT, PIECE, PIECE + BOUNCE_LIMIT, 2 * PIECE};
+    static const size_t boundaries[] = {1, 4, 4 * KIB, SMALL_COPY_LIMIT, PIECE, 2 * PIECE};
     size_t sizes[3 * COUNT(boundaries)];
     for (size_t i = 0; i < COUNT(sizes); i++)
         sizes[i] = boundaries[i / 3] + i % 3 - 1;
@@ -45,24 +44,15 @@ static void gpu_memory_on_one_end_only(void)
 
 static void carry_and_count_copies(void)
 {
-    void *context, *context_after;
-    int capture_mode = 0;
     job_start();
     assert_string_equal(getenv("NCCL_PROTO"), "^LL128");
     struct loop loop = loop_open();
-    struct buffer from = buffer_new(loop.sender, &shared_memory, BOUNCE_LIMIT);
-    struct buffer to = buffer_new(loop.receiver, &vmm_memory, BOUNCE_LIMIT);
-    loop_carry(loop, &from, &to);
+    struct buffer from = buffer_new(loop.sender, &shared_memory, PIECE);
+    struct buffer to = buffer_new(loop.receiver, &vmm_memory, PIECE);
+    for (; from.size >= 8; from.size /= 4)
+        loop_carry(loop, &from, &to);
+    from.size = PIECE;
     assert_int_equal(fake_gpu_copies(), 0);
-
-    gpu_choose(1);
-    fake_context_get(&context);
-    from.size--;
-    loop_carry(loop, &from, &to);
-    assert_int_equal(fake_gpu_copies(), 1);
-    fake_context_get(&context_after);
-    fake_capture_mode_swap(&capture_mode);
-    CHECK(context_after == context && capture_mode == 0);
 
     /* A copy that has finished is visible already. */
     void *flush;
@@ -74,39 +64,20 @@ static void carry_and_count_copies(void)
     OK(plugin_finalize(&job));
 }
 
-static void the_plugin_makes_only_small_copies_and_leaves_the_context_as_found(void)
+static void the_job_makes_no_copy_that_could_wait_for_its_own_kernel(void)
 {
     rank_run(near, carry_and_count_copies);
     scene_settle();
 }
 
-static void receive_on_a_busy_gpu(void)
+static void more_small_messages_at_once_than_the_copier_has_slots(void)
 {
-    job_start();
-    struct loop loop = loop_open();
-    struct buffer from = buffer_new(loop.sender, &shared_memory, 100);
-    struct buffer to = buffer_new(loop.receiver, &legacy_memory, 100);
-    buffer_fill(&from, 9);
-    fake_gpu_stall(true);
-    void *receive = job_receive(loop.receiver, &to, 0);
-    job_wait(job_send(loop.sender, &from, 0));
-    for (int i = 0; i < 100; i++)
-        CHECK(!job_is_done(receive));
-    assert_int_equal(fake_gpu_copies(), 1);
-    fake_gpu_stall(false);
-    /* The driver would abort if the memory were freed under the copy. */
-    buffer_deregister(&to);
-    buffer_check(&to, 9);
-    buffer_free(&to);
-    buffer_free(&from);
-    loop_close(loop);
-    OK(plugin_finalize(&job));
-}
-
-static void neither_test_nor_deregistering_gets_ahead_of_a_copy(void)
-{
-    rank_run(near, receive_on_a_busy_gpu);
-    scene_settle();
+    scene_stream(near, far,
+                 &(struct stream){.count = 500,
+                                  .size_max = 4 * KIB,
+                                  .depth = 2 * SMALL_COPY_SLOTS,
+                                  .memory = &shared_memory},
+                 &vmm_memory);
 }
 
 static struct flow {
@@ -231,8 +202,8 @@ int main(int argc, char **argv)
     static const struct test_case cases[] = {
         CASE(every_size_boundary_between_gpus),
         CASE(gpu_memory_on_one_end_only),
-        CASE(the_plugin_makes_only_small_copies_and_leaves_the_context_as_found),
-        CASE(neither_test_nor_deregistering_gets_ahead_of_a_copy),
+        CASE(the_job_makes_no_copy_that_could_wait_for_its_own_kernel),
+        CASE(more_small_messages_at_once_than_the_copier_has_slots),
         CASE(connections_on_two_gpus_share_the_pool_both_ways),
         CASE(a_killed_job_frees_its_imports_and_harms_no_other),
         CASE(registrations_outlive_a_daemon),

@@ -60,7 +60,7 @@ void script_uniform(struct stream *stream, unsigned count, uint32_t size)
 
 static uint32_t pick_size(const struct stream *stream, uint32_t chunk, bool only_small)
 {
-    static const uint32_t edges[] = {CUT_ALIGNMENT, 512, INLINE_MAX, BOUNCE_LIMIT, 64 << 10};
+    static const uint32_t edges[] = {CUT_ALIGNMENT, 512, INLINE_MAX, 64 << 10};
     bool staged = stream->sender.on_gpu || stream->receiver.on_gpu;
     /* So that tiny chunks do not make a seed slow. */
     uint32_t most = chunk < 4096 ? 24 * chunk : 96 << 10;
@@ -74,9 +74,7 @@ static uint32_t pick_size(const struct stream *stream, uint32_t chunk, bool only
         return (edge <= most ? edge : chunk) + (uint32_t)pick(0, 2) - 1;
     }
     if (kind == 6 && chunk >= 64 << 10 && one_in(8))
-        return (uint32_t)pick(256 << 10, staged ? 2 * STAGING_PIECE + BOUNCE_LIMIT : 400 << 10);
-    if (kind == 7 && staged && chunk >= 1024)
-        return (uint32_t)pick(BOUNCE_LIMIT, 48 << 10);
+        return (uint32_t)pick(256 << 10, staged ? 2 * STAGING_PIECE + INLINE_MAX : 400 << 10);
     return (uint32_t)pick_scale(256, most);
 }
 

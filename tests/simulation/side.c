@@ -43,11 +43,6 @@ static void register_memory(struct side *side)
     rank_device(side->rank, side->cards);
     side->memory = pages_take(side->stream->bytes);
     side->region = rank_claim_region(side->rank, side->memory, side->stream->bytes, side->on_gpu);
-    if (!side->sends && is_staged(side)) {
-        side->bounce_memory = pages_take(BOUNCE_BYTES);
-        side->bounce = rank_claim_region(side->rank, side->bounce_memory, BOUNCE_BYTES, false);
-        side->bounce->region.bounce = true;
-    }
     enter(side, SIDE_REGISTERING);
 }
 
@@ -133,16 +128,14 @@ static void post_receives(struct side *side)
         }
         trace("stream %u: posts receive %u", stream->number, side->posted);
         side->posted++;
-        queue_receive(&side->queue, extents, count, side->bounce ? side->bounce->id : 0);
+        queue_receive(&side->queue, extents, count);
     }
 }
 
 static void take_letter(struct side *side, const struct letter *letter, unsigned index)
 {
     uint32_t size = queue_receive_slot(&side->queue, letter->receive + 1)->buffers[index].received;
-    uint8_t *bytes = is_staged(side) && size < BOUNCE_LIMIT
-                         ? side->bounce_memory + bounce_offset(letter->receive, index)
-                         : side->memory + letter->offset;
+    uint8_t *bytes = side->memory + letter->offset;
     require(size == letter->size && memcmp(bytes, letter->content, size) == 0,
             "stream %u: receive %u completes with %u bytes that are not the %u sent",
             side->stream->number, letter->receive, size, letter->size);
@@ -230,10 +223,9 @@ static const char *error_of(const struct side *side)
 
 static void await_registration(struct side *side)
 {
-    bool registered = side->region->accepted && (!side->bounce || side->bounce->accepted);
     if (error_of(side))
         fail(side, error_of(side));
-    else if (registered && (!side->sends || side->stream->listener_incarnation))
+    else if (side->region->accepted && (!side->sends || side->stream->listener_incarnation))
         open_end(side);
     else if (side->abort || (side->sends && partner_of(side)->state >= SIDE_CLOSING))
         begin_closing(side);
@@ -291,8 +283,6 @@ static void release(struct side *side)
     if (side->sends && !has_finished(side))
         memset(side->memory, POISON, side->stream->bytes);
     rank_close(side->rank, side->region);
-    if (side->bounce)
-        rank_close(side->rank, side->bounce);
     enter(side, SIDE_RELEASING);
 }
 
@@ -323,7 +313,7 @@ void side_run(struct side *side)
             release(side);
         break;
     case SIDE_RELEASING:
-        if (side->region->gone && (!side->bounce || side->bounce->gone))
+        if (side->region->gone)
             leave(side);
         break;
     case SIDE_OVER:

@@ -93,19 +93,15 @@ static bool has_let_go(const struct side *side)
 }
 
 static void check_write(const struct stream *stream, const uint8_t *to, const uint8_t *from,
-                        size_t size, bool bounces)
+                        size_t size)
 {
     const struct side *side = &stream->receiver;
     require(!has_let_go(side), "stream %u: a buffer is written after the daemon let go of it",
             stream->number);
     for (unsigned i = stream->first[side->finished]; i < stream->first[side->posted]; i++) {
         const struct letter *letter = &stream->letters[i];
-        const uint8_t *start =
-            bounces ? side->bounce_memory +
-                          bounce_offset(letter->receive, i - stream->first[letter->receive])
-                    : side->memory + letter->offset;
-        if ((bounces && letter->size >= BOUNCE_LIMIT) || !is_within(to, start, letter->size) ||
-            stream_is_delivered(stream, letter->receive))
+        const uint8_t *start = side->memory + letter->offset;
+        if (!is_within(to, start, letter->size) || stream_is_delivered(stream, letter->receive))
             continue;
         size_t offset = (size_t)(to - start), end = offset + size;
         require(end <= letter->size && memcmp(from, letter->content + offset, size) == 0,
@@ -122,10 +118,9 @@ void streams_write(void *to, const void *from, size_t size)
 {
     for (unsigned i = 0; size && i < stream_count; i++) {
         const struct stream *stream = streams[i];
-        bool bounces = is_within(to, stream->receiver.bounce_memory, BOUNCE_BYTES);
         require(!is_within(to, stream->sender.memory, stream->bytes), "a send is written to");
-        if (bounces || is_within(to, stream->receiver.memory, stream->bytes))
-            check_write(stream, to, from, size, bounces);
+        if (is_within(to, stream->receiver.memory, stream->bytes))
+            check_write(stream, to, from, size);
     }
     memcpy(to, from, size);
 }

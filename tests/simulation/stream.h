@@ -54,9 +54,9 @@ struct side {
     bool sends, died;
     enum side_state state;
     enum abort_way abort;
-    struct claim *region, *bounce, *end;
+    struct claim *region, *end;
     struct queue queue;
-    uint8_t *memory, *bounce_memory;
+    uint8_t *memory;
     /* Sends in the order of posting, or receives; none before `finished` is unfinished. */
     unsigned posted, finished;
     uint64_t next_post_at, close_at;

@@ -72,7 +72,7 @@ TEST(only_sends_to_delivered_receives_are_settled)
 TEST(delivered_receives_are_counted_across_the_wrap)
 {
     for (uint64_t number = 1; number < 3 * RECEIVE_SLOTS; number++) {
-        queue_receive(&queue, &(struct extent){0}, 1, 0);
+        queue_receive(&queue, &(struct extent){0}, 1);
         assert_int_equal(ring_delivered(ring), number - 1);
         queue_receive_slot(&queue, number)->done = number;
         assert_int_equal(ring_delivered(ring), number);

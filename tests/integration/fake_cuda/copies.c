@@ -6,7 +6,9 @@
 #include "tests/integration/fake_cuda/state.h"
 
 enum {
-    POLLS_PER_COPY = 3
+    POLLS_PER_COPY = 3,
+    /* A plain copy to the GPU that is shorter waits for a time slice. */
+    PROMPT_COPY_BYTES = 24 << 10,
 };
 
 struct stream {
@@ -22,8 +24,6 @@ struct copy {
     uint64_t address;
     uint8_t *host;
     size_t size;
-    /* The driver reads pageable memory before the call returns. */
-    uint8_t snapshot[];
 };
 
 struct event {
@@ -40,7 +40,6 @@ struct pin {
 
 static struct list streams, pins;
 static unsigned copy_count;
-static bool is_stalled;
 
 __attribute__((destructor)) static void check_for_leaks(void)
 {
@@ -58,12 +57,6 @@ unsigned fake_gpu_copies(void)
 {
     LOCKED;
     return copy_count;
-}
-
-void fake_gpu_stall(bool stalled)
-{
-    LOCKED;
-    is_stalled = stalled;
 }
 
 /* GPU and host addresses never overlap, so this serves for both. */
@@ -156,7 +149,7 @@ int fake_event_query(void *handle)
     const struct event *event = handle;
     struct stream *stream = event->stream;
     REQUIRE(stream);
-    if (stream->finished < event->position && !is_stalled && ++stream->polls % POLLS_PER_COPY == 0)
+    if (stream->finished < event->position && ++stream->polls % POLLS_PER_COPY == 0)
         finish_oldest(stream);
     return stream->finished < event->position ? CUDA_NOT_READY : CUDA_OK;
 }
@@ -164,14 +157,11 @@ int fake_event_query(void *handle)
 static int start_copy(struct stream *stream, bool to_gpu, uint64_t address, void *host, size_t size)
 {
     LOCKED;
-    bool pinned = find_pin(host, size);
-    /* The default stream waits for the device, and so does a copy to pageable memory. */
-    REQUIRE(stream && stream->gpu == current_gpu() && (pinned || to_gpu));
+    /* The default stream waits for the device, and so may a copy with pageable memory. */
+    REQUIRE(stream && stream->gpu == current_gpu() && find_pin(host, size));
     memory_resolve(address, size, stream->gpu);
-    struct copy *copy = zeroed(sizeof *copy + (pinned ? 0 : size));
+    struct copy *copy = zeroed(sizeof *copy);
     *copy = (struct copy){.to_gpu = to_gpu, .address = address, .host = host, .size = size};
-    if (!pinned)
-        copy->host = memcpy(copy->snapshot, host, size);
     list_append(&stream->copies, &copy->in_stream);
     stream->started++;
     copy_count++;
@@ -180,7 +170,21 @@ static int start_copy(struct stream *stream, bool to_gpu, uint64_t address, void
 
 int fake_copy_to_gpu(uint64_t to, const void *from, size_t size, void *stream)
 {
+    REQUIRE(size >= PROMPT_COPY_BYTES || size == 1);
     return start_copy(stream, true, to, (void *)from, size);
+}
+
+int fake_copy_rows(const struct cuda_rows *rows, void *stream)
+{
+    REQUIRE(rows->from.memory_type == CUDA_MEMORY_HOST &&
+            rows->to.memory_type == CUDA_MEMORY_DEVICE);
+    /* Rows that touch on both sides are a plain copy. */
+    REQUIRE(rows->width && rows->height > 1 && rows->from.pitch > rows->width &&
+            rows->to.pitch >= rows->width);
+    for (size_t row = 0; row < rows->height; row++)
+        start_copy(stream, true, rows->to.device + row * rows->to.pitch,
+                   (uint8_t *)rows->from.host + row * rows->from.pitch, rows->width);
+    return CUDA_OK;
 }
 
 int fake_copy_from_gpu(void *to, uint64_t from, size_t size, void *stream)

@@ -79,12 +79,6 @@ int fake_context_retain(void **context, int ordinal)
     return initialised ? CUDA_OK : NOT_INITIALIZED;
 }
 
-int fake_context_get(void **context)
-{
-    *context = current;
-    return CUDA_OK;
-}
-
 int fake_context_set(void *context)
 {
     LOCKED;

@@ -36,5 +36,3 @@ void *fake_gpu_bytes(uint64_t address);
 unsigned fake_gpu_mappers(uint64_t address);
 /* Copies that this process has started. */
 unsigned fake_gpu_copies(void);
-/* Makes this process's copies wait, or lets them go on. */
-void fake_gpu_stall(bool stalled);
