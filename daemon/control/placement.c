@@ -17,6 +17,9 @@ unsigned placement_worker_count(const struct node *node, unsigned cores)
         return node->settings.engine.workers;
     /* Over TCP the workers copy every byte. One worker fills an RDMA NIC. */
     unsigned count = is_cpu_bound(node) ? cores * 3 / 8 : cores / 8;
+    /* The copier polls too. */
+    if (is_cpu_bound(node) && node->settings.gpu.mode == GPU_MODE_STAGED && count)
+        count--;
     if (!is_cpu_bound(node) && count > node->nic_count)
         count = node->nic_count;
     return count < 1 ? 1 : count > MOST_WORKERS_BY_DEFAULT ? MOST_WORKERS_BY_DEFAULT : count;

@@ -9,7 +9,9 @@
 
 enum {
     /* Below this, a second lane costs more than it saves. */
-    SMALLEST_STRIPE = 128 << 10
+    SMALLEST_STRIPE = 64 << 10,
+    /* Each stripe also costs the copier several microseconds. */
+    SMALLEST_STAGED_STRIPE = 256 << 10,
 };
 
 void flow_start(struct call *call)
@@ -143,13 +145,14 @@ struct view *flow_take_view(struct flow *flow, uint32_t region, uint64_t offset,
     return view;
 }
 
-uint32_t flow_chunk_length(const struct flow *flow, uint32_t size, uint32_t longest)
+uint32_t flow_chunk_length(const struct flow *flow, uint32_t size, uint32_t longest, bool staged)
 {
-    if (size <= longest && size <= SMALLEST_STRIPE)
+    uint32_t stripe = staged ? SMALLEST_STAGED_STRIPE : SMALLEST_STRIPE;
+    if (size <= longest && size <= stripe)
         return longest;
     uint32_t lanes = flow->circuit->lane_count - flow->circuit->first_bulk_lane;
     uint32_t needed = (size - 1) / longest + 1;
-    uint32_t wanted = size / SMALLEST_STRIPE < lanes ? size / SMALLEST_STRIPE : lanes;
+    uint32_t wanted = size / stripe < lanes ? size / stripe : lanes;
     uint32_t count = needed > wanted ? needed : wanted;
     return ((size - 1) / count / CUT_ALIGNMENT + 1) * CUT_ALIGNMENT;
 }

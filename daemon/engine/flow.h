@@ -60,7 +60,7 @@ bool flows_cool(struct worker *worker);
  * the circuit and returns NULL. */
 struct view *flow_take_view(struct flow *flow, uint32_t region, uint64_t offset, uint64_t size);
 /* Cuts a message evenly, so that the lanes share it. `longest` is a multiple of CUT_ALIGNMENT. */
-uint32_t flow_chunk_length(const struct flow *flow, uint32_t size, uint32_t longest);
+uint32_t flow_chunk_length(const struct flow *flow, uint32_t size, uint32_t longest, bool staged);
 /* The flow has records to send, at the latest after `delay`. */
 void flow_speak(struct flow *flow, uint64_t delay);
 

@@ -5,7 +5,7 @@ enum {
     LEAST_WINDOW = 2 << 20,
     WINDOW_PER_LANE = 1 << 20,
     /* A job with no more than this in flight is after latency, and need not queue. */
-    EXPRESS_BYTES = 2 * SMALL_MESSAGE,
+    EXPRESS_BYTES = 128 << 10,
     /* What a job may catch up on after a pause. */
     CREDIT_BYTES = 8 << 20,
     CHUNKS_PER_TURN = 64,

@@ -41,7 +41,7 @@ static uint32_t longest_grant(const struct flow *flow)
 static uint32_t next_length(const struct flow *flow, const struct incoming *buffer)
 {
     uint32_t left = buffer->size - buffer->granted;
-    uint32_t length = flow_chunk_length(flow, buffer->size, longest_grant(flow));
+    uint32_t length = flow_chunk_length(flow, buffer->size, longest_grant(flow), true);
     return left < length ? left : length;
 }
 

@@ -7,7 +7,7 @@
 
 enum {
     /* A message this small goes whole, on a lane that carries no bulk. */
-    SMALL_MESSAGE = 64 << 10
+    SMALL_MESSAGE = 16 << 10
 };
 
 struct outgoing {

@@ -72,7 +72,7 @@ uint32_t transmit_message(struct sender *sender, struct outgoing *send, const st
 {
     uint32_t longest =
         is_staged(send) ? smaller(STAGING_PIECE, sender->max_chunk) : sender->max_chunk;
-    uint32_t chunk = flow_chunk_length(&sender->flow, send->size, longest);
+    uint32_t chunk = flow_chunk_length(&sender->flow, send->size, longest, is_staged(send));
     add_span(sender, send, target,
              (struct span){.end = send->size,
                            .chunk = chunk,

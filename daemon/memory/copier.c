@@ -115,6 +115,9 @@ static void start_copy(struct message *message)
     list_append(&stream->copies, &copy->in_stream);
     if (!list_is_linked(&stream->in_busy))
         list_append(&copier->busy, &stream->in_busy);
+    /* Starting a whole batch takes longer than its first copies do. */
+    LIST_EACH (struct stream, each, &copier->busy, in_busy)
+        collect(copier, each);
 }
 
 static void free_stream(struct copier *copier, struct stream *stream)

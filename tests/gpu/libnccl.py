@@ -82,11 +82,11 @@ class Communicator:
         torch.cuda.synchronize()
         call("ncclCommDeregister", self.address, handle)
 
-    def all_reduce(self, tensor):
-        """Sums int32 in place and waits. Raises NcclError if the network fails meanwhile."""
-        stream, data = torch.cuda.current_stream(), c_void_p(tensor.data_ptr())
-        call("ncclAllReduce", data, data, c_size_t(tensor.numel()), INT32, SUM, self.address,
-             c_void_p(stream.cuda_stream))
+    def all_reduce(self, source, target):
+        """Sums int32 and waits. Raises NcclError if the network fails meanwhile."""
+        stream = torch.cuda.current_stream()
+        call("ncclAllReduce", c_void_p(source.data_ptr()), c_void_p(target.data_ptr()),
+             c_size_t(source.numel()), INT32, SUM, self.address, c_void_p(stream.cuda_stream))
         while not stream.query():
             state = c_int()
             call("ncclCommGetAsyncError", self.address, byref(state))

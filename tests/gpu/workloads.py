@@ -15,6 +15,7 @@ from rig import MIB
 
 # Elements before and after a collective's buffer, which it must leave alone.
 MARGIN = 1024
+EXPANDABLE_SEGMENT = 20 * MIB
 STEPS_IN_A_STRETCH = 4
 
 
@@ -81,6 +82,10 @@ def every_collective(rank, sizes, memory="pytorch", register=False, replays=0):
     with _process_group(rank) as device, contextlib.ExitStack() as stack:
         rank.step("allocating")
         count = max(sizes) // 4 + 2 * MARGIN + 1
+        if memory == "expandable":
+            # Where only one end of a send spans segments, NCCL 2.28 cuts the two ends differently
+            # and fails. So both buffers begin a segment.
+            count += -count % (EXPANDABLE_SEGMENT // 4)
         buffers = [stack.enter_context(libnccl.allocated(count)) if memory == "nccl"
                    else torch.empty(count, dtype=torch.int32, device=device) for _ in range(2)]
         if memory == "expandable":
@@ -140,9 +145,11 @@ def _pause(rank):
 
 
 def _checked_all_reduce(rank, communicator, buffer, salt):
-    buffer.copy_(values(rank.number, buffer, salt))
-    communicator.all_reduce(buffer)
-    require_equal(buffer, total(buffer, salt))
+    """From one half to the other, since NCCL hands over no buffer that it reduces in place."""
+    source, target = buffer.chunk(2)
+    source.copy_(values(rank.number, source, salt))
+    communicator.all_reduce(source, target)
+    require_equal(target, total(source, salt))
 
 
 def churn(rank, rounds, pause_after):
@@ -152,7 +159,6 @@ def churn(rank, rounds, pause_after):
         rank.step(f"round {number}")
         communicator = libnccl.Communicator.join(rank)
         with libnccl.allocated(MIB) as buffer, communicator.registered(buffer):
-            # The first only connects; NCCL hands over the buffer for the second.
             for salt in (2 * number, 2 * number + 1):
                 _checked_all_reduce(rank, communicator, buffer, salt)
         communicator.destroy()
@@ -170,7 +176,7 @@ def reduce_until_error(rank):
             rank.step("reducing until the other rank dies")
             rank.check.send(None)
             while True:
-                communicator.all_reduce(buffer)
+                communicator.all_reduce(*buffer.chunk(2))
     except libnccl.NcclError as error:
         rank.step(f"aborting after {error}")
         communicator.abort()
