@@ -81,10 +81,10 @@ static void add_grant(struct receiver *receiver, struct incoming *buffer, unsign
                             .offset = buffer->granted};
     list_append(&receiver->grants, &grant->in_receiver);
     receiver->grant_count++;
-    struct record_target target = {
+    *(struct record_target *)out = (struct record_target){
         .address = piece_offset(piece), .size = length, .offset = grant->offset, .piece = piece};
-    receiver_write_target(receiver, out, target,
-                          map_get(&receiver->flow.lodger->views, STAGING_REGION_ID));
+    receiver_complete_target(receiver, out,
+                             map_get(&receiver->flow.lodger->views, STAGING_REGION_ID));
     buffer->chunks++;
     buffer->granted += length;
     if (buffer->granted == buffer->size)

@@ -88,17 +88,11 @@ bool receiver_check_complete(struct receiver *receiver, struct incoming *buffer)
     return true;
 }
 
-static struct record_target describe_target(const struct incoming *buffer, const struct view **view)
+static uint32_t target_flags(const struct incoming *buffer)
 {
-    struct record_target target = {.size = buffer->capacity, .tag = buffer->tag};
-    *view = incoming_is_staged(buffer) ? NULL : buffer->view;
-    if (*view)
-        target.address = buffer->offset;
-    if (!*view || (*view)->region->host)
-        target.flags |= TARGET_TAKES_INLINE;
     if (incoming_is_staged(buffer))
-        target.flags |= TARGET_STAGED;
-    return target;
+        return TARGET_STAGED | TARGET_TAKES_INLINE;
+    return !buffer->view || buffer->view->region->host ? TARGET_TAKES_INLINE : 0;
 }
 
 static bool accept_size(struct receiver *receiver, struct incoming *buffer, size_t size)
@@ -149,8 +143,8 @@ static bool take_views(struct flow *flow, struct receive *receive, struct receiv
 
 static void note_regularity(struct receiver *receiver, const struct receive *receive)
 {
-    const struct view *view;
-    struct record_target first = describe_target(receive->buffers, &view);
+    struct record_target first = {.tag = receive->buffers[0].tag,
+                                  .flags = target_flags(receive->buffers)};
     if (receive->number == receiver->flow.circuit->delivered)
         receiver->regular_tag = first.tag;
     if (receive->number < receiver->first_irregular &&
@@ -286,15 +280,23 @@ bool receiver_take_landing(struct flow *flow, unsigned rail, uint32_t name)
     return receiver_check_complete(receiver, buffer);
 }
 
-void receiver_write_target(const struct receiver *receiver, void *out, struct record_target target,
-                           const struct view *view)
+void receiver_complete_target(const struct receiver *receiver, struct record_target *target,
+                              const struct view *view)
 {
     const struct circuit *circuit = receiver->flow.circuit;
-    uint64_t *keys = (void *)((struct record_target *)out + 1);
-    target.address += view ? view->mrs[circuit->rails[0].nic]->remote_base : 0;
-    *(struct record_target *)out = target;
+    uint64_t *keys = (void *)(target + 1);
+    target->address = view ? target->address + view->mrs[circuit->rails[0].nic]->remote_base : 0;
     for (unsigned rail = 0; rail < circuit->rail_count; rail++)
         keys[rail] = view ? view->mrs[circuit->rails[rail].nic]->key : 0;
+}
+
+static void write_target(const struct receiver *receiver, void *out, const struct incoming *buffer)
+{
+    *(struct record_target *)out = (struct record_target){.address = buffer->offset,
+                                                          .size = buffer->capacity,
+                                                          .tag = buffer->tag,
+                                                          .flags = target_flags(buffer)};
+    receiver_complete_target(receiver, out, incoming_is_staged(buffer) ? NULL : buffer->view);
 }
 
 static void compose(struct flow *flow, struct packet *packet)
@@ -317,11 +319,8 @@ static void compose(struct flow *flow, struct packet *packet)
                                       receive->count, receive->count * each);
         if (!targets)
             return;
-        for (unsigned i = 0; i < receive->count; i++) {
-            const struct view *view;
-            struct record_target target = describe_target(&receive->buffers[i], &view);
-            receiver_write_target(receiver, targets + i * each, target, view);
-        }
+        for (unsigned i = 0; i < receive->count; i++)
+            write_target(receiver, targets + i * each, &receive->buffers[i]);
     }
     grants_compose(receiver, packet);
 }

@@ -68,9 +68,9 @@ static inline size_t receiver_target_size(const struct receiver *receiver)
     return sizeof(struct record_target) + receiver->flow.circuit->rail_count * sizeof(uint64_t);
 }
 
-/* Completes the address, and appends each rail's key. `view` may be NULL. */
-void receiver_write_target(const struct receiver *receiver, void *out, struct record_target target,
-                           const struct view *view);
+/* Turns the target's offset into an address, and appends each rail's key. `view` may be NULL. */
+void receiver_complete_target(const struct receiver *receiver, struct record_target *target,
+                              const struct view *view);
 /* Delivers the message if all of it is there. False if more has landed than was described. */
 bool receiver_check_complete(struct receiver *receiver, struct incoming *buffer);
 

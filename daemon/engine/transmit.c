@@ -56,14 +56,16 @@ static bool is_staged(const struct outgoing *send)
 }
 
 static void add_span(struct sender *sender, struct outgoing *send, const struct target *target,
-                     struct span shape)
+                     uint32_t offset, uint32_t size, uint32_t chunk, uint32_t name)
 {
     struct span *span = pool_take(&sender->flow.worker->spans, sizeof *span);
-    *span = shape;
     span->send = send;
+    span->offset = offset;
+    span->end = offset + size;
+    span->chunk = chunk;
+    span->name = name;
     span->address = target->where.address;
-    for (unsigned rail = 0; rail < sender->flow.circuit->rail_count; rail++)
-        span->keys[rail] = target->keys[rail];
+    memcpy(span->keys, target->keys, sizeof span->keys);
     list_append(&sender->spans, &span->in_sender);
     gate_offer(sender);
 }
@@ -73,20 +75,15 @@ uint32_t transmit_message(struct sender *sender, struct outgoing *send, const st
     uint32_t longest =
         is_staged(send) ? smaller(STAGING_PIECE, sender->max_chunk) : sender->max_chunk;
     uint32_t chunk = flow_chunk_length(&sender->flow, send->size, longest, is_staged(send));
-    add_span(sender, send, target,
-             (struct span){.end = send->size,
-                           .chunk = chunk,
-                           .name = immediate_for_buffer(send->receive, send->index)});
+    add_span(sender, send, target, 0, send->size, chunk,
+             immediate_for_buffer(send->receive, send->index));
     return chunk < send->size ? (send->size - 1) / chunk + 1 : 1;
 }
 
 void transmit_part(struct sender *sender, struct outgoing *send, const struct target *grant)
 {
-    add_span(sender, send, grant,
-             (struct span){.offset = grant->where.offset,
-                           .end = grant->where.offset + grant->where.size,
-                           .chunk = grant->where.size,
-                           .name = IMMEDIATE_PIECE | grant->where.piece % IMMEDIATE_PIECE});
+    add_span(sender, send, grant, grant->where.offset, grant->where.size, grant->where.size,
+             IMMEDIATE_PIECE | grant->where.piece % IMMEDIATE_PIECE);
 }
 
 bool transmit_is_ready(const struct sender *sender)

@@ -2,7 +2,9 @@
  * caller's thread takes the first core that it may use, and the worker the second.
  *
  * engine-bench round-trip   a send, to the worker and back, beside a bare cache line's round trip
- * engine-bench rate         64 KiB messages a second, with one worker serving both ends */
+ * engine-bench send         64 KiB messages a second through one worker, which sends them
+ * engine-bench receive      or receives them
+ * engine-bench both         or does both to each */
 #include <pthread.h>
 #include <sched.h>
 #include <stdio.h>
@@ -22,7 +24,6 @@ enum {
     ROUNDS = 9,
     TRIPS = 100000,
     MESSAGES = 1000000,
-    MESSAGE_SIZE = 64 << 10,
     REGION_ID = 1,
 };
 
@@ -99,8 +100,8 @@ static void start_engine(struct fabric *fabric)
 
     tenant = tenant_new(engine);
     tenant->domains[0] = fabric->ops->domain_open(fabric, "", &why);
-    struct region *region = region_new(REGION_ID, MESSAGE_SIZE, 1);
-    region->host = alloc_zeroed(1, MESSAGE_SIZE);
+    struct region *region = region_new(REGION_ID, FREE_MESSAGE_SIZE, 1);
+    region->host = alloc_zeroed(1, FREE_MESSAGE_SIZE);
     region_register(region, 0, tenant->domains[0], &why);
     doorway.arena =
         mmap(NULL, sizeof(struct arena), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
@@ -201,7 +202,7 @@ static void round_trip(void)
 {
     static struct queue queue;
     double ring[ROUNDS], line[ROUNDS], ratio[ROUNDS];
-    start_engine(free_fabric(true));
+    start_engine(free_fabric(PLAYS_RECEIVER));
     struct circuit *sender = open_end(&queue, true);
     start_end(sender, sender);
     free_fabric_announce(sender->lanes[0].id);
@@ -216,18 +217,22 @@ static void round_trip(void)
            median(ring), median(line), median(ratio), ROUNDS);
 }
 
+/* A queue that has no ring is left out. */
 static double time_messages(struct queue *sends, struct queue *receives)
 {
-    const struct extent message = {.region = REGION_ID, .size = MESSAGE_SIZE};
-    uint64_t sent = sends->posted, received = receives->posted, end = sent + MESSAGES;
+    const struct extent message = {.region = REGION_ID, .size = FREE_MESSAGE_SIZE};
+    uint64_t sent = sends->posted, received = receives->posted;
+    uint64_t sends_end = sends->ring ? sent + MESSAGES : 0;
+    uint64_t receives_end = receives->ring ? received + MESSAGES : 0;
     uint64_t start = clock_now();
-    while (sent < end || received < end) {
-        while (receives->posted < end && receives->posted - received < RECEIVE_SLOTS)
+    while (sent < sends_end || received < receives_end) {
+        while (receives->posted < receives_end && receives->posted - received < RECEIVE_SLOTS)
             queue_receive(receives, &message, 1);
-        while (sends->posted < end && sends->posted - sent < RECEIVE_SLOTS)
+        while (sends->posted < sends_end && sends->posted - sent < RECEIVE_SLOTS)
             queue_send(sends, &message);
         while (received < receives->posted && queue_is_received(receives, received + 1))
-            require(queue_receive_slot(receives, ++received)->buffers[0].received == MESSAGE_SIZE,
+            require(queue_receive_slot(receives, ++received)->buffers[0].received ==
+                        FREE_MESSAGE_SIZE,
                     "a message has the wrong size");
         for (; sent < sends->posted && queue_is_sent(sends, sent % SEND_SLOTS, sent + 1); sent++)
             queue_free_send_slot(sends, sent % SEND_SLOTS);
@@ -235,19 +240,24 @@ static double time_messages(struct queue *sends, struct queue *receives)
     return MESSAGES * 1e3 / (double)(clock_now() - start);
 }
 
-static void rate(void)
+static void rate(enum free_role role)
 {
     static struct queue sends, receives;
-    const double line_rate = 400e3 / 8 / MESSAGE_SIZE;
+    const double line_rate = 400e3 / 8 / FREE_MESSAGE_SIZE;
     double rates[ROUNDS];
-    start_engine(free_fabric(false));
-    struct circuit *sender = open_end(&sends, true), *receiver = open_end(&receives, false);
-    start_end(sender, receiver);
-    start_end(receiver, sender);
+    start_engine(free_fabric(role));
+    struct circuit *sender = role == PLAYS_SENDER ? NULL : open_end(&sends, true);
+    struct circuit *receiver = role == PLAYS_RECEIVER ? NULL : open_end(&receives, false);
+    if (sender)
+        start_end(sender, receiver ? receiver : sender);
+    if (receiver)
+        start_end(receiver, sender ? sender : receiver);
+    else
+        free_fabric_announce(sender->lanes[0].id);
     for (int round = 0; round < ROUNDS; round++)
         rates[round] = time_messages(&sends, &receives);
-    printf("%.2f M messages/s through both ends: %.1fx 400 Gbit/s at 64 KiB (median of %d)\n",
-           median(rates), median(rates) / line_rate, ROUNDS);
+    printf("%.2f M messages/s: %.1fx 400 Gbit/s at 64 KiB (median of %d)\n", median(rates),
+           median(rates) / line_rate, ROUNDS);
 }
 
 int main(int argc, char **argv)
@@ -255,9 +265,13 @@ int main(int argc, char **argv)
     find_cores();
     if (argc == 2 && strcmp(argv[1], "round-trip") == 0)
         round_trip();
-    else if (argc == 2 && strcmp(argv[1], "rate") == 0)
-        rate();
+    else if (argc == 2 && strcmp(argv[1], "send") == 0)
+        rate(PLAYS_RECEIVER);
+    else if (argc == 2 && strcmp(argv[1], "receive") == 0)
+        rate(PLAYS_SENDER);
+    else if (argc == 2 && strcmp(argv[1], "both") == 0)
+        rate(PLAYS_NEITHER);
     else
-        require(false, "usage: engine-bench round-trip|rate");
+        require(false, "usage: engine-bench round-trip|send|receive|both");
     return 0;
 }

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "proto/records.h"
+#include "proto/ring.h"
 
 enum {
     EVENTS = 1024,
@@ -21,7 +22,7 @@ static struct fabric_link link = {&endpoint, &route};
 static struct fabric_event events[EVENTS];
 static uint64_t packets[PACKETS][FABRIC_PACKET_MAX / sizeof(uint64_t)];
 static unsigned added, taken, packets_used;
-static bool is_receiver;
+static enum free_role role;
 static atomic_uint lane_to_announce;
 
 static struct fabric_domain *domain_open(struct fabric *unused, const char *holder,
@@ -90,19 +91,24 @@ void free_fabric_announce(uint32_t lane)
     lane_to_announce = lane;
 }
 
-static void announce(void)
+static uint32_t add_announcement(uint8_t *packet, uint32_t lane, uint64_t receive)
 {
-    struct {
+    static const struct {
         struct record_target target;
         uint64_t key;
-    } first = {{.size = INLINE_MAX, .flags = TARGET_TAKES_INLINE}, 0};
-    struct record record = {
-        .type = RECORD_ANNOUNCE, .index = 1, .lane = atomic_exchange(&lane_to_announce, 0)};
+    } body = {{.size = FREE_MESSAGE_SIZE, .flags = TARGET_TAKES_INLINE}, 0};
+    struct record record = {.type = RECORD_ANNOUNCE, .index = 1, .lane = lane, .number = receive};
+    return add_record(packet, record, &body, sizeof body);
+}
+
+static void announce(void)
+{
+    uint32_t lane = atomic_exchange(&lane_to_announce, 0), length = 0;
     void *packet = packets[packets_used++ % PACKETS];
+    for (unsigned receive = 0; receive < RECEIVE_SLOTS; receive++)
+        length += add_announcement((uint8_t *)packet + length, lane, receive);
     events[added++ % EVENTS] =
-        (struct fabric_event){.kind = FABRIC_PACKET,
-                              .packet = packet,
-                              .length = add_record(packet, record, &first, sizeof first)};
+        (struct fabric_event){.kind = FABRIC_PACKET, .packet = packet, .length = length};
 }
 
 static unsigned poll(struct fabric_queue *unused, struct fabric_event *out, unsigned capacity)
@@ -116,20 +122,46 @@ static unsigned poll(struct fabric_queue *unused, struct fabric_event *out, unsi
     return count;
 }
 
-static uint32_t answer_as_receiver(uint8_t *answer, const uint8_t *packet, uint32_t length)
+static uint32_t answer_announcement(uint8_t *answer, struct record record)
+{
+    uint32_t name = immediate_for_buffer(record.number, 0);
+    events[added++ % EVENTS] = (struct fabric_event){
+        .kind = FABRIC_LANDED, .immediate = record.lane << IMMEDIATE_LANE_SHIFT | name};
+    record.type = RECORD_DESCRIBE;
+    record.index = 0;
+    return add_record(answer, record, &(struct record_describe){FREE_MESSAGE_SIZE, 1},
+                      sizeof(struct record_describe));
+}
+
+/* Like the engine's receiver: one acknowledgement for a packet, and then the new receives. Small
+ * messages need none, since they go on as guesses. */
+static uint32_t answer_sends(uint8_t *answer, const struct record *last, unsigned count)
+{
+    uint64_t delivered = last->number + 1;
+    bool were_written = last->type == RECORD_DESCRIBE;
+    struct record ack = {.type = RECORD_ACK, .lane = last->lane, .number = delivered};
+    uint32_t size = add_record(answer, ack, &(struct record_ack){were_written ? delivered : 0},
+                               sizeof(struct record_ack));
+    for (; were_written && count; count--)
+        size += add_announcement(answer + size, last->lane, delivered - count + RECEIVE_SLOTS);
+    return size;
+}
+
+static uint32_t answer_packet(uint8_t *answer, const uint8_t *packet, uint32_t length)
 {
     uint32_t size = 0;
-    struct record record;
+    unsigned sends = 0;
+    struct record record, last_send = {0};
     for (uint32_t at = 0; at < length; at += record_padded(record.length)) {
         memcpy(&record, packet + at, sizeof record);
-        if (record.type == RECORD_INLINE || record.type == RECORD_GUESS)
-            size += add_record(answer + size,
-                               (struct record){.type = RECORD_ACK,
-                                               .lane = record.lane,
-                                               .number = record.number + 1},
-                               &(struct record_ack){0}, sizeof(struct record_ack));
+        if (record.type == RECORD_ANNOUNCE) {
+            size += answer_announcement(answer + size, record);
+        } else if (record.type >= RECORD_DESCRIBE) {
+            last_send = record;
+            sends++;
+        }
     }
-    return size;
+    return sends ? answer_sends(answer, &last_send, sends) : size;
 }
 
 static enum fabric_post send(struct fabric_link *unused, const void *packet, uint32_t length)
@@ -138,8 +170,8 @@ static enum fabric_post send(struct fabric_link *unused, const void *packet, uin
     if (added - taken >= PACKETS / 2)
         return FABRIC_AGAIN;
     void *copy = packets[packets_used++ % PACKETS];
-    if (is_receiver)
-        length = answer_as_receiver(copy, packet, length);
+    if (role != PLAYS_NEITHER)
+        length = answer_packet(copy, packet, length);
     else
         memcpy(copy, packet, length);
     events[added++ % EVENTS] =
@@ -152,8 +184,9 @@ static enum fabric_post write(struct fabric_link *unused, const struct fabric_wr
     (void)unused;
     if (added - taken > EVENTS - 2)
         return FABRIC_AGAIN;
-    events[added++ % EVENTS] =
-        (struct fabric_event){.kind = FABRIC_LANDED, .immediate = write->immediate};
+    if (role == PLAYS_NEITHER)
+        events[added++ % EVENTS] =
+            (struct fabric_event){.kind = FABRIC_LANDED, .immediate = write->immediate};
     events[added++ % EVENTS] =
         (struct fabric_event){.kind = FABRIC_DONE, .context = write->context};
     return FABRIC_POSTED;
@@ -174,9 +207,9 @@ static const struct fabric_ops ops = {
     .write = write,
 };
 
-struct fabric *free_fabric(bool plays_receiver)
+struct fabric *free_fabric(enum free_role played)
 {
-    is_receiver = plays_receiver;
+    role = played;
     fabric = (struct fabric){&ops, {.order = ORDER_LL128, .max_write = UINT32_MAX}, -1};
     return &fabric;
 }

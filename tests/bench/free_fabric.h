@@ -4,8 +4,17 @@
 
 #include "daemon/fabric/fabric.h"
 
-/* With `plays_receiver` there is no other end: the fabric itself acknowledges each small message.
- */
-struct fabric *free_fabric(bool plays_receiver);
-/* As the receiver, announces the first receive to that lane. Any thread. */
+enum {
+    FREE_MESSAGE_SIZE = 64 << 10
+};
+
+/* Where the worker serves only one end of a connection, the fabric plays the other. */
+enum free_role {
+    PLAYS_NEITHER,
+    PLAYS_RECEIVER,
+    PLAYS_SENDER,
+};
+
+struct fabric *free_fabric(enum free_role role);
+/* As the receiver, announces a ring of receives to that lane. Any thread. */
 void free_fabric_announce(uint32_t lane);

@@ -51,8 +51,8 @@ def system_calls(start):
     return {SYSTEM_CALLS: max(0, more_calls - calls) / max(1, more_messages - messages)}
 
 
-def ferry_on_two_cores(options):
-    with on_two_cores(), ferry_daemons(options, 2) as daemons:
+def ferry_on_two_cores(options, daemon_count):
+    with on_two_cores(), ferry_daemons(options, daemon_count) as daemons:
         return speed(options, functools.partial(ferry_bench, options, daemons))
 
 
@@ -77,6 +77,7 @@ def compare(options, results):
                 if shutil.which("strace"):
                     runs[f"calls/{name}"] = functools.partial(system_calls, start)
             if options.wants("ferry"):
-                runs["two-cores/ferry"] = functools.partial(ferry_on_two_cores, options)
+                runs["two-cores/thread"] = functools.partial(ferry_on_two_cores, options, 1)
+                runs["two-cores/processes"] = functools.partial(ferry_on_two_cores, options, 2)
                 runs["idle/ferry"] = functools.partial(idle_cost, options, daemons)
         results.take_turns(options.rounds, runs)

@@ -20,6 +20,8 @@ class Target(NamedTuple):
     beside: Optional[str] = None
     least: float = -math.inf
     most: float = math.inf
+    # With fewer, busy threads share cores, and the bounds do not apply.
+    cores: int = 2
 
 
 SMALL, MEDIUM, LARGE = at(LATENCY, 8), at(BANDWIDTH, MIB), at(BANDWIDTH, 64 * MIB)
@@ -33,14 +35,14 @@ TARGETS = (
     Target(LARGE, "nccl/staged", "nccl/ferry", least=0.8),
     Target(SMALL, "thread/ferry", "thread/aws", most=0.9),
     Target(MEDIUM, "thread/ferry", "thread/aws", least=1.1),
-    Target(SMALL, "processes/ferry", "processes/aws", most=1.15),
-    Target(MEDIUM, "processes/ferry", "processes/aws", least=0.95),
-    Target(MEDIUM, "two-cores/ferry", "thread/ferry", least=0.5),
+    Target(SMALL, "processes/ferry", "processes/aws", most=1.15, cores=4),
+    Target(MEDIUM, "processes/ferry", "processes/aws", least=0.95, cores=4),
+    Target(MEDIUM, "two-cores/processes", "two-cores/thread", least=0.5),
     Target(REGISTRATION, "registration/ferry", most=100),
     Target(IDLE, "idle/ferry", most=1),
     # None, but for what the benchmark's watchdog makes.
     Target(SYSTEM_CALLS, "calls/ferry", most=0.01),
-    Target(at(P99, 8), "neighbours/beside bulk", "neighbours/alone", most=3),
+    Target(at(P99, 8), "neighbours/beside bulk", "neighbours/alone", most=3, cores=12),
     Target(SMALL, "neighbours/among idle", "neighbours/alone", most=1.1),
     Target(LIGHT_SHARE, "neighbours/shares", least=0.9, most=1.1),
     Target(MEMORY, "connections/10000", most=64),
@@ -97,6 +99,8 @@ def judge(results, target):
     limits = {">=": target.least, "<=": target.most}
     bounds = [f"{sign} {limit:g}{unit}" for sign, limit in limits.items() if math.isfinite(limit)]
     verdict = "" if not bounds else "met" if target.least <= value <= target.most else "MISSED"
+    if results.about["cores"] < target.cores:
+        verdict = f"needs {target.cores} cores"
     return [metric, figure(results, target.series, metric),
             figure(results, beside, metric) if beside else "", number(value) + unit,
             ", ".join(bounds), verdict]
