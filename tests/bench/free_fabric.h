@@ -15,6 +15,6 @@ enum free_role {
     PLAYS_SENDER,
 };
 
-struct fabric *free_fabric(enum free_role role);
+struct fabric *free_fabric(enum free_role played);
 /* As the receiver, announces a ring of receives to that lane. Any thread. */
 void free_fabric_announce(uint32_t lane);
