@@ -94,14 +94,10 @@ static void raise_limit(int resource, rlim_t wanted)
     setrlimit(resource, &limit);
 }
 
-static bool start_staging(struct server_parts *parts, struct reason *why)
+static bool open_gpus(const struct settings *settings, struct reason *why)
 {
-    if (parts->settings->gpu.mode != GPU_MODE_STAGED)
-        return true;
-    if (!gpu_open_all(why))
-        return refuse(why, "gpu.mode is staged, but %s; set gpu.mode to auto or off", why->text);
-    parts->copier = copier_start(parts->settings->engine.spin, why);
-    return parts->copier;
+    return settings->gpu.mode != GPU_MODE_STAGED || gpu_open_all(why) ||
+           refuse(why, "gpu.mode is staged, but %s; set gpu.mode to auto or off", why->text);
 }
 
 /* The order matters: what forks comes before threads and fabrics, and what needs privileges before
@@ -130,9 +126,7 @@ static bool run(const struct arguments *arguments, const struct settings *settin
     discovery_run(&discovery, &settings->nics);
     guard_install();
 
-    bool ran = start_staging(&parts, why) && server_run(&parts, why);
-    if (parts.copier)
-        copier_stop(parts.copier);
+    bool ran = open_gpus(settings, why) && server_run(&parts, why);
     discovery_close(&discovery);
     map_helper_stop();
     runtime_dir_close(&runtime_dir);

@@ -20,6 +20,8 @@ struct mailbox {
     int wake_fd;
 };
 
+/* It still touches the mailbox after the message may have run, so a mailbox must outlive every
+ * thread that posts to it. */
 void mailbox_post(struct mailbox *mailbox, struct message *message,
                   void (*run)(struct message *message));
 /* Runs what has been posted. False if there was nothing. */

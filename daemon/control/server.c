@@ -38,6 +38,7 @@ struct server {
     struct node node;
     struct wires wires;
     struct threads *threads;
+    struct copier *copier;
     struct metrics_http *metrics;
     uv_poll_t listeners[LISTENERS], mail, port_events[NICS_MAX];
     uv_signal_t signals[COUNT_OF(handled_signals)];
@@ -329,6 +330,22 @@ static unsigned count_cores(void)
     return sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? (unsigned)CPU_COUNT(&allowed) : 1;
 }
 
+static bool start_copier(struct server *server, struct reason *why)
+{
+    const struct settings *settings = &server->node.settings;
+    return settings->gpu.mode != GPU_MODE_STAGED ||
+           (server->copier = copier_start(settings->engine.spin, why));
+}
+
+/* It and the workers post to each other: it goes after their threads, and before their mailboxes.
+ */
+static void stop_copier(struct server *server)
+{
+    if (server->copier)
+        copier_stop(server->copier);
+    server->copier = NULL;
+}
+
 bool server_run(const struct server_parts *parts, struct reason *why)
 {
     struct server *server = NEW(struct server);
@@ -354,16 +371,18 @@ bool server_run(const struct server_parts *parts, struct reason *why)
     server->loop.data = server;
     if (error) {
         reason_set(why, "cannot create the event loop: %s", uv_strerror(error));
-    } else if (node_start(node, count_cores(), parts->copier, why)) {
+    } else if (start_copier(server, why) && node_start(node, count_cores(), server->copier, why)) {
         served = serve(server, why);
         if (!served)
             node_stop(node);
+        stop_copier(server);
         node_finish(node);
         metrics_http_stop(server->metrics);
         uv_walk(&server->loop, close_handle, NULL);
         uv_run(&server->loop, UV_RUN_DEFAULT);
         uv_loop_close(&server->loop);
     }
+    stop_copier(server);
     free(server);
     return served;
 }

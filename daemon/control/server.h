@@ -13,7 +13,6 @@ struct server_parts {
     struct runtime_dir *runtime_dir;
     const struct discovery *discovery;
     const struct gpu_trial *gpu_trial;
-    struct copier *copier;
     bool maps_host_memory;
     struct reason host_memory_why;
 };
