@@ -70,14 +70,12 @@ static void check_reported_nics(struct doctor *doctor, const Ferry__Report *repo
     for (size_t i = 0; i < report->n_nics; i++)
         if (report->nics[i]->usable && report->nics[i]->speed_mbps > top_speed)
             top_speed = report->nics[i]->speed_mbps;
-    /* NICs that were left out on purpose do not count as found. */
-    bool some_faulty = report->status->nics_usable < report->status->nics_found;
     for (size_t i = 0; i < report->n_nics; i++) {
         const Ferry__Nic *nic = report->nics[i];
         if (nic->usable)
             check_nic_in_use(doctor, nic, top_speed);
         else
-            find(doctor, some_faulty ? LEVEL_WARNING : LEVEL_NOTE,
+            find(doctor, nic->left_out ? LEVEL_NOTE : LEVEL_WARNING,
                  "if it should be used, mend that and restart ferryd, which jobs survive",
                  "%s is not used: %s", nic->name, nic->reason);
     }

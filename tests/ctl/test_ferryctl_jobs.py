@@ -152,11 +152,13 @@ def test_doctor_relays_the_daemons_troubles(ctl, daemon, job):
                       "host_memory_reason": "no privilege", "nics_usable": 1, "nics_found": 2}
     daemon.report["nics"] = [
         {"name": "a", "reason": "uverbs1: Permission denied"},
+        {"name": "spare", "reason": "nics.exclude names it", "left_out": True},
         {"name": "b", "usable": True, "fabric": "roce", "address": "fe80::1", "flaps": 2,
          "pci_path": "/sys/devices/none",
          "gpu_mechanisms": [{"name": "dmabuf", "reason": "Operation not supported"}]}]
     text = ctl("doctor", status=1).stdout
     for words in ["too few NICs", "undrain", "memlock limit is 8 MiB", "CAP_SYS_PTRACE",
                   "warning  nics: a is not used: uverbs1: Permission denied", "b is down",
+                  "note     nics: spare is not used",
                   "2 flaps", "not routable", "mount /sys", "dmabuf: Operation not supported"]:
         assert words in text
