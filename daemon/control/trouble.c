@@ -73,8 +73,11 @@ static bool trouble_is_over(const struct connection *connection)
     uint64_t quiet_until = SHARED_GET(counters->waiting) == WAITING_FOR_WIRE
                                ? SHARED_GET(counters->waiting_since)
                                : now;
+    /* A write may queue behind other connections for long. That time proves nothing. */
+    uint64_t awaited_since = SHARED_GET(counters->first_write_awaited_since);
+    uint64_t sound_until = awaited_since ? awaited_since : now;
     return quiet_until > proven_at + 2 * connection->node->settings.engine.stall ||
-           now > proven_at + 2 * connection->circuit->patience;
+           sound_until > proven_at + 2 * connection->circuit->patience;
 }
 
 void connection_trouble(struct connection *connection, int rail, bool suspect, const char *cause)

@@ -26,6 +26,8 @@ struct flow_counters {
     uint64_t bytes, messages;
     uint64_t waited[WAITING_KINDS];
     uint64_t waiting_since;
+    /* A sender's, from when it first needs a write in an epoch until one has landed; else 0. */
+    uint64_t first_write_awaited_since;
     uint32_t waiting;
 };
 

@@ -69,6 +69,9 @@ static void match(struct sender *sender, struct outgoing *send, uint64_t receive
     } else {
         bind(sender, send, receive, index, RECORD_DESCRIBE);
         send->unwritten = send->size;
+        if (!sender->chunks_landed && !sender->flow.circuit->counters->first_write_awaited_since)
+            SHARED_SET(sender->flow.circuit->counters->first_write_awaited_since,
+                       sender->flow.worker->now);
         if (target->where.flags & TARGET_STAGED)
             send->ungranted = send->size;
         else

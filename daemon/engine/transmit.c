@@ -47,6 +47,7 @@ void transmit_start(struct sender *sender)
     /* So that connections do not all begin on the same lane. */
     for (unsigned i = 0; i < circuit->lane_count; i++)
         sender->lane_load[i] = (i + circuit->connection) % circuit->lane_count;
+    SHARED_SET(circuit->counters->first_write_awaited_since, 0);
     gate_join(sender);
 }
 
@@ -195,6 +196,7 @@ bool transmit_landed(struct sender *sender, uint64_t landed)
             bytes = bytes * (landed - sender->chunks_landed) /
                     (sender->chunks_out - sender->chunks_landed);
         sender->chunks_landed = landed;
+        SHARED_SET(sender->flow.circuit->counters->first_write_awaited_since, 0);
         gate_refund(sender, bytes);
         gate_offer(sender);
     }

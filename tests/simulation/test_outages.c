@@ -93,6 +93,24 @@ static void passing_pings_do_not_put_off_the_deadline(void **state)
     assert_fails_at_deadline(stream, "stopped answering");
 }
 
+static void queueing_for_a_staging_piece_does_not_put_off_the_deadline(void **state)
+{
+    (void)state;
+    cluster_begin(1);
+    nodes = two_nodes(1);
+    nodes.b->gpu_way = FERRY__GPU_WAY__GPU_WAY_STAGED;
+    nodes.b->settings.gpu.staging = 1 << 20;
+    machine_cut(nodes.b, &nodes.b->cards[0], OUTAGE_LOSES_WRITES, NEVER);
+    for (int i = 0; i < 3; i++) {
+        struct stream *stream = start_stream(nodes.on_a, nodes.on_b, 1, 1, MESSAGE);
+        stream->receiver.on_gpu = stream->may_fail = true;
+    }
+    RUN_UNTIL(streams_are_over());
+    for (unsigned i = 0; i < stream_count; i++)
+        assert_says(streams[i]->sender.error, "no recovery within");
+    cluster_end();
+}
+
 static void separate_outages_do_not_add_up(void **state)
 {
     (void)state;
@@ -224,6 +242,7 @@ int main(void)
         cmocka_unit_test(a_peer_that_never_answers_is_named),
         cmocka_unit_test(a_peer_that_stops_answering_is_named),
         cmocka_unit_test(passing_pings_do_not_put_off_the_deadline),
+        cmocka_unit_test(queueing_for_a_staging_piece_does_not_put_off_the_deadline),
         cmocka_unit_test(separate_outages_do_not_add_up),
         cmocka_unit_test(a_slow_lane_with_no_other_rail_is_kept),
         cmocka_unit_test(a_daemon_that_stays_frozen_fails_its_peers),
