@@ -188,6 +188,16 @@ TEST(a_late_fence_spares_newer_targets)
     rig_prove(newer);
 }
 
+TEST(many_fences_leave_room_for_another_target)
+{
+    struct side target = {0};
+    for (int i = 0; i < (rig_is_tcp() ? 200 : 3); i++) {
+        rig_open(&target, far, FABRIC_TARGET);
+        rig_close(&target, true);
+    }
+    rig_prove(rig_pair(near, far));
+}
+
 TEST(a_closed_link_is_never_reported)
 {
     struct pair *first = rig_pair(near, far), *second = rig_pair(near, far);
@@ -387,6 +397,7 @@ int main(int argc, char **argv)
         rig_test(a_sleeper_is_left_alone_until_there_is_news),
         rig_test(nothing_lands_after_a_fence),
         rig_test(a_late_fence_spares_newer_targets),
+        rig_test(many_fences_leave_room_for_another_target),
         rig_test(a_closed_link_is_never_reported),
         rig_test(closing_without_a_fence_disturbs_nobody),
         rig_test(cancelling_ends_the_writes_of_closed_links),

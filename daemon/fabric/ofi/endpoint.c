@@ -6,8 +6,7 @@
 #include "daemon/fabric/ofi/objects.h"
 
 enum {
-    RECEIVES = 32,
-    FRESH_NAME_TRIES = 16,
+    RECEIVES = 32
 };
 
 struct fabric_endpoint *ofi_endpoint_open(struct fabric_queue *queue, struct fabric_domain *domain,
@@ -45,10 +44,9 @@ static bool post_receive(struct ofi_endpoint *endpoint, struct ofi_port *port, s
     return false;
 }
 
-static bool open_port(struct ofi_endpoint *endpoint, struct ofi_port *port, struct reason *why)
+/* Closes the port if it cannot. */
+static bool stock_port(struct ofi_endpoint *endpoint, struct ofi_port *port, struct reason *why)
 {
-    if (!ofi_port_open(endpoint, port, why))
-        return false;
     bool receives = port == &endpoint->outbound || endpoint->queue->fabric->provider->sends_notices;
     for (int i = 0; receives && i < RECEIVES; i++) {
         if (!post_receive(endpoint, port, why)) {
@@ -77,29 +75,48 @@ static void close_inbound(struct ofi_endpoint *endpoint)
     endpoint->inbound_id = 0;
 }
 
-/* Providers connect again by themselves, so a fenced port's address must not come back soon. */
+/* Providers connect again by themselves, so a fenced port's address must not come back soon. Ports
+ * with such addresses stay open meanwhile, or a system short of addresses would offer them again.
+ */
+static bool open_at_fresh_address(struct ofi_endpoint *endpoint, struct ofi_port *port,
+                                  struct reason *why)
+{
+    struct ofi_port *rejects = NULL;
+    size_t count = 0;
+    bool opened;
+    while ((opened = ofi_port_open(endpoint, port, why)) &&
+           is_retired(endpoint->queue, &port->name)) {
+        rejects = alloc_grow(rejects, count, count + 1, sizeof *rejects);
+        rejects[count++] = *port;
+    }
+    /* Closing one lets the provider run, and it must accept no stale writer on the others. */
+    for (size_t i = 0; i < count; i++)
+        ofi_port_stop_accepting(&rejects[i]);
+    for (size_t i = 0; i < count; i++)
+        ofi_port_close(endpoint, &rejects[i]);
+    free(rejects);
+    if (!opened)
+        *port = (struct ofi_port){0};
+    return opened;
+}
+
 static bool open_inbound(struct ofi_endpoint *endpoint, struct reason *why)
 {
     struct ofi_queue *queue = endpoint->queue;
-    for (int i = 0; i < FRESH_NAME_TRIES; i++) {
-        if (!open_port(endpoint, &endpoint->inbound, why))
-            return false;
-        if (!is_retired(queue, &endpoint->inbound.name)) {
-            queue->last_inbound_id = queue->last_inbound_id % UINT32_MAX + 1;
-            endpoint->inbound_id = queue->last_inbound_id;
-            return true;
-        }
-        ofi_port_close(endpoint, &endpoint->inbound);
-    }
-    return refuse(why, "%s: cannot open an endpoint: every address on offer was just in use",
-                  queue->fabric->nic);
+    if (!open_at_fresh_address(endpoint, &endpoint->inbound, why) ||
+        !stock_port(endpoint, &endpoint->inbound, why))
+        return false;
+    queue->last_inbound_id = queue->last_inbound_id % UINT32_MAX + 1;
+    endpoint->inbound_id = queue->last_inbound_id;
+    return true;
 }
 
 bool ofi_endpoint_prepare(struct ofi_endpoint *endpoint, enum fabric_role role, struct reason *why)
 {
     if (list_is_linked(&endpoint->in_doomed))
         close_outbound(endpoint);
-    if (!endpoint->outbound.ep && !open_port(endpoint, &endpoint->outbound, why))
+    if (!endpoint->outbound.ep && !(ofi_port_open(endpoint, &endpoint->outbound, why) &&
+                                    stock_port(endpoint, &endpoint->outbound, why)))
         return false;
     return role == FABRIC_WRITER || endpoint->inbound.ep || open_inbound(endpoint, why);
 }

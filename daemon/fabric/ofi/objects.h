@@ -252,6 +252,7 @@ void ofi_drain_completions(struct ofi_queue *queue);
 
 /* port.c */
 bool ofi_port_open(struct ofi_endpoint *endpoint, struct ofi_port *port, struct reason *why);
+void ofi_port_stop_accepting(const struct ofi_port *port);
 /* Afterwards none of the port's operations is left. */
 void ofi_port_close(struct ofi_endpoint *endpoint, struct ofi_port *port);
 

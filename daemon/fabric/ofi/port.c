@@ -54,6 +54,12 @@ bool ofi_port_open(struct ofi_endpoint *endpoint, struct ofi_port *port, struct 
     return false;
 }
 
+void ofi_port_stop_accepting(const struct ofi_port *port)
+{
+    if (port->listener >= 0)
+        shutdown(port->listener, SHUT_RD);
+}
+
 void ofi_port_close(struct ofi_endpoint *endpoint, struct ofi_port *port)
 {
     if (!port->ep)
@@ -61,7 +67,7 @@ void ofi_port_close(struct ofi_endpoint *endpoint, struct ofi_port *port)
     /* A connection that was accepted but not yet read would point to the freed endpoint. So stop
      * accepting, and let the provider read those that it has. */
     if (port->listener >= 0) {
-        shutdown(port->listener, SHUT_RD);
+        ofi_port_stop_accepting(port);
         ofi_drain_completions(endpoint->queue);
     }
     OFI_CLOSE(port->ep);
