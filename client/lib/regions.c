@@ -83,38 +83,32 @@ static bool offer(struct region *region, struct error *error)
     return false;
 }
 
-static struct region *open_as(const struct region *shape, struct error *error)
+struct region *region_open(struct client *client, const struct memory *memory,
+                           Ferry__GpuWay gpu_way, struct error *error)
 {
-    struct session *session = shape->client->session;
     struct region *region = malloc(sizeof *region);
     if (!region) {
-        gpu_export_free(shape->gpu);
         (void)out_of_memory(error);
         return NULL;
     }
-    *region = *shape;
-    pthread_mutex_lock(&session->lock);
+    *region = (struct region){.client = client,
+                              .start = (uintptr_t)memory->address,
+                              .end = (uintptr_t)memory->address + memory->size,
+                              .gpu_way = gpu_way};
+    if (memory->on_gpu && !(region->gpu = gpu_export(region->start, memory->size, memory->dmabuf_fd,
+                                                     memory->dmabuf_offset, gpu_way, error))) {
+        free(region);
+        return NULL;
+    }
+    pthread_mutex_lock(&client->session->lock);
     bool opened = offer(region, error);
     if (!opened && !region->gpu && region->object.use_shadow)
         opened = make_shadow(region, error) && offer(region, error);
-    pthread_mutex_unlock(&session->lock);
+    pthread_mutex_unlock(&client->session->lock);
     if (opened)
         return region;
     free_region(region);
     return NULL;
-}
-
-struct region *region_open(struct client *client, const struct memory *memory,
-                           Ferry__GpuWay gpu_way, struct error *error)
-{
-    struct region shape = {.client = client,
-                           .start = (uintptr_t)memory->address,
-                           .end = (uintptr_t)memory->address + memory->size,
-                           .gpu_way = gpu_way};
-    if (memory->on_gpu && !(shape.gpu = gpu_export(shape.start, memory->size, memory->dmabuf_fd,
-                                                   memory->dmabuf_offset, gpu_way, error)))
-        return NULL;
-    return open_as(&shape, error);
 }
 
 bool region_close(struct region *region, struct error *error)

@@ -337,8 +337,7 @@ static bool start_copier(struct server *server, struct reason *why)
            (server->copier = copier_start(settings->engine.spin, why));
 }
 
-/* It and the workers post to each other: it goes after their threads, and before their mailboxes.
- */
+/* It and the workers post to each other, so it goes after their threads and before their memory. */
 static void stop_copier(struct server *server)
 {
     if (server->copier)
