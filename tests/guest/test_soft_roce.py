@@ -32,6 +32,14 @@ def data_path(program, backend, *cases, near="rxe0", far="rxe1"):
             *([] if ALL else cases)]
 
 
+def rails(pattern):
+    return [*data_path("rails", "verbs", near="rxe0,rxe2", far="rxe1,rxe3"), pattern]
+
+
+CUTS = {
+    "a restart in a flap on verbs": rails("*flap*"),
+    "cables on verbs": fabric("cables", "verbs"),
+}
 RUNS = {
     "conformance on verbs": fabric("conformance", "verbs"),
     "messages on verbs": data_path("messages", "verbs"),
@@ -39,8 +47,8 @@ RUNS = {
     "GPU sharing on verbs": data_path("gpu_sharing", "verbs", "*trial*", "peer_memory*"),
     "messages on libfabric": data_path("messages", "libfabric", "every_size*"),
     "aborts on libfabric": data_path("aborts", "libfabric", "*receiver_closes*"),
-    "rails on verbs": data_path("rails", "verbs", near="rxe0,rxe2", far="rxe1,rxe3"),
-    "cables on verbs": fabric("cables", "verbs"),
+    "rails on verbs": rails("!(*flap*)"),
+    **CUTS,
 }
 if ALL:
     RUNS = {
@@ -66,7 +74,9 @@ def script():
     yield "export CMOCKA_MESSAGE_OUTPUT=TAP MALLOC_PERTURB_=165"
     yield quoted(ROOT / "tests/guest/two-daemons", BUILD) + " >nics.json 2>two-daemons"
     for name, command in RUNS.items():
-        yield f'SECONDS=0; {{ {quoted(*command)}; echo "exit $? after $SECONDS s"; }} &>"{name}"'
+        if name in CUTS:
+            yield "guest-link can-cut 2>cannot-cut &&"
+        yield f'{{ SECONDS=0; {quoted(*command)}; echo "exit $? after $SECONDS s"; }} &>"{name}"'
     yield "ls /sys/class/infiniband; echo complaint >&2; exit 42"
 
 
@@ -97,6 +107,8 @@ def test_two_daemons_need_no_other_setting(guest):
 
 @pytest.mark.parametrize("run", RUNS)
 def test_on_soft_roce(guest, run):
+    if run in CUTS and (reason := (guest[1] / "cannot-cut").read_text()):
+        pytest.skip(reason.strip())
     log = (guest[1] / run).read_text()
     assert "\nok 1 " in log and log.splitlines()[-1].startswith("exit 0 "), log
 

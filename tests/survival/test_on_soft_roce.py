@@ -24,8 +24,9 @@ def logs(tmp_path_factory):
     if b"libasan" in (BUILD / "daemon/ferryd").read_bytes():
         pytest.skip("ASan is too slow in the guest")
     directory = tmp_path_factory.mktemp("guest")
-    script = "".join(f'"$FERRY_PROGRAMS"/test_{program} {case} >{case} 2>&1; '
-                     f'echo "exit $?" >>{case}\n' for case, program in RUNS.items())
+    script = "".join(("guest-link can-cut 2>cannot-cut && " if program == "outages" else "")
+                     + f'{{ "$FERRY_PROGRAMS"/test_{program} {case}; echo "exit $?"; }} '
+                     f'>{case} 2>&1; true\n' for case, program in RUNS.items())
     environment = {**os.environ, "FERRY_PROGRAMS": str(BUILD / "tests/survival"),
                    "FERRY_TEST_NEAR": "rxe0", "FERRY_TEST_FAR": "rxe1",
                    "CMOCKA_MESSAGE_OUTPUT": "TAP"}
@@ -36,5 +37,7 @@ def logs(tmp_path_factory):
 
 @pytest.mark.parametrize("case", RUNS)
 def test_on_soft_roce(logs, case):
+    if RUNS[case] == "outages" and (reason := (logs / "cannot-cut").read_text()):
+        pytest.skip(reason.strip())
     log = (logs / case).read_text()
     assert f"\nok 1 - {case}" in log and log.endswith("exit 0\n"), log
