@@ -98,6 +98,12 @@ static void collect(struct copier *copier, struct stream *stream)
     list_remove(&stream->in_busy);
 }
 
+static void collect_all(struct copier *copier)
+{
+    LIST_EACH (struct stream, stream, &copier->busy, in_busy)
+        collect(copier, stream);
+}
+
 static void start_copy(struct message *message)
 {
     struct gpu_copy *copy = CONTAINER_OF(message, struct gpu_copy, message);
@@ -116,8 +122,7 @@ static void start_copy(struct message *message)
     if (!list_is_linked(&stream->in_busy))
         list_append(&copier->busy, &stream->in_busy);
     /* Starting a whole batch takes longer than its first copies do. */
-    LIST_EACH (struct stream, each, &copier->busy, in_busy)
-        collect(copier, each);
+    collect_all(copier);
 }
 
 static void free_stream(struct copier *copier, struct stream *stream)
@@ -138,8 +143,7 @@ static void *run(void *argument)
             sched_yield();
         if (!list_is_empty(&copier->busy)) {
             worked_at = clock_now();
-            LIST_EACH (struct stream, stream, &copier->busy, in_busy)
-                collect(copier, stream);
+            collect_all(copier);
         } else if (!copier->stopping && clock_now() - worked_at > copier->spin &&
                    mailbox_may_sleep(&copier->mailbox)) {
             poll(&(struct pollfd){.fd = copier->mailbox.wake_fd, .events = POLLIN}, 1, -1);
