@@ -15,6 +15,7 @@ enum {
     /* Bucket N holds latencies below 2^(N + LATENCY_SHIFT) ns, and the last one the rest. */
     LATENCY_SHIFT = 12,
     STAGING_PIECE = 512 << 10,
+    PIECES_FOR_EACH_USE = 64,
 };
 
 #define STAGING_REGION_ID UINT32_MAX
@@ -48,14 +49,23 @@ struct calls {
     void (*done)(struct calls *calls);
 };
 
+/* A tenant's staging region, as the workers share it (pieces.h). */
+struct pieces {
+    /* By use, a bit for each free piece. */
+    _Atomic uint64_t free[2];
+    atomic_uint kept_for_grants;
+    unsigned next_for_send;
+    /* The length that each receive piece was last granted for. */
+    uint32_t granted[PIECES_FOR_EACH_USE];
+};
+
 /* The engine's side of a client. It may be freed once its circuits, regions and bells are gone. */
 struct tenant {
     /* Each is set before a call first names that NIC. */
     struct fabric_domain *domains[NICS_MAX];
     atomic_uint weight, max_message;
-    /* A bit for each free piece of the staging region (pieces.h). */
-    _Atomic uint64_t free_pieces[2];
     struct lodger *lodgers;
+    struct pieces pieces;
 };
 
 /* One arena's bell, watched by the home worker of all its rings. */

@@ -3,15 +3,15 @@
 #include <inttypes.h>
 
 #include "daemon/engine/lane.h"
-#include "daemon/engine/pieces.h"
 
 #define COOLS_AFTER (200 * MICROSECOND)
 
 enum {
     /* Below this, a second lane costs more than it saves. */
     SMALLEST_STRIPE = 64 << 10,
-    /* Each stripe also costs the copier several microseconds. */
+    /* Each stripe also costs a copy at each end, and a grant. */
     SMALLEST_STAGED_STRIPE = 256 << 10,
+    STAGED_STRIPES_WANTED = 2,
 };
 
 void flow_start(struct call *call)
@@ -151,22 +151,32 @@ uint32_t flow_chunk_length(const struct flow *flow, uint32_t size, uint32_t long
     if (size <= longest && size <= stripe)
         return longest;
     uint32_t lanes = flow->circuit->lane_count - flow->circuit->first_bulk_lane;
+    if (staged && lanes > STAGED_STRIPES_WANTED)
+        lanes = STAGED_STRIPES_WANTED;
     uint32_t needed = (size - 1) / longest + 1;
     uint32_t wanted = size / stripe < lanes ? size / stripe : lanes;
     uint32_t count = needed > wanted ? needed : wanted;
     return ((size - 1) / count / CUT_ALIGNMENT + 1) * CUT_ALIGNMENT;
 }
 
+uint32_t flow_grant_length(const struct flow *flow, uint32_t size, uint32_t offset)
+{
+    /* A grant is filled by one write. */
+    size_t longest = STAGING_PIECE;
+    for (unsigned rail = 0; rail < flow->circuit->rail_count; rail++) {
+        unsigned nic = flow->circuit->rails[rail].nic;
+        size_t limit = flow->worker->engine->options.fabrics[nic]->traits.max_write;
+        longest = limit < longest ? limit : longest;
+    }
+    uint32_t length =
+        flow_chunk_length(flow, size, (uint32_t)longest / CUT_ALIGNMENT * CUT_ALIGNMENT, true);
+    return size - offset < length ? size - offset : length;
+}
+
 void flow_speak(struct flow *flow, uint64_t delay)
 {
     lane_watch(flow->worker, flow->circuit->lanes);
     outbox_request(flow->worker, flow->circuit->lanes, delay);
-}
-
-uint8_t *flow_piece(const struct flow *flow, unsigned piece)
-{
-    const struct view *staging = map_get(&flow->lodger->views, STAGING_REGION_ID);
-    return staging->region->host + piece_offset(piece);
 }
 
 void flow_copy(struct flow *flow, struct gpu_copy *copy, const struct view *view, uint64_t offset)

@@ -61,10 +61,11 @@ bool flows_cool(struct worker *worker);
 struct view *flow_take_view(struct flow *flow, uint32_t region, uint64_t offset, uint64_t size);
 /* Cuts a message evenly, so that the lanes share it. `longest` is a multiple of CUT_ALIGNMENT. */
 uint32_t flow_chunk_length(const struct flow *flow, uint32_t size, uint32_t longest, bool staged);
+/* How much of a message the grant that starts at `offset` covers. */
+uint32_t flow_grant_length(const struct flow *flow, uint32_t size, uint32_t offset);
 /* The flow has records to send, at the latest after `delay`. */
 void flow_speak(struct flow *flow, uint64_t delay);
 
-uint8_t *flow_piece(const struct flow *flow, unsigned piece);
 /* Fills in the GPU's side of `copy` from the view, and submits it. */
 void flow_copy(struct flow *flow, struct gpu_copy *copy, const struct view *view, uint64_t offset);
 /* Every copy's `finished` calls this. False if the flow must not go on with it. */

@@ -26,25 +26,6 @@ struct inline_copy {
     uint8_t bytes[];
 };
 
-/* A grant is filled by one write. */
-static uint32_t longest_grant(const struct flow *flow)
-{
-    size_t longest = STAGING_PIECE;
-    for (unsigned rail = 0; rail < flow->circuit->rail_count; rail++) {
-        unsigned nic = flow->circuit->rails[rail].nic;
-        size_t limit = flow->worker->engine->options.fabrics[nic]->traits.max_write;
-        longest = limit < longest ? limit : longest;
-    }
-    return (uint32_t)longest / CUT_ALIGNMENT * CUT_ALIGNMENT;
-}
-
-static uint32_t next_length(const struct flow *flow, const struct incoming *buffer)
-{
-    uint32_t left = buffer->size - buffer->granted;
-    uint32_t length = flow_chunk_length(flow, buffer->size, longest_grant(flow), true);
-    return left < length ? left : length;
-}
-
 static void free_grant(struct grant *grant)
 {
     piece_give_back(grant->receiver->flow.circuit->tenant, grant->piece);
@@ -67,12 +48,12 @@ static void finish_grant(struct message *message)
         flow_speak(&receiver->flow, 0);
 }
 
-static void add_grant(struct receiver *receiver, struct incoming *buffer, unsigned piece, void *out)
+static void add_grant(struct receiver *receiver, struct incoming *buffer, unsigned piece,
+                      uint32_t length, void *out)
 {
     struct grant *grant = NEW(struct grant);
-    uint32_t length = next_length(&receiver->flow, buffer);
     *grant = (struct grant){.copy = {.to_gpu = true,
-                                     .host = flow_piece(&receiver->flow, piece),
+                                     .host = piece_memory(receiver->flow.lodger, piece),
                                      .size = length,
                                      .finished = finish_grant},
                             .receiver = receiver,
@@ -96,7 +77,8 @@ void grants_compose(struct receiver *receiver, struct packet *packet)
     struct flow *flow = &receiver->flow;
     while (!list_is_empty(&receiver->ungranted) && receiver->grant_count < GRANTS_PER_CONNECTION) {
         struct incoming *buffer = LIST_FIRST(&receiver->ungranted, struct incoming, in_ungranted);
-        int piece = piece_take(flow->circuit->tenant, PIECE_FOR_RECEIVE);
+        uint32_t length = flow_grant_length(flow, buffer->size, buffer->granted);
+        int piece = piece_take_for_receive(flow->circuit->tenant, length);
         if (piece < 0) {
             list_ensure(&flow->worker->starved_flows, &flow->in_starved);
             return;
@@ -108,7 +90,7 @@ void grants_compose(struct receiver *receiver, struct packet *packet)
             piece_give_back(flow->circuit->tenant, (unsigned)piece);
             return;
         }
-        add_grant(receiver, buffer, (unsigned)piece, out);
+        add_grant(receiver, buffer, (unsigned)piece, length, out);
     }
 }
 

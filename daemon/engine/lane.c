@@ -5,6 +5,7 @@
 #include "daemon/engine/chunk.h"
 #include "daemon/engine/flow.h"
 #include "daemon/engine/lodger.h"
+#include "daemon/engine/pieces.h"
 
 /* Tells the home worker that a write landed on another. */
 struct landing {
@@ -210,6 +211,9 @@ void lanes_take_landing(struct worker *worker, uint32_t immediate)
     if (!lane || lane->circuit->sends)
         return;
     lane->received++;
+    if (immediate & IMMEDIATE_PIECE &&
+        worker->engine->options.fabrics[lane_nic(lane)]->traits.cpu_bound)
+        piece_demote(worker, lane->circuit->tenant, immediate % IMMEDIATE_PIECE);
     unsigned home = lane->circuit->lanes[0].worker;
     if (home == worker->index) {
         land(lane, immediate);

@@ -2,7 +2,7 @@
  * neither can hold what the other needs to finish. Any worker. */
 #pragma once
 
-#include "daemon/engine/engine.h"
+#include "daemon/engine/lodger.h"
 
 /* Even pieces are for sends, and odd ones for receives. */
 enum piece_use {
@@ -10,11 +10,21 @@ enum piece_use {
     PIECE_FOR_RECEIVE,
 };
 
-/* -1 if none is free. */
-int piece_take(struct tenant *tenant, enum piece_use use);
+/* These return -1 if there is none to be had. */
+int piece_take_for_send(struct tenant *tenant);
+/* For bytes that the receiver has yet to grant room for. It leaves half of the pieces: that room
+ * may be held by another connection, which needs a piece here to finish. */
+int piece_take_ahead(struct tenant *tenant);
+int piece_take_for_receive(struct tenant *tenant, uint32_t length);
 void piece_give_back(struct tenant *tenant, unsigned piece);
 
 static inline uint64_t piece_offset(unsigned piece)
 {
     return (uint64_t)piece * STAGING_PIECE;
 }
+
+/* NULL if the tenant has no staging region. */
+uint8_t *piece_memory(const struct lodger *lodger, unsigned piece);
+/* For the worker whose core has just filled a granted piece: a GPU that has to fetch it from that
+ * core's cache slows all the workers. `piece` is the peer's word, and may be anything. */
+void piece_demote(const struct worker *worker, const struct tenant *tenant, unsigned piece);

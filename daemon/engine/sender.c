@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "daemon/engine/gate.h"
+#include "daemon/engine/stage.h"
 #include "daemon/memory/guard.h"
 
 enum {
@@ -72,10 +73,12 @@ static void match(struct sender *sender, struct outgoing *send, uint64_t receive
         if (!sender->chunks_landed && !sender->flow.circuit->counters->first_write_awaited_since)
             SHARED_SET(sender->flow.circuit->counters->first_write_awaited_since,
                        sender->flow.worker->now);
-        if (target->where.flags & TARGET_STAGED)
+        if (target->where.flags & TARGET_STAGED) {
             send->ungranted = send->size;
-        else
+            stage_ahead(sender, send);
+        } else {
             send->chunks = transmit_message(sender, send, target);
+        }
     }
 }
 
@@ -232,6 +235,7 @@ static void start(struct flow *flow)
 
 static void free_send(struct sender *sender, struct outgoing *send)
 {
+    stage_discard(sender, send);
     view_put(send->view);
     pool_give(&sender->flow.worker->sends, send);
 }
@@ -259,7 +263,8 @@ static bool acknowledge(struct sender *sender, uint64_t delivered)
         unsigned count = group->guessed ? 1 : group->count;
         for (unsigned i = 0; i < count; i++) {
             const struct outgoing *send = group->sends[i];
-            if (!send || send->unwritten || list_is_linked(&send->in_queue))
+            if (!send || send->unwritten || list_is_linked(&send->in_queue) ||
+                !list_is_empty(&send->ahead))
                 return false;
         }
         for (unsigned i = 0; i < count; i++)

@@ -1,7 +1,9 @@
-/* The sending flow, in three parts: sender.c takes sends and matches them to receives, transmit.c
- * cuts them into chunks, and gate.c decides whose chunk goes next. The home worker's. */
+/* The sending flow, in four parts: sender.c takes sends and matches them to receives, transmit.c
+ * cuts them into chunks, stage.c fetches those from staged GPU memory, and gate.c decides whose
+ * chunk goes next. The home worker's. */
 #pragma once
 
+#include "daemon/engine/chunk.h"
 #include "daemon/engine/flow.h"
 #include "daemon/engine/positions.h"
 
@@ -27,6 +29,8 @@ struct outgoing {
     uint32_t chunks;
     /* Bytes that the receiver has yet to grant room for, and bytes not yet given to a lane. */
     uint32_t ungranted, unwritten;
+    /* Its parts that are copied from the GPU before their grants (stage.h). */
+    struct list ahead;
 };
 
 struct target {
@@ -63,10 +67,18 @@ struct sender {
     /* Chunks that have gone out and that have landed, and the bytes between the two. */
     uint64_t chunks_out, chunks_landed, in_flight;
 
+    unsigned parts_ahead;
+    bool peer_cuts_otherwise;
+
     struct gate *gate;
     struct share *share;
     struct list in_backlog;
 };
+
+static inline bool outgoing_is_staged(const struct outgoing *send)
+{
+    return send->view->region->way == WAY_GPU_STAGED;
+}
 
 void transmit_start(struct sender *sender);
 /* Queues the whole message for a buffer that the receiver announced. Returns its chunk count. */
@@ -76,8 +88,10 @@ uint32_t transmit_message(struct sender *sender, struct outgoing *send,
 void transmit_part(struct sender *sender, struct outgoing *send, const struct target *grant);
 bool transmit_is_ready(const struct sender *sender);
 uint32_t transmit_next_length(const struct sender *sender);
-/* Sends the next chunk, unless it needs a staging piece and none is free. */
+/* Sends the next chunk, unless it has to wait for a staging piece. */
 void transmit_chunk(struct sender *sender);
+/* Gives a chunk whose bytes are ready to its lane. */
+void transmit_dispatch(struct sender *sender, struct outgoing *send, struct chunk *chunk);
 /* False if the count is impossible. */
 bool transmit_landed(struct sender *sender, uint64_t landed);
 void transmit_release(struct sender *sender);

@@ -3,8 +3,8 @@
 #include "daemon/engine/chunk.h"
 #include "daemon/engine/gate.h"
 #include "daemon/engine/lane.h"
-#include "daemon/engine/pieces.h"
 #include "daemon/engine/sender.h"
+#include "daemon/engine/stage.h"
 
 enum {
     /* What one connection may have between its lanes and the receiver. */
@@ -20,14 +20,6 @@ struct span {
     uint32_t name;
     uint64_t address;
     uint64_t keys[RAILS_MAX];
-};
-
-/* A chunk of GPU memory, on its way to a staging piece. */
-struct staged_chunk {
-    struct gpu_copy copy;
-    struct sender *sender;
-    struct outgoing *send;
-    struct chunk *chunk;
 };
 
 static uint32_t smaller(uint64_t a, uint32_t b)
@@ -51,11 +43,6 @@ void transmit_start(struct sender *sender)
     gate_join(sender);
 }
 
-static bool is_staged(const struct outgoing *send)
-{
-    return send->view->region->way == WAY_GPU_STAGED;
-}
-
 static void add_span(struct sender *sender, struct outgoing *send, const struct target *target,
                      uint32_t offset, uint32_t size, uint32_t chunk, uint32_t name)
 {
@@ -73,9 +60,9 @@ static void add_span(struct sender *sender, struct outgoing *send, const struct 
 
 uint32_t transmit_message(struct sender *sender, struct outgoing *send, const struct target *target)
 {
-    uint32_t longest =
-        is_staged(send) ? smaller(STAGING_PIECE, sender->max_chunk) : sender->max_chunk;
-    uint32_t chunk = flow_chunk_length(&sender->flow, send->size, longest, is_staged(send));
+    bool staged = outgoing_is_staged(send);
+    uint32_t longest = staged ? smaller(STAGING_PIECE, sender->max_chunk) : sender->max_chunk;
+    uint32_t chunk = flow_chunk_length(&sender->flow, send->size, longest, staged);
     add_span(sender, send, target, 0, send->size, chunk,
              immediate_for_buffer(send->receive, send->index));
     return chunk < send->size ? (send->size - 1) / chunk + 1 : 1;
@@ -118,7 +105,7 @@ static struct lane *choose_lane(struct sender *sender, uint32_t message_size, ui
     return &circuit->lanes[best];
 }
 
-static void dispatch(struct sender *sender, struct outgoing *send, struct chunk *chunk)
+void transmit_dispatch(struct sender *sender, struct outgoing *send, struct chunk *chunk)
 {
     struct worker *worker = sender->flow.worker;
     send->unwritten -= chunk->write.length;
@@ -126,45 +113,18 @@ static void dispatch(struct sender *sender, struct outgoing *send, struct chunk 
     chunk_dispatch(worker, chunk);
 }
 
-static void dispatch_staged(struct message *message)
-{
-    struct staged_chunk *staged = CONTAINER_OF(message, struct staged_chunk, copy.message);
-    struct sender *sender = staged->sender;
-    if (flow_copied(&sender->flow, &staged->copy))
-        dispatch(sender, staged->send, staged->chunk);
-    else
-        chunk_free(sender->flow.worker, staged->chunk);
-    free(staged);
-}
-
-static void stage(struct sender *sender, struct outgoing *send, struct chunk *chunk, int piece)
-{
-    struct staged_chunk *staged = NEW(struct staged_chunk);
-    uint64_t offset = chunk->write.offset;
-    chunk->region = STAGING_REGION_ID;
-    chunk->piece = piece;
-    chunk->write.offset = piece_offset((unsigned)piece);
-    *staged = (struct staged_chunk){{.host = flow_piece(&sender->flow, (unsigned)piece),
-                                     .size = chunk->write.length,
-                                     .finished = dispatch_staged},
-                                    sender,
-                                    send,
-                                    chunk};
-    flow_copy(&sender->flow, &staged->copy, send->view, offset);
-}
-
 void transmit_chunk(struct sender *sender)
 {
     struct flow *flow = &sender->flow;
     struct span *span = LIST_FIRST(&sender->spans, struct span, in_sender);
     struct outgoing *send = span->send;
-    int piece = -1;
-    if (is_staged(send) && (piece = piece_take(flow->circuit->tenant, PIECE_FOR_SEND)) < 0) {
+    uint32_t length = transmit_next_length(sender);
+    struct staged_part *part = NULL;
+    if (outgoing_is_staged(send) && !(part = stage_part(sender, send, span->offset, length))) {
         list_ensure(&flow->worker->starved_flows, &flow->in_starved);
         return;
     }
 
-    uint32_t length = transmit_next_length(sender);
     struct lane *lane = choose_lane(sender, send->size, length);
     struct chunk *chunk = chunk_new(flow->worker, lane, send->view->region->id);
     chunk->write = (struct fabric_write){
@@ -181,10 +141,10 @@ void transmit_chunk(struct sender *sender)
 
     sender->chunks_out++;
     gate_charge(sender, length);
-    if (piece >= 0)
-        stage(sender, send, chunk, piece);
+    if (part)
+        stage_send(part, chunk);
     else
-        dispatch(sender, send, chunk);
+        transmit_dispatch(sender, send, chunk);
 }
 
 bool transmit_landed(struct sender *sender, uint64_t landed)

@@ -120,7 +120,10 @@ bool region_import(struct region *region, struct memory_owner *owner, const Ferr
 bool region_make_staging_pool(struct region *region, struct gpu *gpu, struct reason *why)
 {
     region->way = WAY_STAGING_POOL;
-    if (!map_pages(region, -1, 0, why) || !gpu_pin(gpu, region->host, region->length, why))
+    if (!map_pages(region, -1, 0, why))
+        return false;
+    madvise(region->mapping, region->mapping_length, MADV_HUGEPAGE);
+    if (!gpu_pin(gpu, region->host, region->length, why))
         return false;
     region->gpu = gpu;
     return true;

@@ -18,6 +18,8 @@ struct machine {
     Ferry__GpuWay gpu_way;
     /* If not 0, the only peer protocol that its greetings claim. */
     uint32_t claimed_version;
+    /* If not 0, it cuts staged messages no longer than this, as another version might. */
+    uint32_t longest_grant;
 
     unsigned index;
     struct socket_address address;

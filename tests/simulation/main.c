@@ -94,7 +94,7 @@ static bool run_batch(const struct options *options, struct progress *progress)
 static void print_tally(const struct tally *tally)
 {
 #define SHOW(field) printf("%-17s %" PRIu64 "\n", #field, tally->field)
-    SHOW(seeds), SHOW(steps), SHOW(messages), SHOW(bytes), SHOW(flushes);
+    SHOW(seeds), SHOW(steps), SHOW(messages), SHOW(bytes), SHOW(bytes_from_gpus), SHOW(flushes);
     SHOW(crashes), SHOW(crashes_in_calls), SHOW(restarts), SHOW(freezes);
     SHOW(outages), SHOW(lost_rails), SHOW(broken_links), SHOW(channel_faults), SHOW(shortages);
     SHOW(moved_addresses), SHOW(pings);

@@ -3,8 +3,8 @@ replaced = []
 foreach function : [
   'aligned_alloc', 'calloc', 'close', 'epoll_create1', 'epoll_ctl', 'eventfd', 'eventfd_read',
   'eventfd_write', 'free', 'madvise', 'malloc', 'mmap64', 'munmap', 'reallocarray',
-  'copier_submit', 'gpu_enter', 'gpu_mapping_close', 'gpu_mapping_open', 'gpu_open', 'gpu_pin',
-  'gpu_unpin', 'guarded_read', 'guarded_write', 'identity_read', 'log_write',
+  'copier_submit', 'flow_grant_length', 'gpu_enter', 'gpu_mapping_close', 'gpu_mapping_open',
+  'gpu_open', 'gpu_pin', 'gpu_unpin', 'guarded_read', 'guarded_write', 'identity_read', 'log_write',
 ]
   replaced += '-Wl,--wrap=' + function
 endforeach
@@ -23,7 +23,7 @@ test('data path', ferry_sim, args: ['--seeds', '1000', '--no-faults'],
   suite: 'simulation', timeout: 300)
 test('faults', ferry_sim, args: ['--seeds', '4000'], suite: 'simulation', timeout: 300)
 
-foreach name : ['outages', 'rails', 'set_up', 'sharing']
+foreach name : ['outages', 'rails', 'set_up', 'sharing', 'staging']
   test(name, executable('test_' + name, 'test_' + name + '.c', dependencies: [simulation, cmocka]),
     suite: 'simulation', kwargs: tap)
 endforeach

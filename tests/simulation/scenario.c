@@ -43,7 +43,8 @@ static void add_machine(unsigned cards, uint32_t chunk)
     machine->settings.engine.stall = STALL;
     machine->settings.engine.chunk = chunk;
     machine->settings.engine.spin = one_in(8) ? pick_scale(MICROSECOND, 300 * MICROSECOND) : 0;
-    machine->settings.gpu.staging = pick(1, 3) << 20;
+    machine->settings.gpu.staging = pick(1, 5) << 20;
+    machine->longest_grant = one_in(3) ? (uint32_t)pick(1, 8) * STAGING_PIECE / 16 : 0;
     if (one_in(3))
         machine->gpu_way = FERRY__GPU_WAY__GPU_WAY_STAGED;
     else if (!habits.like_tcp && one_in(2))

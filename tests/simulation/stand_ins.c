@@ -1,5 +1,5 @@
-/* The parts of the daemon that reach for a GPU, a job's pages, /proc or the log. A simulated GPU's
- * addresses are plain pointers. */
+/* The parts of the daemon that reach for a GPU, a job's pages, /proc or the log, and its cut of
+ * staged messages. A simulated GPU's addresses are plain pointers. */
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -8,6 +8,7 @@
 #include "daemon/base/alloc.h"
 #include "daemon/base/log.h"
 #include "daemon/control/identity.h"
+#include "daemon/engine/flow.h"
 #include "daemon/memory/copier.h"
 #include "daemon/memory/gpu_import.h"
 #include "daemon/memory/guard.h"
@@ -20,6 +21,7 @@ struct pending_copy {
 };
 
 REPLACES(copier_submit);
+REPLACES(flow_grant_length);
 REPLACES(gpu_open);
 REPLACES(gpu_enter);
 REPLACES(gpu_pin);
@@ -38,6 +40,7 @@ static void run_copy(struct task *task)
         streams_write((void *)copy->gpu_address, copy->host, copy->size);
     else
         streams_read(copy->host, (void *)copy->gpu_address, copy->size);
+    world.tally.bytes_from_gpus += copy->to_gpu ? 0 : copy->size;
     copy->result = CUDA_OK;
     mailbox_post(copy->reply_to, &copy->message, copy->finished);
 }
@@ -50,6 +53,18 @@ void __wrap_copier_submit(struct copier *copier, struct gpu_copy *copy)
     pending->copy = copy;
     task_init(&pending->task, running->process, run_copy);
     timer_set(&pending->task.timer, world.now + pick_scale(5 * MICROSECOND, MILLISECOND));
+}
+
+uint32_t __wrap_flow_grant_length(const struct flow *flow, uint32_t size, uint32_t offset)
+{
+    uint32_t length = __real_flow_grant_length(flow, size, offset);
+    for (unsigned i = 0; i < machine_count; i++) {
+        uint32_t longest = machines[i]->longest_grant;
+        if (longest && longest < length && machines[i]->node &&
+            machines[i]->node->engine == flow->worker->engine)
+            return longest;
+    }
+    return length;
 }
 
 struct gpu *__wrap_gpu_open(const uint8_t *uuid, size_t uuid_size, struct reason *why)

@@ -8,7 +8,7 @@
 
 /* Sums over seeds. */
 struct tally {
-    uint64_t seeds, steps, messages, bytes, flushes;
+    uint64_t seeds, steps, messages, bytes, bytes_from_gpus, flushes;
     uint64_t crashes, crashes_in_calls, restarts, freezes, outages, lost_rails, broken_links;
     uint64_t moved_addresses, channel_faults, shortages, pings, aborts, job_deaths;
     uint64_t past_deadline, failed_ends, failovers, failbacks;

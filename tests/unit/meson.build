@@ -1,4 +1,4 @@
-foreach name : ['containers', 'frame', 'positions', 'rules', 'wakeups']
+foreach name : ['containers', 'frame', 'pieces', 'positions', 'rules', 'wakeups']
   test(name,
     executable('test_' + name, 'test_' + name + '.c',
       name == 'rules' ? '../../client/nccl/protocols.c' : [],
