@@ -6,10 +6,11 @@ import importlib
 import os
 import random
 import re
+import subprocess
 import time
 
 from ranks import RANKS, Job, has_gpu_open
-from rig import (MIB, NCCL_GPU_BUFFERS, NCCL_SOCKET, Failure, gpu_query, running_daemons,
+from rig import (MIB, NCCL_GPU_BUFFERS, NCCL_SOCKET, ROOT, Failure, gpu_query, running_daemons,
                  wait_until)
 
 SIZES = (4, 1004, 64 * 1024, MIB + 4, 16 * MIB + 12, 256 * MIB)
@@ -269,6 +270,26 @@ def same_losses(scene, modes, disturbed=False):
             f"as over Socket{note}")
 
 
+def staged_beside_host_buffers(scene):
+    """Fails on a wrong sum. Speed depends on the machine, so a missed target is only reported."""
+    command = [ROOT / "scripts/compare", "nccl", "--only=ferry,staged", "--sizes=8,64M",
+               "--seconds=0.4", f"--build={scene.options.build.directory}",
+               f"--json={scene.directory / 'samples.json'}",
+               *(f"-o{setting}" for setting in scene.options.settings)]
+    with open(scene.directory / "compare.log", "w") as log:
+        benchmark = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log, text=True)
+    with benchmark:
+        try:
+            report = benchmark.stdout.read()
+        except BaseException:
+            # Unlike SIGKILL, this lets it stop its daemons.
+            benchmark.terminate()
+            raise
+    require(not benchmark.returncode, f"the benchmark ended with status {benchmark.returncode}")
+    targets = report.rstrip().split("\n\n")[-1]
+    return "the sums are exact; the speeds do not decide this check\n" + targets
+
+
 def host(**arguments):
     return functools.partial(exact, modes=AUTO, **arguments)
 
@@ -291,6 +312,7 @@ CHECKS = {
     "staged/one-end": functools.partial(exact, modes=("staged", "off")),
     "staged/small": small_copies_are_exact_and_never_stuck,
     "staged/dmabuf": dmabuf_is_checked,
+    "staged/speed": staged_beside_host_buffers,
     "buffers/registered": staged(nccl=USER_BUFFERS, register=True),
     "buffers/nccl-alloc": staged(nccl=USER_BUFFERS, register=True, memory="nccl"),
     "buffers/expandable": staged(nccl=USER_BUFFERS, register=True, memory="expandable"),
