@@ -123,12 +123,12 @@ static uint64_t pick_pause(void)
     return one_in(2) ? pick_scale(1, 400) : pick(1, 600 * stream_count);
 }
 
-static void disturb(bool faults, uint64_t limit)
+static void disturb(bool faults)
 {
     /* A storm has more faults, and shorter ones, so that they strike during recoveries. */
     uint64_t storm = one_in(8) ? STORM : 1;
     for (uint64_t left = faults ? pick(1, MOST_FAULTS) * storm : one_in(4); left; left--) {
-        run_steps(pick_pause() / storm + 1, limit);
+        run_steps(pick_pause() / storm + 1, world.now + PATIENCE);
         if (streams_are_over())
             return;
         if (!faults || one_in(10 * storm))
@@ -136,6 +136,18 @@ static void disturb(bool faults, uint64_t limit)
         else
             fault_inject(LONGEST_FAULT / storm);
     }
+}
+
+/* A connection that waits for staging room meets a loss of writes only when its turn comes. */
+static unsigned failed_before_its_turn(const struct stream *stream)
+{
+    unsigned count = 0;
+    for (unsigned i = 0; i < stream_count && side_is_staged(&stream->receiver); i++) {
+        const struct side *other = &streams[i]->receiver;
+        count += other->rank == stream->receiver.rank && side_is_staged(other) &&
+                 other->failed_at && other->failed_at < stream->receiver.failed_at;
+    }
+    return count;
 }
 
 static void check_error(const struct side *side, const struct side *peer, uint64_t cut_at)
@@ -148,7 +160,7 @@ static void check_error(const struct side *side, const struct side *peer, uint64
             "stream %u: an error does not name the peer, the NIC and the first cause: %s",
             side->stream->number, side->error);
     require(side->failed_at >= cut_at + DEADLINE - LONGEST_FAULT &&
-                side->failed_at < cut_at + 2 * DEADLINE,
+                side->failed_at < cut_at + (2 + failed_before_its_turn(side->stream)) * DEADLINE,
             "stream %u: an error does not come at the deadline: %s", side->stream->number,
             side->error);
 }
@@ -216,7 +228,9 @@ void scenario_run(uint64_t seed, bool faults)
         run_steps(pick(1, 600 * stream_count), limit);
         outlast_deadline(limit);
     } else {
-        disturb(faults, limit);
+        disturb(faults);
+        /* Each restart of a daemon begins its deadlines anew. */
+        limit = world.now + PATIENCE;
     }
     run_steps(UINT64_MAX, limit);
     if (stays_open) {

@@ -33,7 +33,7 @@ static bool is_time(struct side *side, uint64_t at)
     return world.now >= at;
 }
 
-static bool is_staged(const struct side *side)
+bool side_is_staged(const struct side *side)
 {
     return side->on_gpu && side->rank->machine->gpu_way == FERRY__GPU_WAY__GPU_WAY_STAGED;
 }
@@ -147,7 +147,7 @@ static void take_letter(struct side *side, const struct letter *letter, unsigned
 static void flush(struct side *side, const struct letter *letter)
 {
     struct queue *queue = &side->queue;
-    if (side->on_gpu && !is_staged(side) && letter->size && side->state == SIDE_RUNNING &&
+    if (side->on_gpu && !side_is_staged(side) && letter->size && side->state == SIDE_RUNNING &&
         !side->abort && queue->flushes - queue->ring->flushed < FLUSH_SLOTS) {
         queue_flush(queue, side->region->id, letter->offset);
         world.tally.flushes++;

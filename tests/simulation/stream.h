@@ -98,6 +98,7 @@ void script_uniform(struct stream *stream, unsigned count, uint32_t size);
 /* Tags, groups and sizes of every kind, with some sends ahead of their turn. */
 void script_random(struct stream *stream, uint32_t chunk);
 
+bool side_is_staged(const struct side *side);
 void side_run(struct side *side);
 void side_abort(struct side *side, enum abort_way way);
 void side_die(struct side *side);

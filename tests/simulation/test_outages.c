@@ -111,6 +111,33 @@ static void queueing_for_a_staging_piece_does_not_put_off_the_deadline(void **st
     cluster_end();
 }
 
+/* The connections take turns with the one piece, and each learns of the fault only in its turn. */
+static void a_job_whose_connections_queue_for_staging_gets_an_error_at_the_deadline(void **state)
+{
+    (void)state;
+    const uint64_t deadline = 4 * SECOND;
+    cluster_begin(1);
+    nodes = two_nodes(1);
+    nodes.a->settings.peers.deadline = nodes.b->settings.peers.deadline = deadline;
+    nodes.b->gpu_way = FERRY__GPU_WAY__GPU_WAY_STAGED;
+    nodes.b->settings.gpu.staging = 1 << 20;
+    uint64_t cut_at = world.now, first = NEVER, last = 0;
+    machine_cut(nodes.b, &nodes.b->cards[0], OUTAGE_LOSES_WRITES, NEVER);
+    for (int i = 0; i < 8; i++) {
+        struct stream *stream = start_stream(nodes.on_a, nodes.on_b, 1, 1, MESSAGE);
+        stream->receiver.on_gpu = stream->may_fail = true;
+    }
+    RUN_UNTIL(streams_are_over());
+    for (unsigned i = 0; i < stream_count; i++) {
+        uint64_t waited = streams[i]->receiver.failed_at - cut_at;
+        first = waited < first ? waited : first;
+        last = waited > last ? waited : last;
+    }
+    assert_in_range(first, deadline, 2 * deadline);
+    assert_in_range(last, first, first + (stream_count - 1) * deadline);
+    cluster_end();
+}
+
 static void separate_outages_do_not_add_up(void **state)
 {
     (void)state;
@@ -243,6 +270,7 @@ int main(void)
         cmocka_unit_test(a_peer_that_stops_answering_is_named),
         cmocka_unit_test(passing_pings_do_not_put_off_the_deadline),
         cmocka_unit_test(queueing_for_a_staging_piece_does_not_put_off_the_deadline),
+        cmocka_unit_test(a_job_whose_connections_queue_for_staging_gets_an_error_at_the_deadline),
         cmocka_unit_test(separate_outages_do_not_add_up),
         cmocka_unit_test(a_slow_lane_with_no_other_rail_is_kept),
         cmocka_unit_test(a_daemon_that_stays_frozen_fails_its_peers),
