@@ -14,6 +14,16 @@ enum {
     STAGED_STRIPES_WANTED = 2,
 };
 
+static size_t longest_write(const struct engine *engine, const struct circuit *circuit)
+{
+    size_t longest = SIZE_MAX;
+    for (unsigned rail = 0; rail < circuit->rail_count; rail++) {
+        size_t limit = engine->options.fabrics[circuit->rails[rail].nic]->traits.max_write;
+        longest = limit < longest ? limit : longest;
+    }
+    return longest / CUT_ALIGNMENT * CUT_ALIGNMENT;
+}
+
 void flow_start(struct call *call)
 {
     struct circuit *circuit = call->subject;
@@ -23,6 +33,7 @@ void flow_start(struct call *call)
     flow->worker = call->worker;
     flow->circuit = circuit;
     flow->ring = circuit->ring;
+    flow->longest_write = longest_write(call->worker->engine, circuit);
     flow->lodger = lodger_of(call->worker, circuit->tenant);
     list_append(&flow->lodger->flows, &flow->in_lodger);
     map_put(&circuit->doorway->flows, (uintptr_t)flow->ring, flow);
@@ -162,14 +173,8 @@ uint32_t flow_chunk_length(const struct flow *flow, uint32_t size, uint32_t long
 uint32_t flow_grant_length(const struct flow *flow, uint32_t size, uint32_t offset)
 {
     /* A grant is filled by one write. */
-    size_t longest = STAGING_PIECE;
-    for (unsigned rail = 0; rail < flow->circuit->rail_count; rail++) {
-        unsigned nic = flow->circuit->rails[rail].nic;
-        size_t limit = flow->worker->engine->options.fabrics[nic]->traits.max_write;
-        longest = limit < longest ? limit : longest;
-    }
-    uint32_t length =
-        flow_chunk_length(flow, size, (uint32_t)longest / CUT_ALIGNMENT * CUT_ALIGNMENT, true);
+    size_t longest = flow->longest_write < STAGING_PIECE ? flow->longest_write : STAGING_PIECE;
+    uint32_t length = flow_chunk_length(flow, size, (uint32_t)longest, true);
     return size - offset < length ? size - offset : length;
 }
 

@@ -15,6 +15,8 @@ struct flow {
     struct lodger *lodger;
     struct list in_hot, in_starved, in_lodger;
     uint64_t posted_at;
+    /* What every rail takes in one write, as a multiple of CUT_ALIGNMENT. */
+    size_t longest_write;
     /* It has failed or been halted, and touches neither the ring nor the lanes again. */
     bool stopped;
     /* Copies that the copier has, and a halt that waits for them. */

@@ -31,11 +31,7 @@ void transmit_start(struct sender *sender)
 {
     const struct circuit *circuit = sender->flow.circuit;
     const struct engine_options *options = &sender->flow.worker->engine->options;
-    sender->max_chunk = smaller(options->chunk, MESSAGE_MAX);
-    for (unsigned rail = 0; rail < circuit->rail_count; rail++) {
-        size_t limit = options->fabrics[circuit->rails[rail].nic]->traits.max_write;
-        sender->max_chunk = smaller(limit / CUT_ALIGNMENT * CUT_ALIGNMENT, sender->max_chunk);
-    }
+    sender->max_chunk = smaller(sender->flow.longest_write, smaller(options->chunk, MESSAGE_MAX));
     /* So that connections do not all begin on the same lane. */
     for (unsigned i = 0; i < circuit->lane_count; i++)
         sender->lane_load[i] = (i + circuit->connection) % circuit->lane_count;
