@@ -2,6 +2,12 @@
 
 #include "daemon/base/cache.h"
 
+/* Even pieces are for sends, and odd ones for receives. */
+enum piece_use {
+    PIECE_FOR_SEND,
+    PIECE_FOR_RECEIVE,
+};
+
 void tenant_stock_pieces(struct tenant *tenant, uint64_t staging_bytes)
 {
     uint64_t each = staging_bytes / STAGING_PIECE / 2;

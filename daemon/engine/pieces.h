@@ -4,12 +4,6 @@
 
 #include "daemon/engine/lodger.h"
 
-/* Even pieces are for sends, and odd ones for receives. */
-enum piece_use {
-    PIECE_FOR_SEND,
-    PIECE_FOR_RECEIVE,
-};
-
 /* These return -1 if there is none to be had. */
 int piece_take_for_send(struct tenant *tenant);
 /* For bytes that the receiver has yet to grant room for. It leaves half of the pieces: that room
