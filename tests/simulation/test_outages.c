@@ -93,19 +93,25 @@ static void passing_pings_do_not_put_off_the_deadline(void **state)
     assert_fails_at_deadline(stream, "stopped answering");
 }
 
+/* Runs streams into a pool of one piece, on a fabric that loses writes, until all are over. */
+static void queue_for_one_piece(unsigned count)
+{
+    nodes.b->gpu_way = FERRY__GPU_WAY__GPU_WAY_STAGED;
+    nodes.b->settings.gpu.staging = 1 << 20;
+    machine_cut(nodes.b, &nodes.b->cards[0], OUTAGE_LOSES_WRITES, NEVER);
+    for (unsigned i = 0; i < count; i++) {
+        struct stream *stream = start_stream(nodes.on_a, nodes.on_b, 1, 1, MESSAGE);
+        stream->receiver.on_gpu = stream->may_fail = true;
+    }
+    RUN_UNTIL(streams_are_over());
+}
+
 static void queueing_for_a_staging_piece_does_not_put_off_the_deadline(void **state)
 {
     (void)state;
     cluster_begin(1);
     nodes = two_nodes(1);
-    nodes.b->gpu_way = FERRY__GPU_WAY__GPU_WAY_STAGED;
-    nodes.b->settings.gpu.staging = 1 << 20;
-    machine_cut(nodes.b, &nodes.b->cards[0], OUTAGE_LOSES_WRITES, NEVER);
-    for (int i = 0; i < 3; i++) {
-        struct stream *stream = start_stream(nodes.on_a, nodes.on_b, 1, 1, MESSAGE);
-        stream->receiver.on_gpu = stream->may_fail = true;
-    }
-    RUN_UNTIL(streams_are_over());
+    queue_for_one_piece(3);
     for (unsigned i = 0; i < stream_count; i++)
         assert_says(streams[i]->sender.error, "no recovery within");
     cluster_end();
@@ -119,15 +125,8 @@ static void a_job_whose_connections_queue_for_staging_gets_an_error_at_the_deadl
     cluster_begin(1);
     nodes = two_nodes(1);
     nodes.a->settings.peers.deadline = nodes.b->settings.peers.deadline = deadline;
-    nodes.b->gpu_way = FERRY__GPU_WAY__GPU_WAY_STAGED;
-    nodes.b->settings.gpu.staging = 1 << 20;
     uint64_t cut_at = world.now, first = NEVER, last = 0;
-    machine_cut(nodes.b, &nodes.b->cards[0], OUTAGE_LOSES_WRITES, NEVER);
-    for (int i = 0; i < 8; i++) {
-        struct stream *stream = start_stream(nodes.on_a, nodes.on_b, 1, 1, MESSAGE);
-        stream->receiver.on_gpu = stream->may_fail = true;
-    }
-    RUN_UNTIL(streams_are_over());
+    queue_for_one_piece(8);
     for (unsigned i = 0; i < stream_count; i++) {
         uint64_t waited = streams[i]->receiver.failed_at - cut_at;
         first = waited < first ? waited : first;
