@@ -150,7 +150,8 @@ static unsigned failed_before_its_turn(const struct stream *stream)
     return count;
 }
 
-static void check_error(const struct side *side, const struct side *peer, uint64_t cut_at)
+static void check_error(const struct side *side, const struct side *peer, uint64_t cut_at,
+                        enum outage outage)
 {
     if (!side->failed_at)
         return;
@@ -159,8 +160,9 @@ static void check_error(const struct side *side, const struct side *peer, uint64
                 !strstr(side->error, "daemon did not answer"),
             "stream %u: an error does not name the peer, the NIC and the first cause: %s",
             side->stream->number, side->error);
+    unsigned turns = outage == OUTAGE_LOSES_WRITES ? failed_before_its_turn(side->stream) : 0;
     require(side->failed_at >= cut_at + DEADLINE - LONGEST_FAULT &&
-                side->failed_at < cut_at + (2 + failed_before_its_turn(side->stream)) * DEADLINE,
+                side->failed_at < cut_at + (2 + turns) * DEADLINE,
             "stream %u: an error does not come at the deadline: %s", side->stream->number,
             side->error);
 }
@@ -183,8 +185,8 @@ static void outlast_deadline(uint64_t limit)
         require(stream_is_complete(stream) ||
                     (stream->sender.failed_at && (all_delivered || stream->receiver.failed_at)),
                 "stream %u: only one end has failed", i);
-        check_error(&stream->sender, &stream->receiver, cut_at);
-        check_error(&stream->receiver, &stream->sender, cut_at);
+        check_error(&stream->sender, &stream->receiver, cut_at, outage);
+        check_error(&stream->receiver, &stream->sender, cut_at, outage);
     }
     world.tally.past_deadline++;
 }
