@@ -6,6 +6,8 @@ endif
 # One cmocka group to a program, reported as TAP so that every case is counted.
 tap = {'protocol': 'tap', 'env': {'CMOCKA_MESSAGE_OUTPUT': 'TAP'}, 'timeout': 300}
 
+subdir('integration/fake_cuda')
+subdir('nic')
 subdir('topology')
 subdir('settings')
 subdir('metrics')

@@ -1,6 +1,6 @@
 harness_needs = declare_dependency(
   compile_args: '-DBUILD_ROOT="@0@"'.format(meson.project_build_root()),
-  dependencies: [cmocka, proto, plugin_loader, bench_support])
+  dependencies: [cmocka, nic_control, proto, plugin_loader, bench_support])
 harness = declare_dependency(
   link_with: static_library('harness',
     'harness/check.c', 'harness/child.c', 'harness/ferryd.c', 'harness/harness.c', 'harness/job.c',
@@ -12,7 +12,6 @@ scene = declare_dependency(
   link_with: static_library('scene', 'scene.c', dependencies: harness), dependencies: harness)
 
 subdir('broken')
-subdir('fake_cuda')
 
 gpu_scene = declare_dependency(
   link_with: [static_library('gpu_scene', 'gpu_scene.c', dependencies: scene), fake_cuda],

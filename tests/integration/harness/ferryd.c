@@ -23,7 +23,7 @@ static struct ferryd all[FERRYDS_MAX];
 
 bool ferryd_on_tcp(void)
 {
-    return !getenv("FERRY_TEST_NEAR");
+    return !getenv("FERRY_TEST_NEAR") && !emu_running();
 }
 
 void ferryd_set(struct ferryd *ferryd, const char *setting)
@@ -61,12 +61,14 @@ static const char **add_fabric(const char **argument, enum side side)
     static char include[256], backend[64];
     const char *nics = getenv(side == NEAR ? "FERRY_TEST_NEAR" : "FERRY_TEST_FAR");
     const char *chosen = getenv("FERRY_TEST_BACKEND");
-    if (!nics) {
+    if (ferryd_on_tcp()) {
         *argument++ = "--loopback";
         return argument;
     }
-    snprintf(include, sizeof include, "-onics.include=%s", nics);
-    *argument++ = include;
+    if (nics) {
+        snprintf(include, sizeof include, "-onics.include=%s", nics);
+        *argument++ = include;
+    }
     *argument++ = "-opeers.listen=127.0.0.1:0";
     if (chosen) {
         snprintf(backend, sizeof backend, "-onics.backend=%s", chosen);
@@ -86,6 +88,8 @@ static void become_ferryd(const struct ferryd *ferryd)
     }
     for (const char *const *variable = ferryd->environment; *variable; variable++)
         putenv((char *)*variable);
+    if (emu_running())
+        emu_enter(ferryd->side);
     /* Opened first, since another user may not be able to reach the build directory. */
     int program = open(BUILD_ROOT "/daemon/ferryd", O_RDONLY | O_CLOEXEC);
     int log = fileno(open_log(ferryd));

@@ -1,12 +1,14 @@
 /* Real daemons, each in a temporary runtime directory. The harness owns them, and only the test's
  * process starts and stops them; a rank may ask for a report.
  *
- * They run with --loopback, unless FERRY_TEST_NEAR and FERRY_TEST_FAR give each side's
- * nics.include. FERRY_TEST_BACKEND may then give nics.backend. */
+ * They run with --loopback, unless there is an emulated fabric, where the near side is node 0 and
+ * the far side node 1, or FERRY_TEST_NEAR and FERRY_TEST_FAR give each side's nics.include.
+ * FERRY_TEST_BACKEND may then give nics.backend. */
 #pragma once
 
 #include "proto/local.pb-c.h"
 #include "tests/integration/harness/child.h"
+#include "tests/nic/control.h"
 
 enum side {
     NEAR,

@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 static void (*prepare_shared)(void);
-static bool passed;
+static bool passed, fabric_is_shared;
 
 const char *needs_root(void)
 {
@@ -23,6 +23,11 @@ const char *needs_guest(void)
     return getenv("FERRY_IN_GUEST") && !ferryd_on_tcp() ? NULL : "needs the guest's NICs";
 }
 
+const char *needs_own_fabric(void)
+{
+    return ferryd_on_tcp() ? emu_cannot_enter() : "brings NICs of its own";
+}
+
 const char *needs_no_sanitizer(void)
 {
     return SANITIZED ? "needs a build without sanitizers" : NULL;
@@ -34,6 +39,7 @@ static int begin_group(void **state)
     if (prepare_shared)
         prepare_shared();
     ferryd_share_all();
+    fabric_is_shared = emu_running();
     return 0;
 }
 
@@ -42,6 +48,8 @@ static void run_case(void **state)
     passed = false;
     ((const struct test_case *)*state)->run();
     ferryd_stop_all(false);
+    if (emu_running())
+        assert_string_equal(emu_take_violations(), "");
     passed = true;
 }
 
@@ -52,6 +60,8 @@ static int end_case(void **state)
     if (!passed)
         ferryd_print_logs();
     ferryd_remove_all(false);
+    if (emu_running() && !fabric_is_shared)
+        emu_stop();
     return 0;
 }
 

@@ -24,6 +24,8 @@ struct test_case {
 const char *needs_root(void);
 const char *needs_tcp(void);
 const char *needs_guest(void);
+/* For a case that calls emu_start. The harness stops the fabric, after the daemons. */
+const char *needs_own_fabric(void);
 const char *needs_no_sanitizer(void);
 
 /* Runs the cases, or those that match the shell patterns in `argv`. `prepare`, which may be NULL,

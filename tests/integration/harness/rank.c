@@ -51,6 +51,8 @@ static void enter_rank(struct ferryd *ferryd)
     setenv("FERRY_RUNTIME_DIR", ferryd->dir, 1);
     setenv("FERRY_TIMEOUT", "30", 1);
     setenv("NCCL_NET", "ferry", 1);
+    if (emu_running())
+        emu_enter(ferryd->side);
 }
 
 static struct rank *start(struct ferryd *ferryd, void (*body)(void), int partner, int partners_end)

@@ -1,0 +1,7 @@
+# The fake, under the name by which the shim links its driver. A fabric can put another there.
+fake_driver = shared_library('cuda-driver', objects: fake_cuda.extract_all_objects(recursive: false),
+  dependencies: threads)
+
+cuda_shim = shared_library('cuda', 'export.c', 'imports.c', 'lookup.c',
+  soversion: '1', dependencies: [nic_bus, threads, dl], link_with: fake_driver,
+  override_options: 'b_asneeded=false', link_args: ['-Wl,--no-as-needed', '-Wl,-Bsymbolic'])
