@@ -2,6 +2,7 @@
 fake_driver = shared_library('cuda-driver', objects: fake_cuda.extract_all_objects(recursive: false),
   dependencies: threads)
 
+# It names no symbol of the driver's, so the linker must be told to keep it.
 cuda_shim = shared_library('cuda', 'export.c', 'imports.c', 'lookup.c',
   soversion: '1', dependencies: [nic_bus, threads, dl], link_with: fake_driver,
-  override_options: 'b_asneeded=false', link_args: ['-Wl,--no-as-needed', '-Wl,-Bsymbolic'])
+  link_args: ['-Wl,--no-as-needed', fake_driver.full_path(), '-Wl,-Bsymbolic'])
