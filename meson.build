@@ -20,6 +20,7 @@ dl = cc.find_library('dl', required: false)
 systemd = dependency('libsystemd')
 
 subdir('proto')
+subdir('common')
 subdir('daemon')
 subdir('client')
 subdir('config')

@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 #include "client/bench/channel.h"
-#include "client/bench/clock.h"
+#include "client/bench/cpu_time.h"
 #include "client/bench/flow.h"
 #include "client/bench/histogram.h"
 #include "client/bench/watchdog.h"

@@ -4,10 +4,10 @@ plugin_loader = declare_dependency(
   dependencies: dl)
 
 # What ferry-bench shares with the benchmarks under tests/.
-bench_libraries = [dependency('json-c'), threads]
+bench_libraries = [common, common_json, threads]
 bench_support = declare_dependency(
   link_with: static_library('bench-support',
-    'clock.c', 'histogram.c', 'json.c', 'parse.c', 'pattern.c', 'watchdog.c',
+    'cpu_time.c', 'histogram.c', 'parse.c', 'pattern.c', 'watchdog.c',
     include_directories: root, dependencies: bench_libraries),
   include_directories: root,
   dependencies: bench_libraries)

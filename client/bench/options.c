@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "client/bench/clock.h"
+#include "client/bench/cpu_time.h"
 #include "client/bench/watchdog.h"
 #include "client/nccl/abi.h"
 

@@ -3,7 +3,7 @@
 
 #include <stdbool.h>
 
-#include "client/bench/clock.h"
+#include "client/bench/cpu_time.h"
 #include "client/bench/parse.h"
 
 enum {

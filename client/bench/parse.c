@@ -7,9 +7,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "client/bench/clock.h"
 #include "client/bench/watchdog.h"
 #include "client/nccl/abi.h"
+#include "common/clock.h"
+#include "common/duration.h"
 
 void usage_error(const char *format, ...)
 {
@@ -33,11 +34,11 @@ unsigned parse_number(const char *option, const char *text, unsigned least, unsi
 
 uint64_t parse_seconds(const char *option, const char *text)
 {
-    char *end;
-    double seconds = strtod(text, &end);
-    if (*end || !(seconds >= 0.001 && seconds <= 1e6))
-        usage_error("%s takes seconds, from 0.001 to 1000000, not '%s'", option, text);
-    return (uint64_t)(seconds * SECOND);
+    uint64_t time;
+    if (!seconds_parse(text, &time) || time < MILLISECOND || time > 1000000 * SECOND)
+        usage_error("%s takes a time from 1ms to 1000000s, such as 0.5 or 2min, not '%s'", option,
+                    text);
+    return time;
 }
 
 /* Moves *text past one size. Returns 0 if there is none, or it is too large. */

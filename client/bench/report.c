@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "client/bench/clock.h"
+#include "client/bench/cpu_time.h"
 #include "client/bench/watchdog.h"
 
 static const char *const mode_names[] = {
@@ -17,14 +17,14 @@ static void describe_in_json(json_object *json, const struct session *session)
 {
     const struct plan *plan = &session->plan;
     json_put_text(json, "plugin", session->plugin.net.name);
-    json_put_count(json, "abi", session->plugin.version);
+    json_put_number(json, "abi", session->plugin.version);
     json_put_text(json, "device", session->device.name);
     json_put_text(json, "mode", mode_names[session->options->mode]);
     json_put_text(json, "memory", plan->private_memory ? "private" : "shared");
-    json_object_object_add(json, "check_all", json_object_new_boolean(plan->check_all != 0));
-    json_put_count(json, "window", plan->window);
-    json_put_count(json, "connections", plan->connections);
-    json_put_count(json, "idle_connections", plan->idle_connections);
+    json_put_bool(json, "check_all", plan->check_all != 0);
+    json_put_number(json, "window", plan->window);
+    json_put_number(json, "connections", plan->connections);
+    json_put_number(json, "idle_connections", plan->idle_connections);
     if (plan->idle_connections)
         json_put_real(json, "idle_setup_seconds", (double)session->idle_setup_ns / SECOND);
 }
@@ -64,9 +64,9 @@ static double gb_per_second(size_t size, struct measurement bandwidth)
 static json_object *add_size_row(json_object *json, const char *test, size_t size,
                                  struct measurement measured)
 {
-    json_object *row = json_add_row(json, test);
-    json_put_count(row, "size", size);
-    json_put_count(row, "messages", measured.count);
+    json_object *row = json_append_object(json_put_array(json, test));
+    json_put_number(row, "size", size);
+    json_put_number(row, "messages", measured.count);
     json_put_cost(row, measured.elapsed_ns, measured.cpu);
     return row;
 }
@@ -156,8 +156,7 @@ void report_end(struct report *report)
                report->printed_heading ? "All data checks passed. " : "", cpu_seconds);
     if (report->json) {
         json_put_real(report->json, "cpu_seconds", cpu_seconds);
-        json_print(report->json);
-        json_object_put(report->json);
+        json_print_indented(report->json);
     }
     if (fflush(stdout) || ferror(stdout))
         fail("cannot write the results: %s", strerror(errno));

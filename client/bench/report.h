@@ -1,8 +1,8 @@
 /* ferry-bench's output: a table as results come, or JSON at the end. Main thread. */
 #pragma once
 
-#include "client/bench/json.h"
 #include "client/bench/measure.h"
+#include "common/json.h"
 
 struct report {
     const struct session *session;

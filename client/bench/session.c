@@ -11,8 +11,8 @@
 #include <unistd.h>
 
 #include "client/bench/channel.h"
-#include "client/bench/clock.h"
 #include "client/bench/watchdog.h"
+#include "common/clock.h"
 
 #define FERRY_PLUGIN "libnccl-net-ferry.so"
 /* Changes whenever what crosses the channel does. */

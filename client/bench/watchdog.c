@@ -11,7 +11,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "client/bench/clock.h"
+#include "common/clock.h"
 
 #define TICK (250 * MILLISECOND)
 

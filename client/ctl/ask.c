@@ -5,8 +5,8 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "client/ctl/clock.h"
-#include "client/ctl/json.h"
+#include "client/ctl/message_json.h"
+#include "common/clock.h"
 #include "daemon/topology/sysfs.h"
 #include "proto/frame.h"
 #include "proto/paths.h"
@@ -86,10 +86,10 @@ static enum frame_status exchange(int socket, const Ferry__Request *request,
                                   struct frame_reader *reader, uint64_t patience_ms)
 {
     struct frame_writer writer = {0};
-    uint64_t deadline = now_ms(CLOCK_MONOTONIC) + patience_ms;
+    uint64_t deadline = clock_now_ms() + patience_ms;
     enum frame_status status =
         frame_queue(&writer, &request->base, NULL, 0) ? FRAME_AGAIN : FRAME_GARBAGE;
-    while (status == FRAME_AGAIN && now_ms(CLOCK_MONOTONIC) < deadline) {
+    while (status == FRAME_AGAIN && clock_now_ms() < deadline) {
         /* A daemon that hangs up may have said why, so a failed write still leads to a read. */
         if (!frame_flush(&writer, socket))
             frame_writer_clear(&writer);
@@ -129,7 +129,7 @@ static bool ask(const struct invocation *call, const Ferry__Request *request, bo
 
     const struct words daemon = words("the daemon on %s/%s", call->runtime_dir,
                                       answer->own_jobs_only ? CLIENT_SOCKET : ADMIN_SOCKET);
-    const struct words waited = as_duration(patience_ms * NS_PER_MS);
+    const struct words waited = as_duration(patience_ms * MILLISECOND);
     if (status == FRAME_AGAIN)
         return give_up(answer, words("%s did not answer in %s", daemon.text, waited.text).text,
                        RESTART_IT);

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "client/ctl/doctor.h"
+#include "common/duration.h"
 #include "daemon/topology/route.h"
 
 #define IGNORED "is ignored under Ferry"
@@ -96,10 +97,10 @@ static void check_protocols(struct doctor *doctor, const char *value)
 
 static void check_timeout(struct doctor *doctor, const char *value)
 {
-    char *end;
-    if (!(strtod(value, &end) >= 0) || *end)
-        find(doctor, LEVEL_WARNING, "give a number of seconds, such as 30",
-             "FERRY_TIMEOUT=%s is not a number of seconds", value);
+    uint64_t time;
+    if (*value && !seconds_parse(value, &time))
+        find(doctor, LEVEL_WARNING, "give a time, such as 30, 500ms or 2min",
+             "FERRY_TIMEOUT=%s is not a time, so the default applies", value);
 }
 
 void check_variables(struct doctor *doctor)

@@ -1,8 +1,8 @@
 /* doctor's checks, each of which adds findings. */
 #pragma once
 
-#include "client/ctl/json.h"
 #include "client/ctl/node.h"
+#include "common/json.h"
 
 /* From LEVEL_WARNING on, doctor exits with 1. */
 enum level {

@@ -5,8 +5,8 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "client/ctl/json.h"
 #include "client/ctl/plugin.h"
+#include "common/json.h"
 #include "daemon/topology/sysfs.h"
 #include "proto/paths.h"
 

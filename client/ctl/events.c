@@ -1,8 +1,8 @@
 #include <stdio.h>
 
 #include "client/ctl/ask.h"
-#include "client/ctl/clock.h"
-#include "client/ctl/json.h"
+#include "client/ctl/message_json.h"
+#include "common/clock.h"
 
 enum {
     FOLLOW_POLL_MS = 200
@@ -68,7 +68,7 @@ static int follow(const struct invocation *call)
         was_answering = ok;
         answer_free(&answer);
         fflush(stdout);
-        sleep_ms(FOLLOW_POLL_MS);
+        clock_sleep_ms(FOLLOW_POLL_MS);
     }
     return EXIT_FAILURE;
 }

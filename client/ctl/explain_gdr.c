@@ -2,8 +2,8 @@
 
 #include "client/ctl/environment.h"
 #include "client/ctl/gdr.h"
-#include "client/ctl/json.h"
 #include "client/ctl/table.h"
+#include "common/json.h"
 
 /* GPU by GPU, with a pair for every port. */
 struct matrix {

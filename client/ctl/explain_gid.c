@@ -1,9 +1,9 @@
 #include <stdio.h>
 
 #include "client/ctl/describe.h"
-#include "client/ctl/json.h"
 #include "client/ctl/node.h"
 #include "client/ctl/table.h"
+#include "common/json.h"
 #include "daemon/topology/address.h"
 
 /* -1 unless a daemon is using the port. */

@@ -1,8 +1,8 @@
 /* nics and jobs. */
 #include "client/ctl/ask.h"
-#include "client/ctl/clock.h"
 #include "client/ctl/describe.h"
 #include "client/ctl/table.h"
+#include "common/clock.h"
 
 static const char *gpu_path(const Ferry__Nic *nic)
 {
@@ -40,8 +40,9 @@ int command_nics(const struct invocation *call)
 
 static struct words run_time(const Ferry__Job *job)
 {
-    uint64_t end = job_is_running(job) ? now_ms(CLOCK_REALTIME) : job->ended_unix_ms;
-    return as_duration(end > job->started_unix_ms ? (end - job->started_unix_ms) * NS_PER_MS : 0);
+    uint64_t end =
+        job_is_running(job) ? clock_read(CLOCK_REALTIME) / MILLISECOND : job->ended_unix_ms;
+    return as_duration(end > job->started_unix_ms ? (end - job->started_unix_ms) * MILLISECOND : 0);
 }
 
 static void print_jobs(const Ferry__Report *report)

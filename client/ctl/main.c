@@ -6,6 +6,8 @@
 
 #include "client/ctl/command.h"
 #include "client/ctl/output.h"
+#include "common/clock.h"
+#include "common/duration.h"
 #include "daemon/topology/address.h"
 #include "proto/paths.h"
 
@@ -108,15 +110,9 @@ static void print_help(const struct command *only)
 
 static uint64_t parse_timeout(const char *text)
 {
-    static const struct {
-        const char *suffix;
-        double ms;
-    } units[] = {{"", 1e3}, {"s", 1e3}, {"ms", 1}, {"m", 6e4}, {"min", 6e4}, {"h", 36e5}};
-    char *end;
-    double number = strtod(text, &end);
-    for (size_t i = 0; end != text && i < sizeof units / sizeof *units; i++)
-        if (strcmp(end, units[i].suffix) == 0 && number > 0 && number < 1e9)
-            return number * units[i].ms < 1 ? 1 : (uint64_t)(number * units[i].ms);
+    uint64_t time;
+    if (seconds_parse(text, &time) && time > 0)
+        return time < MILLISECOND ? 1 : time / MILLISECOND;
     usage_error("--timeout takes a time above 0, such as 30, 500ms or 2min, not \"%s\"", text);
 }
 

@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "client/ctl/ask.h"
-#include "client/ctl/json.h"
+#include "client/ctl/message_json.h"
 #include "client/ctl/table.h"
 #include "daemon/topology/address.h"
 #include "proto/paths.h"

@@ -1,5 +1,6 @@
 /* run: starts a job in Ferry's environment, and afterwards says what was carried for it. */
 #include <errno.h>
+#include <inttypes.h>
 #include <signal.h>
 #include <spawn.h>
 #include <stdio.h>
@@ -8,10 +9,10 @@
 #include <unistd.h>
 
 #include "client/ctl/ask.h"
-#include "client/ctl/clock.h"
 #include "client/ctl/describe.h"
 #include "client/ctl/environment.h"
-#include "client/ctl/json.h"
+#include "client/ctl/message_json.h"
+#include "common/clock.h"
 
 enum {
     /* As in a shell. */
@@ -158,7 +159,7 @@ static void report(const struct invocation *call, const char *tag, int exit_stat
         if (!sum.running || tries == SETTLE_TRIES)
             break;
         answer_free(&answer);
-        sleep_ms(SETTLE_MS);
+        clock_sleep_ms(SETTLE_MS);
     }
     if (call->json)
         print_json(&sum, exit_status, answer.report ? sum.last_error : answer.cause.text);
@@ -173,17 +174,15 @@ static void report(const struct invocation *call, const char *tag, int exit_stat
 int command_run(const struct invocation *call)
 {
     /* The time tells apart containers, in which process ids repeat. */
-    struct timespec now;
-    clock_gettime(CLOCK_REALTIME, &now);
-    const struct words tag = words("run-%x-%lx%08lx", (unsigned)getpid(), (unsigned long)now.tv_sec,
-                                   (unsigned long)now.tv_nsec);
+    const struct words tag =
+        words("run-%x-%" PRIx64, (unsigned)getpid(), clock_read(CLOCK_REALTIME));
     /* Without the plugin here it goes on: the command may start the job elsewhere. */
     set_job_environment(call);
     setenv("FERRY_TAG", tag.text, true);
 
     int status;
-    uint64_t start = now_ms(CLOCK_MONOTONIC);
+    uint64_t start = clock_now_ms();
     if (run_job(call->arguments, &status))
-        report(call, tag.text, status, now_ms(CLOCK_MONOTONIC) - start);
+        report(call, tag.text, status, clock_now_ms() - start);
     return status;
 }

@@ -5,8 +5,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "client/ctl/json.h"
 #include "client/ctl/node.h"
+#include "common/json.h"
 #include "daemon/topology/address.h"
 #include "daemon/topology/sysfs.h"
 

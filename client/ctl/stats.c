@@ -4,7 +4,7 @@
 
 #include "client/ctl/ask.h"
 #include "client/ctl/describe.h"
-#include "client/ctl/json.h"
+#include "client/ctl/message_json.h"
 #include "client/ctl/table.h"
 #include "proto/text.h"
 

@@ -1,9 +1,9 @@
 /* status, drain and undrain. */
 #include "client/ctl/ask.h"
-#include "client/ctl/clock.h"
 #include "client/ctl/describe.h"
-#include "client/ctl/json.h"
+#include "client/ctl/message_json.h"
 #include "client/ctl/table.h"
+#include "common/clock.h"
 
 enum {
     DRAIN_POLL_MS = 100
@@ -13,7 +13,7 @@ static void print_status(const Ferry__Status *status)
 {
     struct table table = {0};
     say("ferryd %s is %s (pid %u, up %s)", status->version, describe_health(status), status->pid,
-        as_duration(status->uptime_ms * NS_PER_MS).text);
+        as_duration(status->uptime_ms * MILLISECOND).text);
     for (size_t i = 0; i < status->n_problems; i++)
         say("problem: %s", status->problems[i]);
     for (size_t i = 0; i < status->n_warnings; i++)
@@ -73,20 +73,20 @@ int command_drain(const struct invocation *call)
     /* --timeout is for the jobs, not for each answer. */
     struct invocation each = *call;
     each.timeout_ms = 0;
-    uint64_t start = now_ms(CLOCK_MONOTONIC);
+    uint64_t start = clock_now_ms();
     uint32_t announced = 0;
     struct answer answer;
     for (bool ok = ask_drain(&each, true, &answer); ok;
          ok = ask_report(&each, QUERY(.status = true), &answer)) {
         const Ferry__Status *status = answer.report->status;
         if (!status->draining || !status->jobs ||
-            (call->timeout_ms && now_ms(CLOCK_MONOTONIC) - start >= call->timeout_ms))
+            (call->timeout_ms && clock_now_ms() - start >= call->timeout_ms))
             return conclude(call, &answer, true);
         if (!call->json && status->jobs != announced)
             complain("waiting for %s", as_count(status->jobs, "job").text);
         announced = status->jobs;
         answer_free(&answer);
-        sleep_ms(DRAIN_POLL_MS);
+        clock_sleep_ms(DRAIN_POLL_MS);
     }
     return answer_fail(&answer);
 }

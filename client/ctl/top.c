@@ -4,11 +4,11 @@
 #include <unistd.h>
 
 #include "client/ctl/ask.h"
-#include "client/ctl/clock.h"
 #include "client/ctl/describe.h"
 #include "client/ctl/history.h"
-#include "client/ctl/json.h"
 #include "client/ctl/table.h"
+#include "common/clock.h"
+#include "common/json.h"
 
 enum {
     INTERVAL_MS = 1000,
@@ -131,7 +131,7 @@ static void draw_report(const struct top *top)
 {
     const Ferry__Status *status = top->answer.report->status;
     draw_line(A_BOLD, words("ferryd: %s, %s, up %s, %s, %s (q quits)", describe_health(status),
-                            status->fabric, as_duration(status->uptime_ms * NS_PER_MS).text,
+                            status->fabric, as_duration(status->uptime_ms * MILLISECOND).text,
                             as_count(status->jobs, "job").text,
                             as_count(status->connections, "connection").text)
                           .text);
@@ -165,10 +165,10 @@ static int watch(const struct invocation *call, struct top *top)
     cbreak();
     noecho();
     curs_set(0);
-    uint64_t next = now_ms(CLOCK_MONOTONIC) + INTERVAL_MS;
+    uint64_t next = clock_now_ms() + INTERVAL_MS;
     /* isatty ends it when the terminal has hung up, after which getch no longer waits. */
     for (int key = 0; key != 'q' && key != 'Q' && isatty(STDIN_FILENO); key = getch()) {
-        uint64_t now = now_ms(CLOCK_MONOTONIC);
+        uint64_t now = clock_now_ms();
         if (now >= next) {
             sample(call, top);
             next = now + INTERVAL_MS;
@@ -200,7 +200,7 @@ static void print_json(const struct history *history)
 
 static int print_one_interval(const struct invocation *call, struct top *top)
 {
-    sleep_ms(INTERVAL_MS);
+    clock_sleep_ms(INTERVAL_MS);
     if (!sample(call, top))
         return answer_fail(&top->answer);
     if (call->json) {

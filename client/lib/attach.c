@@ -4,22 +4,15 @@
 #include <poll.h>
 #include <stdio.h>
 #include <string.h>
-#include <time.h>
 #include <unistd.h>
 
+#include "common/clock.h"
 #include "proto/paths.h"
 #include "proto/version.h"
 
-uint64_t now_ms(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (uint64_t)now.tv_sec * 1000 + (uint64_t)now.tv_nsec / 1000000;
-}
-
 int ms_until(uint64_t time)
 {
-    uint64_t now = now_ms();
+    uint64_t now = clock_now_ms();
     return time <= now ? 0 : time - now > INT_MAX ? INT_MAX : (int)(time - now);
 }
 

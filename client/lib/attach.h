@@ -56,5 +56,4 @@ enum attach_result attach(struct attachment *attachment, const struct attach_opt
 void detach(struct attachment *attachment);
 
 /* Monotonic milliseconds. */
-uint64_t now_ms(void);
 int ms_until(uint64_t time);

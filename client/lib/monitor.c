@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "client/lib/session.h"
+#include "common/clock.h"
 
 enum {
     REATTACH_RETRY_MS = 10,
@@ -80,7 +81,7 @@ static enum parting hear(struct session *session, uint64_t *heard_at, struct err
     enum frame_status status;
     while ((status = frame_read(&attachment->reader, attachment->socket)) == FRAME_READY) {
         const Ferry__Reply *reply = (const Ferry__Reply *)attachment->reader.frame.message;
-        *heard_at = now_ms();
+        *heard_at = clock_now_ms();
         if (reply->kind_case == FERRY__REPLY__KIND_OUTCOME) {
             take_outcome(session, reply->outcome);
         } else if (reply->kind_case == FERRY__REPLY__KIND_PULSE && reply->pulse->deadline_ms) {
@@ -105,7 +106,7 @@ static int wait_on(struct session *session, struct pollfd *fds, unsigned count, 
 static enum parting converse(struct session *session, struct error *why)
 {
     struct attachment *attachment = &session->attachment;
-    uint64_t heard_at = now_ms();
+    uint64_t heard_at = clock_now_ms();
     bool overdue = false;
     for (;;) {
         enum parting parting = hear(session, &heard_at, why);
@@ -147,7 +148,7 @@ static void reattach(struct session *session, uint64_t until)
     for (;;) {
         struct error error;
         struct attachment attachment;
-        uint64_t answer_by = session->lost ? now_ms() + session->deadline_ms : until;
+        uint64_t answer_by = session->lost ? clock_now_ms() + session->deadline_ms : until;
         pthread_mutex_unlock(&session->lock);
         enum attach_result result =
             attach(&attachment, &session->options, true, answer_by, daemon, &error);
@@ -185,7 +186,7 @@ void *monitor_run(void *argument)
     for (;;) {
         struct error why;
         enum parting parting = converse(session, &why);
-        uint64_t until = now_ms() + session->deadline_ms;
+        uint64_t until = clock_now_ms() + session->deadline_ms;
         session->released = parting == PARTED_DISMISSED ||
                             (parting == PARTED_CLOSED && await_death(session, until));
         if (parting == PARTED_CLOSED && !session->released)

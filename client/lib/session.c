@@ -7,6 +7,8 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
+#include "common/clock.h"
+
 enum {
     FIRST_ATTACH_RETRY_MS = 20,
     /* A daemon that has accepted gets this long to answer, however short the timeout. */
@@ -18,9 +20,9 @@ enum {
 
 static bool first_attach(struct session *session, uint64_t timeout_ms, struct error *error)
 {
-    uint64_t until = now_ms() + timeout_ms;
+    uint64_t until = clock_now_ms() + timeout_ms;
     for (;;) {
-        uint64_t answer_by = now_ms() + LEAST_ANSWER_MS;
+        uint64_t answer_by = clock_now_ms() + LEAST_ANSWER_MS;
         enum attach_result result =
             attach(&session->attachment, &session->options, false,
                    until > answer_by ? until : answer_by, &session->first, error);
@@ -128,7 +130,7 @@ void session_add(struct session *session, struct object *object, const struct ob
 static bool wait_for_answer(struct session *session, struct object *object, struct error *error)
 {
     uint64_t patience = (uint64_t)session->deadline_ms * DEADLINES_PER_REQUEST;
-    uint64_t until = now_ms() + (patience > LEAST_REQUEST_MS ? patience : LEAST_REQUEST_MS);
+    uint64_t until = clock_now_ms() + (patience > LEAST_REQUEST_MS ? patience : LEAST_REQUEST_MS);
     struct timespec limit = {(time_t)(until / 1000), (long)(until % 1000) * 1000000};
     /* Memory is safe once its daemon is dead. An end waits, since its peer has yet to be told. */
     bool over_when_released = object->closing && object->ops->kind == OBJECT_REGION;

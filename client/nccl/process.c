@@ -8,11 +8,12 @@
 #include <strings.h>
 
 #include "client/nccl/protocols.h"
+#include "common/clock.h"
+#include "common/duration.h"
 #include "proto/paths.h"
 
 enum {
-    DEFAULT_TIMEOUT_MS = 5000,
-    LONGEST_TIMEOUT_S = 86400,
+    DEFAULT_TIMEOUT_MS = 5000
 };
 
 static pthread_mutex_t init_lock = PTHREAD_MUTEX_INITIALIZER;
@@ -56,20 +57,14 @@ static const char *variable(const char *name)
     return value ? value : "";
 }
 
-/* Not strtod, which follows the job's locale. */
 static uint64_t timeout_ms(void)
 {
-    const char *text = variable("FERRY_TIMEOUT"), *at = text;
-    uint64_t seconds = 0, fraction = 0;
-    for (; *at >= '0' && *at <= '9' && seconds <= LONGEST_TIMEOUT_S; at++)
-        seconds = seconds * 10 + (uint64_t)(*at - '0');
-    if (*at == '.')
-        for (uint64_t worth = 100; *++at >= '0' && *at <= '9'; worth /= 10)
-            fraction += worth * (uint64_t)(*at - '0');
-    if (at != text && (!*at || strcmp(at, "s") == 0))
-        return seconds * 1000 + fraction;
+    const char *text = variable("FERRY_TIMEOUT");
+    uint64_t time;
+    if (seconds_parse(text, &time))
+        return time / MILLISECOND;
     if (*text)
-        warn("FERRY_TIMEOUT is not a number of seconds, so the default applies");
+        warn("FERRY_TIMEOUT is not a time such as 30, 500ms or 2min, so the default applies");
     return DEFAULT_TIMEOUT_MS;
 }
 

@@ -1,17 +1,3 @@
-/* Monotonic time, in nanoseconds. Any thread. */
 #pragma once
 
-#include <stdint.h>
-#include <time.h>
-
-#define MICROSECOND UINT64_C(1000)
-#define MILLISECOND UINT64_C(1000000)
-#define SECOND UINT64_C(1000000000)
-#define NEVER UINT64_MAX
-
-static inline uint64_t clock_now(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (uint64_t)now.tv_sec * SECOND + (uint64_t)now.tv_nsec;
-}
+#include "common/clock.h"

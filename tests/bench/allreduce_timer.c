@@ -14,8 +14,8 @@
 #include <sys/param.h>
 #include <unistd.h>
 
+#include "client/bench/cpu_time.h"
 #include "client/bench/histogram.h"
-#include "client/bench/json.h"
 #include "client/bench/parse.h"
 #include "client/bench/watchdog.h"
 #include "tests/bench/gpu_libraries.h"
@@ -175,9 +175,9 @@ static void report_timing(size_t size)
 {
     double each_ns = (double)histogram_percentile(&timing.each_ns, 50);
     timing.cpu.own -= MIN(timing.cpu.own, ranks[0].cpu_ns + ranks[1].cpu_ns);
-    json_object *row = json_add_row(report, "all_reduce");
-    json_put_count(row, "size", size);
-    json_put_count(row, "operations", timing.operations);
+    json_object *row = json_append_object(json_put_array(report, "all_reduce"));
+    json_put_number(row, "size", size);
+    json_put_number(row, "operations", timing.operations);
     json_put_real(row, "median_us", each_ns / MICROSECOND);
     json_put_real(row, "gb_per_second", (double)size / each_ns);
     json_put_cost(row, timing.elapsed_ns, timing.cpu);
@@ -313,7 +313,7 @@ int main(int argc, char **argv)
     watchdog_set_activity("connecting the ranks");
     require_nccl(&ranks[0], ranks[0].nccl.version(&version), "starting");
     require_nccl(&ranks[0], ranks[0].nccl.new_id(&job_id), "starting");
-    json_put_count(report, "nccl_version", version);
+    json_put_number(report, "nccl_version", version);
 
     pthread_t second;
     if (pthread_barrier_init(&barrier, NULL, RANKS) ||

@@ -72,3 +72,15 @@ def test_one_side_fails_when_the_other_dies(daemons, start):
     assert rig.wait_until(lambda: bytes_received(daemons[1]) > before, 60)
     listener.kill()
     assert first.wait(timeout=120) == 1
+
+
+@pytest.mark.parametrize("text, is_a_time", [
+    ("30", True), ("30s", True), ("1e3", True), ("500ms", True), ("", True), ("soon", False),
+    ("-1", False)])
+def test_doctor_and_the_plugin_agree_on_ferry_timeout(daemons, text, is_a_time):
+    for command in ([BUILD.ferryctl, "doctor"],
+                    [BUILD.ferry_bench, "--tests=registration", "--seconds=1ms"]):
+        said = subprocess.run(
+            command, text=True, capture_output=True, timeout=120, check=False, env=os.environ | {
+                "FERRY_RUNTIME_DIR": str(daemons[0].directory), "FERRY_TIMEOUT": text})
+        assert said.stdout and ("is not a time" not in said.stdout + said.stderr) == is_a_time

@@ -132,7 +132,8 @@ def test_doctor_says_where_the_plugin_is(ctl, job, plugins):
     ("NCCL_NET_GDR_LEVEL=phb", "in capitals"), ("NCCL_NET_GDR_LEVEL=PHB", ""),
     ("NCCL_PROTO=Simple,ll128", "error"), ("NCCL_PROTO=^LL128", ""), ("NCCL_PROTO=LL", ""),
     ("NCCL_PROTO=LL;allreduce:LL128", "error"), ("FERRY_FALLBACK=1", "warning"),
-    ("FERRY_TIMEOUT=soon", "warning"), ("FERRY_TIMEOUT=2.5", ""), ("FERRY_CLASS=batch", "")])
+    ("FERRY_TIMEOUT=soon", "warning"), ("FERRY_TIMEOUT=2.5", ""), ("FERRY_TIMEOUT=30s", ""),
+    ("FERRY_TIMEOUT=1e3", ""), ("FERRY_TIMEOUT=-1", "warning"), ("FERRY_CLASS=batch", "")])
 def test_doctor_judges_variables(ctl, daemon, job, variable, text):
     daemon.report["nics"] = [{"name": "n", "usable": True, "order": "LL"}]
     found = findings(ctl, "variables", **dict([variable.split("=")]))

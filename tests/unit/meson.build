@@ -1,7 +1,7 @@
-foreach name : ['containers', 'frame', 'pieces', 'positions', 'rules', 'wakeups']
+foreach name : ['containers', 'duration', 'frame', 'pieces', 'positions', 'rules', 'wakeups']
   test(name,
     executable('test_' + name, 'test_' + name + '.c',
       name == 'rules' ? '../../client/nccl/protocols.c' : [],
-      dependencies: [harness, client_lib, control]),
+      dependencies: [harness, client_lib, common, control]),
     suite: name == 'wakeups' ? ['unit', 'threads'] : 'unit', kwargs: tap)
 endforeach

@@ -1,12 +1,8 @@
-/* Elapsed time, and the CPU time of this process and of its daemons. Plain values; any thread. */
+/* The CPU time of this process and of its daemons. Plain values; any thread. */
 #pragma once
 
-#include <stdint.h>
-#include <time.h>
-
-#define MICROSECOND UINT64_C(1000)
-#define MILLISECOND (1000 * MICROSECOND)
-#define SECOND (1000 * MILLISECOND)
+#include "common/clock.h"
+#include "common/json.h"
 
 enum {
     CPU_WATCHED_MAX = 8
@@ -22,11 +18,9 @@ struct cpu_time {
     uint64_t own, watched;
 };
 
-/* Both return nanoseconds. */
-uint64_t clock_read(clockid_t clock);
-uint64_t clock_now(void);
-
 /* Takes the argument of --watch. */
 void cpu_watch_add(struct cpu_watch *watch, const char *pid);
 struct cpu_time cpu_now(const struct cpu_watch *watch);
 struct cpu_time cpu_since(const struct cpu_watch *watch, struct cpu_time start);
+/* Puts seconds, cpu_seconds and watched_cpu_seconds. */
+void json_put_cost(json_object *object, uint64_t elapsed_ns, struct cpu_time cpu);

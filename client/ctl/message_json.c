@@ -1,18 +1,6 @@
-#include "client/ctl/json.h"
-
-#include <stdio.h>
-#include <string.h>
-#include <unistd.h>
+#include "client/ctl/message_json.h"
 
 #include "client/ctl/output.h"
-
-static json_object *new_text(const char *text)
-{
-    char *plain = plain_copy(text ? text : "");
-    json_object *object = must(json_object_new_string(plain));
-    free(plain);
-    return object;
-}
 
 static json_object *from_default(const ProtobufCMessageDescriptor *type)
 {
@@ -47,7 +35,7 @@ static json_object *take_value(const ProtobufCFieldDescriptor *field, const char
     case PROTOBUF_C_TYPE_DOUBLE:
         return json_object_new_double(TAKE(double, cursor));
     case PROTOBUF_C_TYPE_STRING:
-        return new_text(TAKE(char *, cursor));
+        return json_new_text(TAKE(char *, cursor));
     case PROTOBUF_C_TYPE_MESSAGE: {
         const ProtobufCMessage *message = TAKE(void *, cursor);
         return message ? json_from_message(message) : from_default(field->descriptor);
@@ -86,45 +74,4 @@ json_object *json_from_field(const ProtobufCMessage *message, const char *name)
     put_field(object, message,
               protobuf_c_message_descriptor_get_field_by_name(message->descriptor, name));
     return object;
-}
-
-void json_put_text(json_object *object, const char *key, const char *text)
-{
-    json_object_object_add(object, key, new_text(text));
-}
-
-void json_put_number(json_object *object, const char *key, int64_t number)
-{
-    json_object_object_add(object, key, json_object_new_int64(number));
-}
-
-void json_put_bool(json_object *object, const char *key, bool value)
-{
-    json_object_object_add(object, key, json_object_new_boolean(value));
-}
-
-void json_put_index(json_object *object, const char *key, int index)
-{
-    json_object_object_add(object, key, index < 0 ? NULL : json_object_new_int(index));
-}
-
-json_object *json_put_array(json_object *object, const char *key)
-{
-    json_object *array = must(json_object_new_array());
-    json_object_object_add(object, key, array);
-    return array;
-}
-
-json_object *json_append_object(json_object *array)
-{
-    json_object *object = must(json_object_new_object());
-    json_object_array_add(array, object);
-    return object;
-}
-
-void json_print(json_object *object)
-{
-    int layout = isatty(STDOUT_FILENO) ? JSON_C_TO_STRING_PRETTY | JSON_C_TO_STRING_SPACED : 0;
-    puts(json_object_to_json_string_ext(object, layout | JSON_C_TO_STRING_NOSLASHESCAPE));
-    json_object_put(object);
 }

@@ -1,4 +1,4 @@
-#include "client/bench/clock.h"
+#include "client/bench/cpu_time.h"
 
 #include <limits.h>
 #include <string.h>
@@ -16,24 +16,15 @@ void cpu_watch_add(struct cpu_watch *watch, const char *pid)
         fail("cannot watch process %s: %s", pid, strerror(error));
 }
 
-uint64_t clock_read(clockid_t clock)
-{
-    struct timespec now;
-    if (clock_gettime(clock, &now))
-        fail("a process given to --watch has ended");
-    return now.tv_sec * SECOND + now.tv_nsec;
-}
-
-uint64_t clock_now(void)
-{
-    return clock_read(CLOCK_MONOTONIC);
-}
-
 struct cpu_time cpu_now(const struct cpu_watch *watch)
 {
     struct cpu_time now = {.own = clock_read(CLOCK_PROCESS_CPUTIME_ID)};
-    for (unsigned i = 0; i < watch->count; i++)
-        now.watched += clock_read(watch->clocks[i]);
+    for (unsigned i = 0; i < watch->count; i++) {
+        uint64_t used = clock_read(watch->clocks[i]);
+        if (used == NEVER)
+            fail("a process given to --watch has ended");
+        now.watched += used;
+    }
     return now;
 }
 
@@ -41,4 +32,11 @@ struct cpu_time cpu_since(const struct cpu_watch *watch, struct cpu_time start)
 {
     struct cpu_time now = cpu_now(watch);
     return (struct cpu_time){now.own - start.own, now.watched - start.watched};
+}
+
+void json_put_cost(json_object *object, uint64_t elapsed_ns, struct cpu_time cpu)
+{
+    json_put_real(object, "seconds", (double)elapsed_ns / SECOND);
+    json_put_real(object, "cpu_seconds", (double)cpu.own / SECOND);
+    json_put_real(object, "watched_cpu_seconds", (double)cpu.watched / SECOND);
 }
