@@ -140,6 +140,7 @@ static void put_function(unsigned node, const struct pci_function *function)
     put_file(directory, "uevent", "DRIVER=%s\nPCI_SLOT_NAME=%s", function->driver, address);
     put_directory(driver, ".");
     put_link(directory, "driver", driver);
+    put_link(directory, "subsystem", in_sys(node, "bus/pci"));
     put_link(in_sys(node, "bus/pci/devices"), address, directory);
     if (*function->physfn) {
         const char *physical = in_sys(node, function->physfn);
