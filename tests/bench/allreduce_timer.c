@@ -30,14 +30,19 @@ enum {
     BATCH_MIN = 2,
     BATCH_MAX = 50,
     TIMED_BATCHES_MIN = 3,
+    TIMED_PAUSES_MIN = 50,
 };
 
 static const char help[] =
     "Usage: allreduce-timer [--sizes LIST] [--seconds S] [--watch PID]...\n"
+    "           [--pause S] [--probe COMMAND] [--unchecked]\n"
     "           --rank LIBNCCL [--env NAME=VALUE]... --rank LIBNCCL [--env NAME=VALUE]...\n"
     "Times a checked all-reduce between two ranks on one GPU, and prints JSON.\n"
     "Each rank needs its own copy of libnccl.so.2, and of any net plugin. Its --env holds while\n"
-    "its NCCL and plugin start. The CPU time leaves out the threads that launch and wait.\n";
+    "its NCCL and plugin start. The CPU time leaves out the threads that launch and wait.\n"
+    "  --pause S        also time the first size with this pause before each all-reduce\n"
+    "  --probe COMMAND  add the JSON that it prints before and after each timed part\n"
+    "  --unchecked      leave the sums unchecked, for a network that moves no data\n";
 
 struct rank {
     int number;
@@ -53,15 +58,26 @@ struct rank {
     uint64_t cpu_ns;
 };
 
+/* One row of the report. */
+struct trial {
+    size_t size;
+    /* With one, all-reduces are timed singly. */
+    uint64_t pause;
+};
+
 /* Of the last run. Only rank 0 touches it. */
 struct timing {
     struct histogram each_ns;
     uint64_t operations, elapsed_ns;
     struct cpu_time cpu;
+    json_object *before, *after;
 };
 
 static struct size_list sizes;
 static uint64_t duration = 100 * MILLISECOND;
+static uint64_t pause_length;
+static const char *probe_command;
+static bool unchecked;
 static struct cpu_watch watch;
 static struct rank ranks[RANKS];
 static struct driver driver;
@@ -70,6 +86,7 @@ static struct nccl_id job_id;
 static pthread_barrier_t barrier;
 /* Rank 0 sets it before it launches that batch, so rank 1 sees it by the time the batch ends. */
 static _Atomic uint64_t last_batch;
+static _Atomic uint64_t pauses_ended;
 static struct timing timing;
 static json_object *report;
 
@@ -114,35 +131,49 @@ static void check_output(const struct rank *rank, size_t size, unsigned salt)
             fail("rank %d has a wrong sum in element %zu", rank->number, i);
 }
 
-static unsigned batch_length(size_t size)
+static unsigned batch_length(struct trial trial)
 {
-    return MIN(MAX(BATCH_BYTES / size, BATCH_MIN), BATCH_MAX);
+    return trial.pause ? 1 : MIN(MAX(BATCH_BYTES / trial.size, BATCH_MIN), BATCH_MAX);
 }
 
-static void run_batch(struct rank *rank, size_t size)
+/* The ranks then meet by spinning, so that neither one's waking is timed. */
+static void pause_together(uint64_t length)
 {
-    for (unsigned i = 0; i < batch_length(size); i++)
+    usleep(length / MICROSECOND);
+    uint64_t both = (pauses_ended++ / RANKS + 1) * RANKS;
+    while (pauses_ended < both)
+        continue;
+}
+
+/* Returns how long the all-reduces took. */
+static uint64_t run_batch(struct rank *rank, struct trial trial)
+{
+    size_t count = trial.size / sizeof *rank->host;
+    if (trial.pause)
+        pause_together(trial.pause);
+    uint64_t start = clock_now();
+    for (unsigned i = 0; i < batch_length(trial); i++)
         require_nccl(rank,
-                     rank->nccl.all_reduce(rank->input, rank->output, size / sizeof *rank->host,
-                                           NCCL_UINT32, NCCL_SUM, rank->communicator, rank->stream),
+                     rank->nccl.all_reduce(rank->input, rank->output, count, NCCL_UINT32, NCCL_SUM,
+                                           rank->communicator, rank->stream),
                      "the all-reduce");
     require_cuda(driver.stream_wait(rank->stream), "the all-reduce");
     rank->batches++;
     watchdog_note_progress();
+    return clock_now() - start;
 }
 
-static void lead_batches(struct rank *rank, size_t size, uint64_t length, unsigned batches_min)
+static void lead_batches(struct rank *rank, struct trial trial, uint64_t length,
+                         unsigned batches_min)
 {
-    timing = (struct timing){.cpu = cpu_now(&watch)};
+    timing.cpu = cpu_now(&watch);
     uint64_t start = clock_now();
     do {
         if (timing.each_ns.samples + 1 >= batches_min && timing.elapsed_ns >= length)
             last_batch = rank->batches + 1;
-        run_batch(rank, size);
-        uint64_t took = clock_now() - start - timing.elapsed_ns;
-        histogram_add(&timing.each_ns, took / batch_length(size));
-        timing.elapsed_ns += took;
-        timing.operations += batch_length(size);
+        histogram_add(&timing.each_ns, run_batch(rank, trial) / batch_length(trial));
+        timing.elapsed_ns = clock_now() - start;
+        timing.operations += batch_length(trial);
     } while (rank->batches != last_batch);
     timing.cpu = cpu_since(&watch, timing.cpu);
 }
@@ -152,35 +183,69 @@ static uint64_t thread_cpu_now(void)
     return clock_read(CLOCK_THREAD_CPUTIME_ID);
 }
 
+static json_object *probe(void)
+{
+    if (!probe_command)
+        return NULL;
+    FILE *output = popen(probe_command, "r");
+    json_object *answer = output ? json_object_from_fd(fileno(output)) : NULL;
+    if (!answer || pclose(output))
+        fail("the command given to --probe failed, or printed no JSON");
+    return answer;
+}
+
 /* Each run has new data, so that no result can be left over from the one before. */
-static void run(struct rank *rank, size_t size, uint64_t length, unsigned batches_min)
+static void run(struct rank *rank, struct trial trial, uint64_t length, unsigned batches_min)
 {
     unsigned salt = rank->batches;
-    upload_input(rank, size, salt);
+    upload_input(rank, trial.size, salt);
+    meet();
+    if (rank->number == 0) {
+        json_object_put(timing.before);
+        json_object_put(timing.after);
+        timing = (struct timing){.before = probe()};
+    }
     meet();
     uint64_t cpu = thread_cpu_now();
     if (rank->number == 0) {
-        lead_batches(rank, size, length, batches_min);
+        lead_batches(rank, trial, length, batches_min);
     } else {
         do
-            run_batch(rank, size);
+            run_batch(rank, trial);
         while (rank->batches != last_batch);
     }
     rank->cpu_ns = thread_cpu_now() - cpu;
     meet();
-    check_output(rank, size, salt);
+    if (rank->number == 0)
+        timing.after = probe();
+    if (!unchecked)
+        check_output(rank, trial.size, salt);
 }
 
-static void report_timing(size_t size)
+static void report_timing(struct trial trial)
 {
     double each_ns = (double)histogram_percentile(&timing.each_ns, 50);
     timing.cpu.own -= MIN(timing.cpu.own, ranks[0].cpu_ns + ranks[1].cpu_ns);
-    json_object *row = json_append_object(json_put_array(report, "all_reduce"));
-    json_put_number(row, "size", size);
+    json_object *row =
+        json_append_object(json_put_array(report, trial.pause ? "after_pause" : "all_reduce"));
+    json_put_number(row, "size", trial.size);
     json_put_number(row, "operations", timing.operations);
     json_put_real(row, "median_us", each_ns / MICROSECOND);
-    json_put_real(row, "gb_per_second", (double)size / each_ns);
+    json_put_real(row, "gb_per_second", (double)trial.size / each_ns);
     json_put_cost(row, timing.elapsed_ns, timing.cpu);
+    if (probe_command) {
+        json_object_object_add(row, "before", json_object_get(timing.before));
+        json_object_object_add(row, "after", json_object_get(timing.after));
+    }
+}
+
+static void measure(struct rank *rank, struct trial trial, uint64_t warm_up)
+{
+    watchdog_set_activity("all-reduce of %zu bytes", trial.size);
+    run(rank, trial, warm_up, 1);
+    run(rank, trial, duration, trial.pause ? TIMED_PAUSES_MIN : TIMED_BATCHES_MIN);
+    if (rank->number == 0)
+        report_timing(trial);
 }
 
 static size_t largest_size(void)
@@ -199,12 +264,11 @@ static void *run_rank(void *argument)
                  "joining");
     meet();
     for (unsigned i = 0; i < sizes.count; i++) {
-        watchdog_set_activity("all-reduce of %zu bytes", (size_t)sizes.bytes[i]);
         /* Some plugins connect lazily, so the first warm-up is longer. */
-        run(rank, sizes.bytes[i], i ? duration / 3 : MAX(duration, 200 * MILLISECOND), 1);
-        run(rank, sizes.bytes[i], duration, TIMED_BATCHES_MIN);
-        if (rank->number == 0)
-            report_timing(sizes.bytes[i]);
+        measure(rank, (struct trial){sizes.bytes[i], 0},
+                i ? duration / 3 : MAX(duration, 200 * MILLISECOND));
+        if (i == 0 && pause_length)
+            measure(rank, (struct trial){sizes.bytes[i], pause_length}, 0);
     }
     return NULL;
 }
@@ -260,13 +324,11 @@ static void add_variable(int rank_count, char *assignment)
 static void parse_options(int argc, char **argv)
 {
     static const struct option options[] = {
-        {"sizes", required_argument, NULL, 's'},
-        {"seconds", required_argument, NULL, 't'},
-        {"watch", required_argument, NULL, 'w'},
-        {"rank", required_argument, NULL, 'r'},
-        {"env", required_argument, NULL, 'e'},
-        {"help", no_argument, NULL, 'h'},
-        {0},
+        {"sizes", required_argument, NULL, 's'}, {"seconds", required_argument, NULL, 't'},
+        {"watch", required_argument, NULL, 'w'}, {"pause", required_argument, NULL, 'p'},
+        {"probe", required_argument, NULL, 'c'}, {"unchecked", no_argument, NULL, 'u'},
+        {"rank", required_argument, NULL, 'r'},  {"env", required_argument, NULL, 'e'},
+        {"help", no_argument, NULL, 'h'},        {0},
     };
     int rank_count = 0;
     sizes = parse_sizes("--sizes", "8,1M,64M");
@@ -277,6 +339,12 @@ static void parse_options(int argc, char **argv)
             duration = parse_seconds("--seconds", optarg);
         } else if (option == 'w') {
             cpu_watch_add(&watch, optarg);
+        } else if (option == 'p') {
+            pause_length = parse_seconds("--pause", optarg);
+        } else if (option == 'c') {
+            probe_command = optarg;
+        } else if (option == 'u') {
+            unchecked = true;
         } else if (option == 'r' && rank_count < RANKS) {
             ranks[rank_count] = (struct rank){.number = rank_count, .library = optarg};
             rank_count++;

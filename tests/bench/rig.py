@@ -1,5 +1,6 @@
 """Daemons on loopback and NCCL's environment, for the benchmarks and the GPU checks."""
 
+import argparse
 import contextlib
 import json
 import os
@@ -40,6 +41,7 @@ class Build:
         self.plugin = self.directory / "client/nccl/libnccl-net-ferry.so"
         self.ferry_bench = self.directory / "client/bench/ferry-bench"
         self.allreduce_timer = self.directory / "tests/bench/allreduce-timer"
+        self.emulated_nic = self.directory / "tests/nic/emulated-nic"
 
     def missing(self, *more):
         needed = (self.ferryd, self.ferryctl, self.plugin, *more)
@@ -53,6 +55,12 @@ def add_build_option(parser):
     parser.add_argument("--build", type=Build, metavar="DIR",
                         default=os.environ.get("FERRY_BUILD", str(ROOT / "build")),
                         help="the build directory ($FERRY_BUILD, or build)")
+
+
+def existing_file(text):
+    if not Path(text).is_file():
+        raise argparse.ArgumentTypeError(f"there is no file {text}")
+    return Path(text).absolute()
 
 
 def add_settings_option(parser):
@@ -90,12 +98,12 @@ def gpu_query(field):
 
 
 class Daemon:
-    def __init__(self, build, directory, settings, log):
+    def __init__(self, build, directory, settings, log, entry=()):
         self.build, self.directory, self.settings, self.log = build, directory, settings, log
-        self.process = None
+        self.entry, self.process = entry, None
 
     def start(self):
-        command = [self.build.ferryd, "--loopback", "--runtime-dir", self.directory]
+        command = [*self.entry, self.build.ferryd, "--loopback", "--runtime-dir", self.directory]
         for setting in self.settings:
             command += ["-o", setting]
         with open(self.log, "a") as log:
@@ -144,13 +152,17 @@ class Daemon:
 
 
 @contextlib.contextmanager
-def running_daemons(build, settings_of_each, logs=None):
-    """Yields a ready daemon for each list of settings. They must last, and then stop cleanly."""
+def running_daemons(build, settings_of_each, logs=None, entries=None):
+    """Yields a ready daemon for each list of settings. They must last, and then stop cleanly.
+
+    `entries` has what goes before each one's command, to put it on an emulated node.
+    """
     with contextlib.ExitStack() as stack:
         # Apart from the logs, because a socket's path must be short.
         home = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="ferry-")))
         daemons = [Daemon(build, home / str(number), settings,
-                          (logs or home) / f"ferryd{number}.log")
+                          (logs or home) / f"ferryd{number}.log",
+                          entries[number] if entries else ())
                    for number, settings in enumerate(settings_of_each)]
         for daemon in daemons:
             stack.callback(daemon.kill)

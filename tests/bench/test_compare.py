@@ -46,13 +46,27 @@ def test_an_untuned_socket_does_not_stand_in_for_a_tuned_one(tmp_path):
     assert (result.returncode, verdicts(result)) == (0, [])
 
 
+def test_the_emulated_table_is_marked_and_has_both_transports(tmp_path):
+    def samples(micros, requests):
+        return {"us at 8 after 5 ms": micros, "requests at 8 after 5 ms": [requests]}
+
+    result = report_on(tmp_path, {"emulated/ferry": samples([30, 15, 12], 6),
+                                  "emulated/ib": samples([10], 8) | {"us at 1M hollow": [90]}})
+    lines = [" ".join(line.split()) for line in result.stdout.splitlines()]
+    assert result.returncode == 0
+    assert "EMULATED" in result.stdout and "TCP" not in result.stdout
+    assert lines[-3:] == ["all-reduce us ratio CPU us requests doorbells receives completions",
+                          "8 after 5 ms 15 / 10 1.50x - / - 6 / 8 - / - - / - - / -",
+                          "1M hollow - / 90 - - / - - / - - / - - / - - / -"]
+
+
 def test_a_failed_run_is_reported(tmp_path):
     result = report_on(tmp_path, {}, ["nccl/aws: status 1"])
     assert result.returncode == 1
     assert "FAILED nccl/aws" in result.stdout
 
 
-@pytest.mark.parametrize("argument", ["speed", "--only=ib", "--sizes=1X", "--rounds=0",
+@pytest.mark.parametrize("argument", ["speed", "--only=mpi", "--sizes=1X", "--rounds=0",
                                       "--aws=/no/such.so", "--tuning=2", "--ferry-env=X"])
 def test_wrong_usage(argument):
     assert compare(argument).returncode == 2

@@ -1,12 +1,13 @@
-"""Measures Ferry beside its rivals over loopback TCP, in interleaved rounds.
+"""Measures Ferry beside its rivals, in interleaved rounds.
 
 parts:
   plugin       ferry-bench beside aws-ofi-nccl; registration, idle CPU and system calls
   nccl         NCCL's all-reduce on one GPU, beside NCCL's Socket and aws-ofi-nccl
+  emulated     the same beside NCCL's IB transport, on the emulated NIC; at sizes of its own
   neighbours   a job beside a bulk stream or idle connections; fair shares
   connections  set-up time and the daemon's memory at 1,000 and 10,000 connections
 
-Exits with 1 if a run failed. A missed target is only reported.
+All but emulated use loopback TCP. Exits with 1 if a run failed. A missed target is only reported.
 """
 
 import argparse
@@ -14,7 +15,9 @@ import re
 import sys
 from pathlib import Path
 
+import emulator
 import part_connections
+import part_emulated
 import part_nccl
 import part_neighbours
 import part_plugin
@@ -22,10 +25,11 @@ import plot
 import rig
 from report import print_report
 from results import Results, describe_machine, size_from
+from rig import existing_file
 
-PARTS = {"plugin": part_plugin, "nccl": part_nccl, "neighbours": part_neighbours,
-         "connections": part_connections}
-CONTENDERS = ("ferry", "staged", "socket", "tuned", "aws")
+PARTS = {"plugin": part_plugin, "nccl": part_nccl, "emulated": part_emulated,
+         "neighbours": part_neighbours, "connections": part_connections}
+CONTENDERS = ("ferry", "staged", "socket", "tuned", "aws", "ib")
 
 
 class Options(argparse.Namespace):
@@ -54,12 +58,6 @@ def assignment(text):
     return name, value
 
 
-def existing_file(text):
-    if not Path(text).is_file():
-        raise argparse.ArgumentTypeError(f"there is no file {text}")
-    return Path(text).absolute()
-
-
 def make_parser():
     parser = argparse.ArgumentParser(prog="scripts/compare", description=__doc__,
                                      formatter_class=argparse.RawDescriptionHelpFormatter)
@@ -72,7 +70,7 @@ def make_parser():
     add("--seconds", type=float, metavar="S", help="the timed length of each measurement")
     add("--sizes", type=sizes, metavar="LIST", help="only speeds at these sizes, as in 8,1M,64M")
     add("--only", type=contenders, default=CONTENDERS, metavar="LIST",
-        help=f"contenders in plugin and nccl, from {','.join(CONTENDERS)}")
+        help=f"contenders in plugin, nccl and emulated, from {','.join(CONTENDERS)}")
     add("--tuning", type=tuning, action="append", dest="tunings",
         metavar="THREADS,SOCKETS,CHANNELS,MIB", help="tune Socket so, instead of searching")
     rig.add_settings_option(parser)
@@ -99,8 +97,15 @@ def parse_options():
     return options
 
 
+def why_skipped(part):
+    if part in ("nccl", "emulated") and not rig.gpu_query("name"):
+        return "there is no NVIDIA GPU"
+    return emulator.why_it_cannot_run() if part == "emulated" else None
+
+
 def measure(options, results):
-    missing = options.build.missing(options.build.ferry_bench, options.build.allreduce_timer)
+    build = options.build
+    missing = build.missing(build.ferry_bench, build.allreduce_timer, build.emulated_nic)
     if missing:
         sys.exit(f"build these first: {', '.join(missing)}")
     if not options.aws:
@@ -108,8 +113,8 @@ def measure(options, results):
     results.about = describe_machine() | {
         "rounds": options.rounds, "settings": options.settings, "ferry_env": options.ferry_env}
     for name in options.parts or PARTS:
-        if name == "nccl" and not rig.gpu_query("name"):
-            print("nccl is skipped: there is no NVIDIA GPU", file=sys.stderr)
+        if obstacle := why_skipped(name):
+            print(f"{name} is skipped: {obstacle}", file=sys.stderr)
             continue
         try:
             PARTS[name].compare(options, results)

@@ -37,6 +37,11 @@ def find_nccl():
     raise Failure("cannot find libnccl.so.2; name it with --nccl")
 
 
+def require_carried(daemons):
+    if not all(daemon.ask("stats")["traffic"]["bytes_sent"] for daemon in daemons):
+        raise Failure("a daemon carried nothing, so the ranks did not each use their own")
+
+
 class Timer:
     """Runs allreduce-timer, and keeps each rank's copies of libraries under `directory`."""
 
@@ -48,8 +53,10 @@ class Timer:
         copy = self.directory / f"rank{rank}-{library.name}"
         return copy if copy.exists() else shutil.copy(library, copy)
 
-    def run(self, environment, plugin=None, daemons=(), sizes=None):
-        command = [self.options.build.allreduce_timer, *watching(daemons),
+    def report(self, environment, plugin=None, daemons=(), sizes=None, *, variables=(),
+               arguments=(), entry=()):
+        """`variables` has an assignment for each rank."""
+        command = [*entry, self.options.build.allreduce_timer, *watching(daemons), *arguments,
                    sizes_option(sizes or self.options.sizes or SIZES),
                    f"--seconds={self.options.seconds or 0.1}"]
         for rank in range(2):
@@ -58,12 +65,16 @@ class Timer:
                 command += ["--env", f"NCCL_NET_PLUGIN={self.copy_for(rank, plugin)}"]
             if daemons:
                 command += ["--env", f"FERRY_RUNTIME_DIR={daemons[rank].directory}"]
+            if variables:
+                command += ["--env", variables[rank]]
         environment = {"NCCL_DEBUG": "WARN"} | NCCL_ON_LOOPBACK | environment
         report = result_of(Program(command, environment))
-
         self.results.about |= {"gpu": report["gpu"], "nccl": report["nccl_version"]}
+        return report
+
+    def run(self, environment, plugin=None, daemons=(), sizes=None):
         metrics = {}
-        for row in report["all_reduce"]:
+        for row in self.report(environment, plugin, daemons, sizes)["all_reduce"]:
             metrics |= {at(LATENCY, row["size"]): row["median_us"]}
             metrics |= throughput(row, row["operations"])
         return metrics
@@ -71,11 +82,9 @@ class Timer:
     def ferry(self, daemons, staged):
         environment = {"NCCL_NET": "ferry"} | (NCCL_GPU_BUFFERS if staged else {})
         metrics = self.run(environment | self.options.ferry_env, self.options.build.plugin, daemons)
-        for stats in (daemon.ask("stats") for daemon in daemons):
-            if not stats["traffic"]["bytes_sent"]:
-                raise Failure("a daemon carried nothing, so the ranks did not each use their own")
-            if staged and not stats["ways"]["gpu_staged"]:
-                raise Failure("NCCL did not use GPU buffers")
+        require_carried(daemons)
+        if staged and not all(daemon.ask("stats")["ways"]["gpu_staged"] for daemon in daemons):
+            raise Failure("NCCL did not use GPU buffers")
         return metrics
 
     def aws(self):

@@ -4,6 +4,7 @@ import math
 from typing import NamedTuple, Optional
 
 from part_connections import MEMORY, SETUP
+from part_emulated import COUNTS, CPU, FERRY, RIVAL
 from part_neighbours import LIGHT_SHARE
 from part_plugin import IDLE, REGISTRATION, SYSTEM_CALLS
 from results import BANDWIDTH, COST, LATENCY, P99, at
@@ -66,7 +67,10 @@ def print_table(rows):
 def print_medians(results):
     groups = {}
     for series in results.samples:
-        groups.setdefault(series.split("/")[0], []).append(series)
+        if series not in (FERRY, RIVAL):
+            groups.setdefault(series.split("/")[0], []).append(series)
+    if groups:
+        print("Medians, over loopback TCP. CPU time includes the daemons.")
     for group, members in groups.items():
         metrics = dict.fromkeys(metric for series in members for metric in results.samples[series])
         # Bandwidth and its cost say nothing at a size that only tests latency.
@@ -74,6 +78,22 @@ def print_medians(results):
         print_table([[group, *(series.split("/")[1] for series in members)],
                      *([metric, *(number(results.median(series, metric)) for series in members)]
                        for metric in shown)])
+
+
+def print_emulated(results):
+    measured = results.samples.get(FERRY, {}) | results.samples.get(RIVAL, {})
+    prefix = f"{LATENCY} at "
+    rows = []
+    for case in (metric.removeprefix(prefix) for metric in measured if metric.startswith(prefix)):
+        pairs = [[results.median(series, f"{quantity} at {case}") for series in (FERRY, RIVAL)]
+                 for quantity in (LATENCY, CPU, *COUNTS)]
+        ours, theirs = pairs[0]
+        times, *others = (" / ".join(map(number, pair)) for pair in pairs)
+        rows.append([case, times, f"{ours / theirs:.2f}x" if ours and theirs else "-", *others])
+    if rows:
+        print("\nMedians for one all-reduce on the EMULATED NIC: Ferry / NCCL's IB transport.\n"
+              "CPU time includes the daemons, but not the NICs. Counts are of both NICs.")
+        print_table([["all-reduce", LATENCY, "ratio", CPU, *COUNTS], *rows])
 
 
 def figure(results, series, metric):
@@ -108,10 +128,10 @@ def judge(results, target):
 
 def print_report(results):
     print("; ".join(f"{key}: {value}" for key, value in results.about.items() if value))
-    print("Medians, over loopback TCP. CPU time includes the daemons.")
     print_medians(results)
     rows = [row for target in TARGETS if (row := judge(results, target))]
     if rows:
         print_table([["metric", "of", "beside", "result", "target", ""], *rows])
+    print_emulated(results)
     for failure in results.failures:
         print(f"FAILED {failure.splitlines()[0]}")
