@@ -1,11 +1,11 @@
 """Each collective on two ranks, with data in which every element differs. For use inside a rank.
 
-Each function takes the rank, two buffers of one size and a salt for the data. It fills its input,
-and returns what starts the collective, where the result goes, and what that must be.
+Each function takes the rank, its communicator, two buffers of one size and a salt for the data. It
+fills its input, and returns what starts the collective, where the result goes, and what that must
+be.
 """
 
 import torch
-import torch.distributed as dist
 
 POISON = -1
 
@@ -28,47 +28,44 @@ def require_equal(result, expected):
                              f"is {result[first].item()}, not {expected[first].item()}")
 
 
-def all_reduce(rank, source, target, salt):
+def all_reduce(rank, nccl, source, target, salt):
     target.copy_(values(rank.number, target, salt))
-    return lambda: dist.all_reduce(target), target, total(target, salt)
+    return lambda: nccl.all_reduce(target, target), target, total(target, salt)
 
 
-def broadcast(rank, source, target, salt):
+def broadcast(rank, nccl, source, target, salt):
     root = len(target) % 2
     expected = values(root, target, salt)
     if rank.number == root:
         target.copy_(expected)
-    return lambda: dist.broadcast(target, root), target, expected
+    return lambda: nccl.broadcast(target, root), target, expected
 
 
-def all_gather(rank, source, target, salt):
+def all_gather(rank, nccl, source, target, salt):
     part = source[:len(source) // 2]
     part.copy_(values(rank.number, part, salt))
     expected = torch.cat([values(number, part, salt) for number in (0, 1)])
-    return lambda: dist.all_gather_into_tensor(target, part), target, expected
+    return lambda: nccl.all_gather(part, target), target, expected
 
 
-def reduce_scatter(rank, source, target, salt):
+def reduce_scatter(rank, nccl, source, target, salt):
     part = target[:len(target) // 2]
     source.copy_(values(rank.number, source, salt))
     expected = total(source, salt).chunk(2)[rank.number]
-    return lambda: dist.reduce_scatter_tensor(part, source), part, expected
+    return lambda: nccl.reduce_scatter(source, part), part, expected
 
 
-def all_to_all(rank, source, target, salt):
+def all_to_all(rank, nccl, source, target, salt):
     source.copy_(values(rank.number, source, salt))
     expected = torch.cat([values(number, source, salt).chunk(2)[rank.number] for number in (0, 1)])
-    return lambda: dist.all_to_all_single(target, source), target, expected
+    sends, receives = (dict(enumerate(buffer.chunk(2))) for buffer in (source, target))
+    return lambda: nccl.exchange(sends, receives), target, expected
 
 
-def send_recv(rank, source, target, salt):
-    def exchange():
-        for work in dist.batch_isend_irecv([dist.P2POp(dist.isend, source, rank.other),
-                                            dist.P2POp(dist.irecv, target, rank.other)]):
-            work.wait()
-
+def send_recv(rank, nccl, source, target, salt):
     source.copy_(values(rank.number, source, salt))
-    return exchange, target, values(rank.other, target, salt)
+    expected = values(rank.other, target, salt)
+    return lambda: nccl.exchange({rank.other: source}, {rank.other: target}), target, expected
 
 
 ALL = (all_reduce, broadcast, all_gather, reduce_scatter, all_to_all, send_recv)

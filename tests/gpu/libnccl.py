@@ -1,14 +1,21 @@
-"""The calls of PyTorch's own copy of NCCL that PyTorch does not offer. For use inside a rank."""
+"""NCCL's own interface, on PyTorch's tensors and current stream. For use inside a rank.
+
+PyTorch works only with the NCCL that it was built for, but these calls work with any.
+"""
 
 import contextlib
 import ctypes
 import functools
+import os
 import types
 from ctypes import byref, c_int, c_size_t, c_void_p
 
 import torch
 
-INT32, SUM = 2, 0
+from ranks import LIBRARY_VARIABLE
+
+TYPES = {torch.uint8: 1, torch.int32: 2}
+SUM = 0
 IN_PROGRESS = 7
 
 
@@ -22,8 +29,8 @@ class UniqueId(ctypes.Structure):
 
 @functools.cache
 def library():
-    # The loader answers with the library of this name that PyTorch has loaded.
-    nccl = ctypes.CDLL("libnccl.so.2")
+    # The bare name finds the library that PyTorch has loaded. Another must not call into that one.
+    nccl = ctypes.CDLL(os.environ.get(LIBRARY_VARIABLE, "libnccl.so.2"), os.RTLD_DEEPBIND)
     nccl.ncclGetErrorString.restype = nccl.ncclGetLastError.restype = ctypes.c_char_p
     return nccl
 
@@ -52,46 +59,67 @@ def allocated(count):
     call("ncclMemFree", address)
 
 
+def start_of(tensor):
+    return c_void_p(tensor.data_ptr())
+
+
+def elements_of(tensor):
+    return c_size_t(tensor.numel()), TYPES[tensor.dtype]
+
+
 class Communicator:
-    def __init__(self, address):
-        self.address = c_void_p(address)
+    """Of both ranks. A collective only starts; `wait` or a synchronization sees it end."""
 
-    @classmethod
-    def of_pytorch(cls):
-        return cls(torch.distributed.group.WORLD._get_backend(torch.device("cuda"))._comm_ptr())
-
-    @classmethod
-    def join(cls, rank):
+    def __init__(self, rank):
         if rank.number == 0:
             unique = UniqueId()
             call("ncclGetUniqueId", byref(unique))
             rank.peer.send(bytes(unique))
         else:
             unique = UniqueId.from_buffer_copy(rank.peer.recv())
-        address = c_void_p()
-        call("ncclCommInitRank", byref(address), 2, unique, rank.number)
-        return cls(address.value)
+        self.address = c_void_p()
+        call("ncclCommInitRank", byref(self.address), 2, unique, rank.number)
 
     @contextlib.contextmanager
     def registered(self, tensor):
         """After an exception the registration is left to `abort`."""
         handle = c_void_p()
-        call("ncclCommRegister", self.address, c_void_p(tensor.data_ptr()),
-             c_size_t(tensor.nbytes), byref(handle))
+        call("ncclCommRegister", self.address, start_of(tensor), c_size_t(tensor.nbytes),
+             byref(handle))
         yield
         torch.cuda.synchronize()
         call("ncclCommDeregister", self.address, handle)
 
+    def _start(self, name, *arguments):
+        call(name, *arguments, self.address, c_void_p(torch.cuda.current_stream().cuda_stream))
+
     def all_reduce(self, source, target):
-        """Sums int32 and waits. Raises NcclError if the network fails meanwhile."""
-        stream = torch.cuda.current_stream()
-        call("ncclAllReduce", c_void_p(source.data_ptr()), c_void_p(target.data_ptr()),
-             c_size_t(source.numel()), INT32, SUM, self.address, c_void_p(stream.cuda_stream))
-        while not stream.query():
+        self._start("ncclAllReduce", start_of(source), start_of(target), *elements_of(source), SUM)
+
+    def broadcast(self, buffer, root):
+        self._start("ncclBroadcast", start_of(buffer), start_of(buffer), *elements_of(buffer), root)
+
+    def all_gather(self, part, target):
+        self._start("ncclAllGather", start_of(part), start_of(target), *elements_of(part))
+
+    def reduce_scatter(self, source, part):
+        self._start("ncclReduceScatter", start_of(source), start_of(part), *elements_of(part), SUM)
+
+    def exchange(self, sends, receives):
+        """Each is a tensor for each of some ranks, by number."""
+        call("ncclGroupStart")
+        for name, tensors in (("ncclSend", sends), ("ncclRecv", receives)):
+            for peer, tensor in tensors.items():
+                self._start(name, start_of(tensor), *elements_of(tensor), peer)
+        call("ncclGroupEnd")
+
+    def wait(self):
+        """Raises NcclError if the network fails meanwhile."""
+        while not torch.cuda.current_stream().query():
             state = c_int()
             call("ncclCommGetAsyncError", self.address, byref(state))
             if state.value != IN_PROGRESS:
-                require(state.value, "all-reduce")
+                require(state.value, "waiting")
 
     def destroy(self):
         call("ncclCommDestroy", self.address)

@@ -1,8 +1,11 @@
 """A job of two ranks: two processes that share one GPU and pass for two nodes."""
 
+import contextlib
 import faulthandler
-import multiprocessing
+import multiprocessing.resource_tracker
 import os
+import re
+import shlex
 import signal
 import sys
 import time
@@ -14,6 +17,8 @@ RANKS = 2
 # The first step loads CUDA's libraries, perhaps from a cold disk.
 START_SECONDS = 60
 STEP_SECONDS = 20
+# In a rank's environment, the NCCL to use in place of PyTorch's.
+LIBRARY_VARIABLE = "FERRY_TEST_NCCL"
 
 
 def why_jobs_cannot_run():
@@ -62,15 +67,33 @@ def run_rank(rank, environment, workload, arguments):
     rank.check.send(getattr(workloads, workload)(rank, **arguments))
 
 
-class Job:
-    """Runs a function of workloads.py on each rank. Leaving the `with` kills what is left."""
+@contextlib.contextmanager
+def spawning_through(entry, script):
+    """multiprocessing takes only a file as the interpreter, so the command goes in a script."""
+    script.write_text(f'#!/bin/sh\nexec {shlex.join([*entry, sys.executable])} "$@"\n')
+    script.chmod(0o755)
+    # This process outlives the job, so it must not be started through the script.
+    multiprocessing.resource_tracker.ensure_running()
+    multiprocessing.set_executable(str(script))
+    try:
+        yield
+    finally:
+        multiprocessing.set_executable(sys.executable)
 
-    def __init__(self, directory, environments, workload, **arguments):
+
+class Job:
+    """Runs a function of workloads.py on each rank. Leaving the `with` kills what is left.
+
+    `entries` has what goes before each rank's command, to put it on an emulated node.
+    """
+
+    def __init__(self, directory, environments, workload, entries=None, **arguments):
         directory.mkdir(parents=True)
         self.directory = directory
         self.pipes, self.processes, self.killed = [], [], set()
         # A fork saves importing PyTorch again, but CUDA does not survive one.
-        context = multiprocessing.get_context("spawn" if has_gpu_open("self") else "fork")
+        can_fork = not entries and not has_gpu_open("self")
+        context = multiprocessing.get_context("fork" if can_fork else "spawn")
         for number, peer in enumerate(context.Pipe()):
             ours, theirs = context.Pipe()
             environment = NCCL_ON_LOOPBACK | environments[number] | {
@@ -82,7 +105,9 @@ class Job:
             process = context.Process(
                 target=run_rank, daemon=True,
                 args=(Rank(number, directory, peer, theirs), environment, workload, arguments))
-            process.start()
+            with (spawning_through(entries[number], directory / f"python{number}") if entries
+                  else contextlib.nullcontext()):
+                process.start()
             theirs.close()
             self.pipes.append(ours)
             self.processes.append(process)
@@ -99,6 +124,10 @@ class Job:
 
     def nccl_log(self, number):
         return self.nccl_log_path(number).read_text(errors="replace")
+
+    def nccl_version(self):
+        found = re.search(r"NCCL version ([\d.]+)", self.nccl_log(0))
+        return f"NCCL {found[1] if found else 'of an unknown version'}"
 
     def kill(self, number):
         self.killed.add(number)

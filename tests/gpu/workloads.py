@@ -28,6 +28,15 @@ def _use_gpu():
 
 
 @contextlib.contextmanager
+def _communicator(rank):
+    device = _use_gpu()
+    nccl = libnccl.Communicator(rank)
+    yield nccl, device
+    rank.step("destroying the communicator")
+    nccl.destroy()
+
+
+@contextlib.contextmanager
 def _process_group(rank):
     device = _use_gpu()
     store = dist.FileStore(str(rank.directory / "store"), 2)
@@ -44,7 +53,7 @@ def _captured(start):
     return graph
 
 
-def _check_collective(rank, collective, buffers, size, salts, replays):
+def _check_collective(rank, nccl, collective, buffers, size, salts, replays):
     count = size // 4
     if collective in collectives.NEED_EVEN_COUNT:
         count += count % 2
@@ -57,7 +66,7 @@ def _check_collective(rank, collective, buffers, size, salts, replays):
     for repeat in range(1 + replays):
         rank.step(f"{collective.__name__} of {size} bytes{', replayed' if repeat else ''}")
         surroundings.fill_(POISON)
-        start, result, expected = collective(rank, source, target, next(salts))
+        start, result, expected = collective(rank, nccl, source, target, next(salts))
         # After a rank has been the root of a registered broadcast, NCCL posts its next receive
         # without waiting for the stream, and the data could land before the poison does.
         torch.cuda.synchronize()
@@ -79,7 +88,7 @@ def every_collective(rank, sizes, memory="pytorch", register=False, replays=0):
     """`memory` is pytorch, expandable or nccl. With `replays`, also runs each in a CUDA graph."""
     if memory == "expandable":
         torch._C._accelerator_setAllocatorSettings("expandable_segments:True")
-    with _process_group(rank) as device, contextlib.ExitStack() as stack:
+    with _communicator(rank) as (nccl, device), contextlib.ExitStack() as stack:
         rank.step("allocating")
         count = max(sizes) // 4 + 2 * MARGIN + 1
         if memory == "expandable":
@@ -91,19 +100,19 @@ def every_collective(rank, sizes, memory="pytorch", register=False, replays=0):
         if memory == "expandable":
             assert all(segment["is_expandable"] for segment in torch.cuda.memory_snapshot())
         for buffer in buffers if register else []:
-            stack.enter_context(libnccl.Communicator.of_pytorch().registered(buffer))
+            stack.enter_context(nccl.registered(buffer))
         salts = itertools.count()
         for size, collective in itertools.product(sizes, collectives.ALL):
-            _check_collective(rank, collective, buffers, size, salts, replays)
+            _check_collective(rank, nccl, collective, buffers, size, salts, replays)
         rank.step("releasing the buffers")
 
 
 def one_all_reduce(rank, size, pause=False):
     """With `pause`, waits for the check's word before it lets go of anything."""
-    with _process_group(rank) as device:
+    with _communicator(rank) as (nccl, device):
         rank.step(f"all_reduce of {size} bytes")
         buffer = torch.empty(size // 4, dtype=torch.int32, device=device)
-        start, result, expected = collectives.all_reduce(rank, None, buffer, 0)
+        start, result, expected = collectives.all_reduce(rank, nccl, None, buffer, 0)
         start()
         torch.cuda.synchronize()
         require_equal(result, expected)
@@ -111,8 +120,18 @@ def one_all_reduce(rank, size, pause=False):
             _pause(rank)
 
 
+def wrong_elements(rank, size):
+    """Returns how many elements of one all-reduce are wrong."""
+    with _communicator(rank) as (nccl, device):
+        rank.step(f"all_reduce of {size} bytes")
+        buffer = torch.empty(size // 4, dtype=torch.int32, device=device)
+        start, result, expected = collectives.all_reduce(rank, nccl, None, buffer, 0)
+        start()
+        return (result != expected).sum().item()
+
+
 def odd_lengths(rank, sizes):
-    with _process_group(rank) as device:
+    with _communicator(rank) as (nccl, device):
         for size in sizes:
             rank.step(f"broadcast of {size} bytes")
             expected = torch.arange(1, size + 2, device=device).remainder(251).to(torch.uint8)
@@ -120,18 +139,18 @@ def odd_lengths(rank, sizes):
             buffer = expected.clone()
             if rank.number:
                 buffer[:size] = 255
-            dist.broadcast(buffer[:size], 0)
+            nccl.broadcast(buffer[:size], 0)
             require_equal(buffer, expected)
 
 
 def free_during_a_collective(rank):
     """cudaFree holds up the process's other CUDA calls until NCCL's kernel has ended."""
-    with _process_group(rank) as device:
+    with _communicator(rank) as (nccl, device):
         buffer = torch.empty(2, dtype=torch.int32, device=device)
         for salt in range(3):
             rank.step("freeing memory while an all-reduce waits")
             torch.empty(64 * MIB, device=device)
-            start, result, expected = collectives.all_reduce(rank, None, buffer, salt)
+            start, result, expected = collectives.all_reduce(rank, nccl, None, buffer, salt)
             time.sleep(0.2 * rank.number)
             start()
             torch.cuda.empty_cache()
@@ -149,6 +168,7 @@ def _checked_all_reduce(rank, communicator, buffer, salt):
     source, target = buffer.chunk(2)
     source.copy_(values(rank.number, source, salt))
     communicator.all_reduce(source, target)
+    communicator.wait()
     require_equal(target, total(source, salt))
 
 
@@ -157,7 +177,7 @@ def churn(rank, rounds, pause_after):
     _use_gpu()
     for number in range(1, rounds + 1):
         rank.step(f"round {number}")
-        communicator = libnccl.Communicator.join(rank)
+        communicator = libnccl.Communicator(rank)
         with libnccl.allocated(MIB) as buffer, communicator.registered(buffer):
             for salt in (2 * number, 2 * number + 1):
                 _checked_all_reduce(rank, communicator, buffer, salt)
@@ -169,7 +189,7 @@ def churn(rank, rounds, pause_after):
 def reduce_until_error(rank):
     """Tells the check once data flows. Returns the error that ended it."""
     buffer = torch.zeros(16 * MIB, dtype=torch.int32, device=_use_gpu())
-    communicator = libnccl.Communicator.join(rank)
+    communicator = libnccl.Communicator(rank)
     try:
         with communicator.registered(buffer):
             _checked_all_reduce(rank, communicator, buffer, 0)
@@ -177,6 +197,7 @@ def reduce_until_error(rank):
             rank.check.send(None)
             while True:
                 communicator.all_reduce(*buffer.chunk(2))
+                communicator.wait()
     except libnccl.NcclError as error:
         rank.step(f"aborting after {error}")
         communicator.abort()
