@@ -2,10 +2,10 @@ rig = declare_dependency(
   link_with: static_library('rig', 'rig.c', dependencies: [fabric, cmocka]),
   dependencies: [fabric, cmocka])
 
-# Here on TCP; tests/guest runs these two on Soft-RoCE.
-test('conformance', executable('test_conformance', 'test_conformance.c', dependencies: rig),
-  suite: 'fabric', kwargs: tap)
-executable('test_cables', 'test_cables.c', dependencies: rig)
+# Here on TCP; tests/guest runs these two on Soft-RoCE, and tests/nic on the emulated NIC.
+test_conformance = executable('test_conformance', 'test_conformance.c', dependencies: rig)
+test('conformance', test_conformance, suite: 'fabric', kwargs: tap)
+test_cables = executable('test_cables', 'test_cables.c', dependencies: [rig, nic_control])
 
 # Hidden, so that the real libfabric does not call the fake libibverbs.
 foreach name, fake : {'discovery': 'verbs', 'efa': 'efa', 'verbs': 'verbs'}

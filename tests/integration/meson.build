@@ -14,18 +14,22 @@ scene = declare_dependency(
 subdir('broken')
 
 gpu_scene = declare_dependency(
-  link_with: [static_library('gpu_scene', 'gpu_scene.c', dependencies: scene), fake_cuda],
-  dependencies: scene)
+  link_with: static_library('gpu_scene', 'gpu_scene.c', dependencies: scene), dependencies: scene)
+gpu_drivers = {'gpu_direct': emulated_gpu, 'gpu_sharing': declare_dependency(link_with: fake_cuda)}
+gpu_drivers += {'gpu_staged': gpu_drivers['gpu_sharing']}
 
-foreach name : ['abi', 'aborts', 'attach', 'gpu_sharing', 'gpu_staged', 'memory', 'messages',
-                'threads']
-  test(name,
-    executable('test_' + name, 'test_' + name + '.c',
-      dependencies: name.startswith('gpu') ? gpu_scene : scene),
+# tests/nic runs them on the emulated NIC too.
+integration_tests = {}
+foreach name : ['abi', 'aborts', 'attach', 'gpu_direct', 'gpu_sharing', 'gpu_staged', 'memory',
+                'messages', 'threads']
+  program = executable('test_' + name, 'test_' + name + '.c',
+    dependencies: name in gpu_drivers ? [gpu_scene, gpu_drivers[name]] : scene)
+  integration_tests += {name: program}
+  test(name, program,
     depends: [ferryd, plugin, ferry_bench],
     suite: ['integration'] + (name in ['aborts', 'gpu_staged', 'threads'] ? ['threads'] : []),
     kwargs: tap)
 endforeach
 
-# For tests/guest, which also runs several of those above on Soft-RoCE.
-executable('test_rails', 'test_rails.c', dependencies: scene)
+# For tests/nic, and for tests/guest, which also runs several of those above on Soft-RoCE.
+test_rails = executable('test_rails', 'test_rails.c', dependencies: scene)

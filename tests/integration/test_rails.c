@@ -1,4 +1,5 @@
-/* The guest's two cables: run it with FERRY_TEST_NEAR=rxe0,rxe2 and FERRY_TEST_FAR=rxe1,rxe3. */
+/* Two rails: the emulator's, or the guest's two cables with FERRY_TEST_NEAR=rxe0,rxe2 and
+ * FERRY_TEST_FAR=rxe1,rxe3. */
 #include <stdio.h>
 
 #include "tests/integration/scene.h"
@@ -27,6 +28,10 @@ struct counters {
 
 static struct counters read_counters(unsigned rail)
 {
+    if (emu_running()) {
+        uint64_t written = emu_count(rail ? "0/mlx5_1" : "0/mlx5_0", "write*_bytes");
+        return (struct counters){written, written, written};
+    }
     return (struct counters){
         MTU * read_counter("infiniband/rxe", 2 * rail, "ports/1/hw_counters/sent_pkts"),
         MTU * read_counter("infiniband/rxe", 2 * rail + 1, "ports/1/hw_counters/rcvd_pkts"),
@@ -121,39 +126,53 @@ static void count_devices(void)
     OK(plugin_finalize(&job));
 }
 
+static void set_rail(unsigned rail, bool up)
+{
+    char command[64];
+    snprintf(command, sizeof command, "guest-link %s v%u", up ? "up" : "down", 2 * rail);
+    if (emu_running())
+        emu_set(rail ? "0/mlx5_1" : "0/mlx5_0", up ? "state=active" : "state=down");
+    else
+        CHECK(system(command) == 0);
+}
+
 static void a_daemon_that_restarts_in_a_flap_waits_for_its_ports(void)
 {
     /* With no NIC named, nothing but its own judgement keeps it from TCP. */
     struct ferryd *ferryd = FERRYD_RUN(NEAR, "nics.include=all");
     struct pair pair = pair_start(ferryd, send_endlessly, far, receive_endlessly);
     rank_await(pair.sender);
-    CHECK(system("guest-link down v0 && guest-link down v2") == 0);
+    bool roce = strcmp(ferryd_report(far)->status->fabric, "roce") == 0;
+    /* In the guest it has both ends of each cable. */
+    unsigned ports_per_rail = emu_running() ? 1 : 2;
+    set_rail(0, false);
+    set_rail(1, false);
     ferryd_kill(ferryd);
     const Ferry__Report *report = ferryd_report(ferryd_start(ferryd));
-    assert_string_equal(report->status->fabric, "roce");
+    assert_string_equal(report->status->fabric, roce ? "roce" : "infiniband");
     CHECK(!report->status->healthy && !report->status->nics_usable && !report->nics[0]->usable);
     CHECK_SAYS(report->nics[0]->reason, "down");
 
-    CHECK(system("guest-link up v0") == 0);
+    set_rail(0, true);
     AWAIT(ferryd_stats(ferryd)->traffic->messages_sent > 50);
     rank_resume(pair.sender);
     pair_finish(pair);
 
     /* Ports that have never been up may have no cable: they are not offered, and are no fault. */
-    AWAIT(ferryd_report(ferryd)->status->nics_usable == 2);
+    AWAIT(ferryd_report(ferryd)->status->nics_usable == ports_per_rail);
     CHECK(ferryd_report(ferryd)->status->healthy);
     rank_run(ferryd, count_devices);
-    CHECK(system("guest-link up v2") == 0);
-    AWAIT(ferryd_report(ferryd)->status->nics_usable == 4);
+    set_rail(1, true);
+    AWAIT(ferryd_report(ferryd)->status->nics_usable == RAILS * ports_per_rail);
     rank_run(ferryd, count_devices);
 }
 
 int main(int argc, char **argv)
 {
     static const struct test_case cases[] = {
-        CASE_IF(the_nics_own_counters_show_the_bytes, needs_guest),
-        CASE_IF(a_joined_device_uses_both_rails, needs_guest),
-        CASE_IF(a_daemon_that_restarts_in_a_flap_waits_for_its_ports, needs_guest),
+        CASE_IF(the_nics_own_counters_show_the_bytes, needs_two_rails),
+        CASE_IF(a_joined_device_uses_both_rails, needs_two_rails),
+        CASE_IF(a_daemon_that_restarts_in_a_flap_waits_for_its_ports, needs_two_rails),
     };
     (void)argc;
     return HARNESS_RUN(argv, scene_prepare, cases);

@@ -36,7 +36,7 @@ void emu_enter(unsigned node);
  * returns, sysfs has changed and the events are queued. */
 __attribute__((format(printf, 2, 3))) void emu_set(const char *target, const char *format, ...);
 
-/* A counter's sum over the target's NICs. */
+/* A counter's sum over the target's NICs. It too may be a pattern: "write*_bytes". */
 uint64_t emu_count(const char *target, const char *counter);
 /* How many firmware commands there were. `command` and `thread`, which is the calling thread's
  * name, are shell patterns: emu_commands("*", "*_qp", "ferry-w*"). */

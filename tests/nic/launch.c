@@ -14,7 +14,7 @@ static pid_t pid;
 static int lifeline = -1;
 static char *library_path;
 
-/* In a session of its own, it outlasts an interrupt, and so can clean up. */
+/* In a process group of its own, it outlasts an interrupt, and so can clean up. */
 static int spawn(char *const *arguments, int input, int output)
 {
     posix_spawn_file_actions_t actions;
@@ -23,7 +23,7 @@ static int spawn(char *const *arguments, int input, int output)
     posix_spawn_file_actions_adddup2(&actions, input, STDIN_FILENO);
     posix_spawn_file_actions_adddup2(&actions, output, STDOUT_FILENO);
     posix_spawnattr_init(&attributes);
-    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID);
+    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP);
     int error = posix_spawn(&pid, arguments[0], &actions, &attributes, arguments, environ);
     posix_spawn_file_actions_destroy(&actions);
     posix_spawnattr_destroy(&attributes);

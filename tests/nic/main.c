@@ -2,6 +2,7 @@
 #include <err.h>
 #include <errno.h>
 #include <limits.h>
+#include <sched.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -10,6 +11,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "daemon/topology/topology.h"
 #include "tests/nic/bus/message.h"
 #include "tests/nic/launch.h"
 #include "tests/nic/view.h"
@@ -68,6 +70,31 @@ static void pass_on(int signal)
     kill(child, signal);
 }
 
+/* Each RoCE port's interface is one end of a veth pair that leads nowhere. */
+static bool make_interfaces(void)
+{
+    return system("PATH=$PATH:/usr/sbin:/sbin; set -e; ip link set lo up\n"
+                  "cat \"$" FABRIC_VARIABLE "\"/*/sys/" TOPOLOGY_ADDRESS_FILE " 2>/dev/null |\n"
+                  "grep . | while read -r name address; do\n"
+                  "    if ! ip link show $name >/dev/null 2>&1; then\n"
+                  "        ip link add $name up type veth peer name $name-end\n"
+                  "        ip link set $name-end up\n"
+                  "    fi\n"
+                  "    ip address add $address dev $name\n"
+                  "done") == 0;
+}
+
+/* Takes this program's own option out of the fabric's. */
+static bool take_option(char **words, const char *option)
+{
+    while (*words && strcmp(*words, option) != 0)
+        words++;
+    bool found = *words;
+    for (; *words; words++)
+        words[0] = words[1];
+    return found;
+}
+
 static int run(char **words)
 {
     static char program[PATH_MAX + 8];
@@ -78,10 +105,13 @@ static int run(char **words)
         err(EXIT_FAILURE, "cannot find this program");
     memcpy(program + strlen(program), "-fabric", sizeof "-fabric");
     words[0] = program;
+    bool interfaces = take_option(words, "--interfaces");
     if (!launch_fabric(words))
         return USAGE;
     if ((child = fork()) == 0) {
         prctl(PR_SET_PDEATHSIG, SIGKILL);
+        if (interfaces && (unshare(CLONE_NEWNET) != 0 || !make_interfaces()))
+            errx(EXIT_FAILURE, "--interfaces needs root, network namespaces, veth and ip");
         if (!view_select(0, &why))
             errx(EXIT_FAILURE, "%s", why.text);
         become(command);

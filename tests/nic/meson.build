@@ -31,4 +31,5 @@ nic_control = declare_dependency(
   dependencies: [nic_launch, cmocka, json_c])
 emulated_nic = declare_dependency(link_with: emulated_verbs, dependencies: nic_control)
 # In the place of fake_cuda, for a test whose own GPU memory the NICs reach.
-emulated_gpu = declare_dependency(link_with: [cuda_shim, fake_driver])
+emulated_gpu = declare_dependency(link_with: [cuda_shim, fake_driver],
+  link_args: ['-Wl,--push-state,--no-as-needed', cuda_shim.full_path(), '-Wl,--pop-state'])

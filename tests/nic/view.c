@@ -87,11 +87,16 @@ static bool merge_directory(const struct merge *merge, const char *path)
     return ok;
 }
 
+/* Takes away the view of a node that was entered before. */
+static bool uncover(const char *top)
+{
+    char mark[PATH_MAX];
+    return access(join(mark, top, "/" MARK), F_OK) != 0 || umount2(top, MNT_DETACH) == 0;
+}
+
 static bool cover(const struct merge *merge, const char *top)
 {
     char place[PATH_MAX], mark[PATH_MAX];
-    if (access(join(mark, top, "/" MARK), F_OK) == 0)
-        umount2(top, MNT_DETACH);
     join(place, merge->view, top);
     reason_set(merge->why, "cannot mount over %s", top);
     return mkdir(place, 0755) == 0 && mount("tmpfs", place, "tmpfs", 0, "mode=755") == 0 &&
@@ -125,8 +130,10 @@ bool view_enter(unsigned node, struct reason *why)
     snprintf(merge.own, sizeof merge.own, "%s/%u", directory, node);
     merge.keeps_real_sysfs = !access(join(merge.view, directory, "/" VIEW_KEEPS_REAL_SYSFS), F_OK);
     join(merge.view, directory, "/" VIEW_WORKSHOP);
+    /* The workshop may lie below /dev, and must not be bound into itself. */
     if (unshare(CLONE_NEWNS) || mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) ||
-        mount("tmpfs", merge.view, "tmpfs", 0, NULL))
+        !uncover("/sys") || !uncover("/dev") || mount("tmpfs", merge.view, "tmpfs", 0, NULL) ||
+        mount(NULL, merge.view, NULL, MS_UNBINDABLE, NULL))
         return refuse(why, "cannot make a mount namespace, which needs root: %s", strerror(errno));
     mode_t mask = umask(022);
     bool covered = cover(&merge, "/sys") && cover(&merge, "/dev");

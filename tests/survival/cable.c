@@ -35,7 +35,7 @@ static bool try_veth(void)
 const char *needs_cable(void)
 {
     if (!ferryd_on_tcp())
-        return needs_guest();
+        return emu_running() ? NULL : needs_guest();
     return would_succeed(try_veth) ? NULL : "needs root, network namespaces, veth and ip";
 }
 
@@ -85,6 +85,15 @@ static void spawn_in_namespace(struct ferryd *ferryd)
     ferryd_spawn(ferryd);
 }
 
+/* Unless the test has chosen the NICs. */
+static void keep_to_the_cable(struct ferryd *ferryd)
+{
+    for (const char *const *setting = ferryd->settings; *setting; setting++)
+        if (strstr(*setting, "nics.include="))
+            return;
+    ferryd_set(ferryd, "nics.include=mlx5_0");
+}
+
 void cable_lay(struct ferryd *near, struct ferryd *far)
 {
     if (ferryd_on_tcp()) {
@@ -92,6 +101,10 @@ void cable_lay(struct ferryd *near, struct ferryd *far)
         spawn_in_namespace(near);
         spawn_in_namespace(far);
     } else {
+        if (emu_running()) {
+            keep_to_the_cable(near);
+            keep_to_the_cable(far);
+        }
         ferryd_spawn(far);
     }
     ferryd_start(near);
@@ -102,11 +115,24 @@ const char *cable_nic(enum side side)
 {
     if (ferryd_on_tcp())
         return side == NEAR ? "v0" : "v1";
-    return side == NEAR ? "rxe0" : "rxe1";
+    return emu_running() ? "mlx5_0" : side == NEAR ? "rxe0" : "rxe1";
+}
+
+const char *cable_both_rails(enum side side)
+{
+    return emu_running()  ? "nics.include=mlx5_0,mlx5_1"
+           : side == NEAR ? "nics.include=rxe0,rxe2"
+                          : "nics.include=rxe1,rxe3";
 }
 
 static void set_cable(enum cut cut, bool whole)
 {
+    if (emu_running()) {
+        static const char *const settings[][2] = {{"state=down", "state=active"},
+                                                  {"lose=forever", "lose=0"}};
+        emu_set("*/mlx5_0", "%s", settings[cut][whole]);
+        return;
+    }
     if (!ferryd_on_tcp()) {
         static const char *const verbs[][2] = {{"down", "up"}, {"drop", "pass"}};
         CHECK(run("guest-link %s v0", verbs[cut][whole]));

@@ -4,7 +4,10 @@ survival = declare_dependency(
     dependencies: [harness, threads]),
   dependencies: [harness, threads])
 
+# tests/nic runs them on the emulated NIC too.
+survival_tests = {}
 foreach name : ['bad_callers', 'bad_memory', 'kills', 'operating', 'outages', 'soak']
-  test(name, executable('test_' + name, 'test_' + name + '.c', dependencies: survival),
-    depends: [ferryd, plugin], suite: 'survival', kwargs: tap)
+  program = executable('test_' + name, 'test_' + name + '.c', dependencies: survival)
+  survival_tests += {name: program}
+  test(name, program, depends: [ferryd, plugin], suite: 'survival', kwargs: tap)
 endforeach

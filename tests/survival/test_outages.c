@@ -57,7 +57,7 @@ static void lose_one_of_two_rails(bool joined)
 {
     struct load_plan plan = steady;
     plan.joined = joined;
-    struct load *load = start("nics.include=rxe0,rxe2", "nics.include=rxe1,rxe3", plan);
+    struct load *load = start(cable_both_rails(NEAR), cable_both_rails(FAR), plan);
     for (enum cut cut = CUT_UNPLUG; cut <= CUT_LOSE_PACKETS; cut++) {
         uint64_t failovers = ferryd_stats(daemons[NEAR])->failovers;
         load_take_longest_pause(load);
@@ -111,8 +111,8 @@ int main(int argc, char **argv)
 {
     static const struct test_case cases[] = {
         CASE_IF(an_outage_only_pauses_a_job, needs_cable),
-        CASE_IF(joined_rails_lose_one_and_get_it_back, needs_guest),
-        CASE_IF(a_spare_rail_stands_in_until_the_repair, needs_guest),
+        CASE_IF(joined_rails_lose_one_and_get_it_back, needs_two_rails),
+        CASE_IF(a_spare_rail_stands_in_until_the_repair, needs_two_rails),
         CASE_IF(past_the_deadline_both_ends_learn_why, needs_cable),
     };
     (void)argc;

@@ -23,6 +23,15 @@ const char *needs_guest(void)
     return getenv("FERRY_IN_GUEST") && !ferryd_on_tcp() ? NULL : "needs the guest's NICs";
 }
 
+const char *needs_two_rails(void)
+{
+    if (!emu_running())
+        return needs_guest() ? "needs the guest's NICs or emulated ones" : NULL;
+    char second[256];
+    snprintf(second, sizeof second, "%s/class/infiniband/mlx5_1", emu_sysfs(FAR));
+    return access(second, F_OK) == 0 ? NULL : "needs two rails";
+}
+
 const char *needs_own_fabric(void)
 {
     return ferryd_on_tcp() ? emu_cannot_enter() : "brings NICs of its own";

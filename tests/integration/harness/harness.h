@@ -24,6 +24,7 @@ struct test_case {
 const char *needs_root(void);
 const char *needs_tcp(void);
 const char *needs_guest(void);
+const char *needs_two_rails(void);
 /* For a case that calls emu_start. The harness stops the fabric, after the daemons. */
 const char *needs_own_fabric(void);
 const char *needs_no_sanitizer(void);

@@ -74,10 +74,10 @@ static inline size_t completion_queue_bytes(uint32_t size)
 
 /* One for each context. Any thread claims a slot, and puts a queue pair's number in it. */
 struct doorbells {
+    atomic_uint slots[DOORBELL_SLOTS];
+    atomic_uint claimed;
     /* The NIC's. The calling thread waits this out, so that other threads' commands go on. */
     _Atomic uint64_t command_delay_ns;
-    alignas(64) atomic_uint claimed;
-    alignas(64) atomic_uint slots[DOORBELL_SLOTS];
 };
 
 /* A futex that is 1 while the NIC's thread sleeps. It sets that before its last look for work. */

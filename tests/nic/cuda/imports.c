@@ -36,20 +36,20 @@ static void remember(struct list *list, struct allocation allocation)
 /* Forgets one entry that starts in the range, since legacy memory may be opened many times. */
 static bool forget(struct list *list, uint64_t address, uint64_t size)
 {
-    bool any = false;
+    struct entry *found = NULL;
     pthread_mutex_lock(&lock);
-    LIST_EACH (struct entry, entry, list, in_all) {
-        if (entry->allocation.address - address >= size)
-            continue;
-        if (entry->allocation.fd >= 0)
-            close(entry->allocation.fd);
-        list_remove(&entry->in_all);
-        free(entry);
-        any = true;
-        break;
-    }
+    LIST_EACH (struct entry, entry, list, in_all)
+        if (entry->allocation.address - address < size)
+            found = entry;
+    if (found)
+        list_remove(&found->in_all);
     pthread_mutex_unlock(&lock);
-    return any;
+    if (!found)
+        return false;
+    if (found->allocation.fd >= 0)
+        close(found->allocation.fd);
+    free(found);
+    return true;
 }
 
 static bool find(struct list *list, uint64_t address, struct allocation *found)

@@ -1,6 +1,7 @@
 # The fake, under the name by which the shim links its driver. A fabric can put another there.
-fake_driver = shared_library('cuda-driver', objects: fake_cuda.extract_all_objects(recursive: false),
-  dependencies: threads)
+fake_driver = shared_library('cuda-driver', 'fake_extras.c',
+  objects: fake_cuda.extract_all_objects(recursive: false), include_directories: root,
+  dependencies: [threads, dl])
 
 # It names no symbol of the driver's, so the linker must be told to keep it.
 cuda_shim = shared_library('cuda', 'export.c', 'imports.c', 'lookup.c',

@@ -1,7 +1,6 @@
 #include "tests/nic/fabric/engine.h"
 
 #include <fcntl.h>
-#include <sched.h>
 #include <sys/param.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
@@ -10,6 +9,8 @@
 #include "tests/nic/fabric/dma.h"
 #include "tests/nic/fabric/requester.h"
 
+/* Then it sleeps. A thread that only yielded would wait out a poller's time slice, where one that
+ * is woken runs at once. */
 #define SPIN (20 * MICROSECOND)
 
 struct engine {

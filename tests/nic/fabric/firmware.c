@@ -39,8 +39,18 @@ bool speed_codes(uint64_t gbps, uint8_t *width, uint8_t *speed, const char **nam
     return false;
 }
 
-static int open_device(struct call *call, struct nic *nic)
+static struct nic *find_nic(const struct message *message)
 {
+    EACH_NIC (nic)
+        if (nic->set.present && nic->node == message->open.node &&
+            strcmp(nic->name, message->open.nic) == 0)
+            return nic;
+    return NULL;
+}
+
+static int open_device(struct call *call)
+{
+    struct nic *nic = find_nic(call->message);
     struct context *context = call->context;
     struct fds *answer = call->answer;
     int ends[2];
@@ -55,9 +65,7 @@ static int open_device(struct call *call, struct nic *nic)
     answer->fds[answer->count++] = engine_share_alarm(nic->engine);
     answer->fds[answer->count++] = ends[0];
     call->message->count = nic->port_count;
-    engines_pause();
     list_append(&nic->contexts, &context->in_nic);
-    engines_resume();
     return 0;
 }
 
@@ -248,15 +256,6 @@ static void count_command(struct nic *nic, const struct message *message)
     list_append(&nic->callers, &caller->in_nic);
 }
 
-static struct nic *find_nic(const struct message *message)
-{
-    EACH_NIC (nic)
-        if (nic->set.present && nic->node == message->open.node &&
-            strcmp(nic->name, message->open.nic) == 0)
-            return nic;
-    return NULL;
-}
-
 int firmware_run(struct call *call)
 {
     static const struct {
@@ -266,6 +265,7 @@ int firmware_run(struct call *call)
         /* Whether it still works after a reset. */
         bool lasts;
     } table[CONTEXT_COMMANDS] = {
+        [OPEN_DEVICE] = {open_device, KINDS, false},
         [QUERY_DEVICE] = {query_device, KINDS, false},
         [QUERY_PORT] = {query_port, KINDS, false},
         [ALLOC_PD] = {alloc_pd, KINDS, false},
@@ -301,14 +301,12 @@ int firmware_run(struct call *call)
         if (nic->set.errors[command])
             return nic->set.errors[command];
     }
-    if (command == OPEN_DEVICE)
-        return open_device(call, nic);
     if (context->dead && !table[command].lasts)
         return EIO;
     if (table[command].kind != KINDS &&
         !(call->object = object_find(context, table[command].kind, call->message->handle)))
         return violation(context, EINVAL, "%s: there is no such object", command_names[command]);
-    if (table[command].run == reg_mr)
+    if (command == REG_MR || command == REG_DMABUF_MR)
         return reg_mr(call);
     engines_pause();
     int error = table[command].run(call);

@@ -32,7 +32,7 @@ struct part {
     unsigned key_count;
     struct bus bus;
     char path[PCI_PATH_SIZE], data_direct_path[PCI_PATH_SIZE];
-    const struct part *card;
+    struct part *card;
 };
 
 static struct part parts[PARTS_MAX];
@@ -148,7 +148,8 @@ static bool place_nic(struct part *part, struct bus *parent, struct reason *why)
     struct part *other = direct ? find_before(part, "switch", direct, why) : NULL;
     if (!card || (direct && !other))
         return false;
-    part->card = card = card->card ? &parts[card->card - parts] : card;
+    const char *siblings_path = card->path;
+    part->card = card = card->card ?: card;
     if (!sibling)
         part->bus = branch(parent);
     struct pci_function *function =
@@ -156,7 +157,7 @@ static bool place_nic(struct part *part, struct bus *parent, struct reason *why)
                      VENDOR_MELLANOX, physfn ? 0x101e : 0x1021, "mlx5_core");
     memcpy(part->path, function->path, sizeof part->path);
     if (physfn)
-        memcpy(function->physfn, find_before(part, "nic", physfn, why)->path, PCI_PATH_SIZE);
+        memcpy(function->physfn, siblings_path, PCI_PATH_SIZE);
     if (other) {
         struct bus bus = branch(&other->bus);
         function = add_function(&bus, 0, 0x080100, VENDOR_MELLANOX, 0x2100, "mlx5_ib");

@@ -10,6 +10,7 @@
 #include <string.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 
 #include "tests/nic/cuda/driver.h"
 #include "tests/nic/fabric/engine.h"
@@ -98,7 +99,7 @@ static bool describe_machine(struct reason *why)
     /* A sandbox may show no PCI tree at all. */
     if (!realpath(path, gpu)) {
         warn("the NICs get a PCI root of their own: %s", path);
-        strcpy(gpu, "/sys/devices/pci00fe:00/none");
+        snprintf(gpu, sizeof gpu, "/sys/devices/pci00fe:00/none");
     }
     if (!machine_read(description(options.machine), gpu + strlen("/sys/"), why))
         return false;
@@ -151,6 +152,15 @@ static void remove_directory(void)
     remove_tree(fabric.directory);
 }
 
+/* A node is thousands of files, which a disk takes a while over. */
+static const char *scratch_space(void)
+{
+    struct statvfs memory;
+    bool serves = statvfs("/dev/shm", &memory) == 0 && !(memory.f_flag & (ST_NOEXEC | ST_RDONLY)) &&
+                  memory.f_bavail * memory.f_frsize > 1 << 30;
+    return serves ? "/dev/shm" : "/tmp";
+}
+
 static void settle_in(void)
 {
     struct rlimit files;
@@ -159,9 +169,9 @@ static void settle_in(void)
     setpriority(PRIO_PROCESS, 0, -10);
     signal(SIGPIPE, SIG_IGN);
     umask(022);
-    strcpy(fabric.directory, "/tmp/emulated-nic-XXXXXX");
+    snprintf(fabric.directory, sizeof fabric.directory, "%s/emulated-nic-XXXXXX", scratch_space());
     if (!mkdtemp(fabric.directory) || chmod(fabric.directory, 0755) || chdir(fabric.directory))
-        err(EXIT_FAILURE, "cannot make a directory in /tmp");
+        err(EXIT_FAILURE, "cannot make %s", fabric.directory);
     atexit(remove_directory);
     put_directory(".", VIEW_WORKSHOP);
     if (fabric.real_sysfs)

@@ -53,7 +53,7 @@ static int check_transition(const struct qp *qp, enum ibv_qp_state to, int mask)
 
 static void merge(struct ibv_qp_attr *attr, const struct ibv_qp_attr *given, int mask)
 {
-#define TAKE(bit, field) attr->field = mask & (bit) ? given->field : attr->field
+#define TAKE(bit, field) (attr->field = mask & (bit) ? given->field : attr->field)
     TAKE(IBV_QP_STATE, qp_state);
     TAKE(IBV_QP_PKEY_INDEX, pkey_index);
     TAKE(IBV_QP_PORT, port_num);

@@ -4,10 +4,10 @@
 
 #include "tests/nic/verbs/library.h"
 
-struct ibv_cq *ibv_create_cq(struct ibv_context *context, int size, void *cq_context,
+struct ibv_cq *ibv_create_cq(struct ibv_context *context, int cqe, void *cq_context,
                              struct ibv_comp_channel *channel, int vector)
 {
-    struct message message = {.command = CREATE_CQ, .cq_size = size};
+    struct message message = {.command = CREATE_CQ, .cq_size = cqe};
     struct fds given = {0}, taken = {0};
     if (vector < 0 || vector >= context->num_comp_vectors ||
         (channel && channel->context != context))
@@ -29,22 +29,22 @@ struct ibv_cq *ibv_create_cq(struct ibv_context *context, int size, void *cq_con
                                 .channel = channel,
                                 .cq_context = cq_context,
                                 .handle = message.handle,
-                                .cqe = size};
+                                .cqe = cqe};
     subject_add(context, &context_of(context)->cqs, &cq->subject, message.handle, cq);
     if (channel)
         __atomic_add_fetch(&channel->refcnt, 1, __ATOMIC_SEQ_CST);
     return &cq->verbs;
 }
 
-int ibv_destroy_cq(struct ibv_cq *verbs)
+int ibv_destroy_cq(struct ibv_cq *verbs_cq)
 {
-    struct cq *cq = (struct cq *)verbs;
-    int error = command_on(verbs->context, DESTROY_CQ, verbs->handle);
+    struct cq *cq = (struct cq *)verbs_cq;
+    int error = command_on(verbs_cq->context, DESTROY_CQ, verbs_cq->handle);
     if (error)
         return error;
-    subject_remove(verbs->context, &cq->subject);
-    if (verbs->channel)
-        __atomic_sub_fetch(&verbs->channel->refcnt, 1, __ATOMIC_SEQ_CST);
+    subject_remove(verbs_cq->context, &cq->subject);
+    if (verbs_cq->channel)
+        __atomic_sub_fetch(&verbs_cq->channel->refcnt, 1, __ATOMIC_SEQ_CST);
     munmap(cq->shared, completion_queue_bytes(cq->shared->size));
     free(cq);
     return 0;

@@ -39,14 +39,14 @@ static struct ibv_device *device_for(unsigned node, const struct device_entry *e
     return verbs;
 }
 
-struct ibv_device **(ibv_get_device_list)(int *count)
+struct ibv_device **(ibv_get_device_list)(int *num_devices)
 {
     const char *chosen = getenv(NODE_VARIABLE);
     unsigned node = chosen ? (unsigned)strtoul(chosen, NULL, 10) : 0;
     struct device_entry *entries;
     size_t size;
-    if (count)
-        *count = 0;
+    if (num_devices)
+        *num_devices = 0;
     /* The real one says this of a kernel without RDMA. */
     if (message_ask(&(struct message){.command = LIST_DEVICES, .open.node = node}, NULL,
                     (void **)&entries, &size))
@@ -55,8 +55,8 @@ struct ibv_device **(ibv_get_device_list)(int *count)
     struct ibv_device **list = calloc(total + 1, sizeof(struct ibv_device *));
     pthread_mutex_lock(&devices_lock);
     for (size_t i = 0; list && i < total && (list[i] = device_for(node, &entries[i])); i++)
-        if (count)
-            ++*count;
+        if (num_devices)
+            ++*num_devices;
     pthread_mutex_unlock(&devices_lock);
     free(entries);
     return list;

@@ -162,7 +162,7 @@ int ibv_get_cq_event(struct ibv_comp_channel *channel, struct ibv_cq **cq, void 
     return -1;
 }
 
-void ibv_ack_cq_events(struct ibv_cq *cq, unsigned count)
+void ibv_ack_cq_events(struct ibv_cq *cq, unsigned nevents)
 {
-    acknowledge(cq->context, &((struct cq *)cq)->subject, count);
+    acknowledge(cq->context, &((struct cq *)cq)->subject, nevents);
 }

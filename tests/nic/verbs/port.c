@@ -98,7 +98,7 @@ int _ibv_query_gid_ex(struct ibv_context *context, uint32_t port, uint32_t index
 }
 
 ssize_t _ibv_query_gid_table(struct ibv_context *context, struct ibv_gid_entry *entries,
-                             size_t capacity, uint32_t flags, size_t entry_size)
+                             size_t max_entries, uint32_t flags, size_t entry_size)
 {
     size_t count = 0;
     if (flags || entry_size != sizeof *entries)
@@ -111,7 +111,7 @@ ssize_t _ibv_query_gid_table(struct ibv_context *context, struct ibv_gid_entry *
         for (unsigned index = 0; index < GID_SLOTS; index++) {
             if (!message.port.gids[index].used)
                 continue;
-            if (count == capacity)
+            if (count == max_entries)
                 return -EINVAL;
             entries[count++] = entry_of(&message, index);
         }

@@ -17,9 +17,9 @@ static void queue_unmap(struct queue *queue)
         munmap(queue->shared, work_queue_bytes(queue->shared->size, queue->shared->stride));
 }
 
-struct ibv_srq *ibv_create_srq(struct ibv_pd *pd, struct ibv_srq_init_attr *wanted)
+struct ibv_srq *ibv_create_srq(struct ibv_pd *pd, struct ibv_srq_init_attr *init_attr)
 {
-    struct message message = {.command = CREATE_SRQ, .srq = {pd->handle, .attr = wanted->attr}};
+    struct message message = {.command = CREATE_SRQ, .srq = {pd->handle, .attr = init_attr->attr}};
     struct fds taken = {0};
     if (command_with(pd->context, &message, NULL, &taken))
         return NULL;
@@ -31,9 +31,9 @@ struct ibv_srq *ibv_create_srq(struct ibv_pd *pd, struct ibv_srq_init_attr *want
         free(srq);
         return fail_with(ENOMEM);
     }
-    wanted->attr = message.srq.attr;
+    init_attr->attr = message.srq.attr;
     srq->verbs = (struct ibv_srq){.context = pd->context,
-                                  .srq_context = wanted->srq_context,
+                                  .srq_context = init_attr->srq_context,
                                   .pd = pd,
                                   .handle = message.handle};
     subject_add(pd->context, &context_of(pd->context)->others, &srq->subject, message.handle, srq);
@@ -56,13 +56,13 @@ int ibv_query_srq(struct ibv_srq *srq, struct ibv_srq_attr *attr)
     return error;
 }
 
-int ibv_destroy_srq(struct ibv_srq *verbs)
+int ibv_destroy_srq(struct ibv_srq *verbs_srq)
 {
-    struct srq *srq = (struct srq *)verbs;
-    int error = command_on(verbs->context, DESTROY_SRQ, verbs->handle);
+    struct srq *srq = (struct srq *)verbs_srq;
+    int error = command_on(verbs_srq->context, DESTROY_SRQ, verbs_srq->handle);
     if (error)
         return error;
-    subject_remove(verbs->context, &srq->subject);
+    subject_remove(verbs_srq->context, &srq->subject);
     queue_unmap(&srq->receives);
     free(srq);
     return 0;
@@ -113,18 +113,19 @@ static int make_qp(struct qp *qp, struct ibv_pd *pd, struct ibv_qp_init_attr *wa
     return 0;
 }
 
-struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *wanted)
+struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *init_attr)
 {
     struct ibv_context *context = pd->context;
-    if (wanted->qp_type != IBV_QPT_RC)
+    if (init_attr->qp_type != IBV_QPT_RC)
         return fail_with(EOPNOTSUPP);
-    if (!wanted->send_cq || !wanted->recv_cq || wanted->send_cq->context != context ||
-        wanted->recv_cq->context != context || (wanted->srq && wanted->srq->context != context))
+    if (!init_attr->send_cq || !init_attr->recv_cq || init_attr->send_cq->context != context ||
+        init_attr->recv_cq->context != context ||
+        (init_attr->srq && init_attr->srq->context != context))
         return fail_with(violation(context, EINVAL, "create_qp: a queue is missing or foreign"));
     struct qp *qp = calloc(1, sizeof *qp);
     if (!qp)
         return NULL;
-    int error = make_qp(qp, pd, wanted);
+    int error = make_qp(qp, pd, init_attr);
     if (!error)
         return &qp->verbs;
     free_qp(qp);
@@ -138,15 +139,15 @@ static void discard_completions(struct qp *qp)
         cq_discard(qp->verbs.send_cq, qp);
 }
 
-int ibv_modify_qp(struct ibv_qp *verbs, struct ibv_qp_attr *attr, int mask)
+int ibv_modify_qp(struct ibv_qp *verbs_qp, struct ibv_qp_attr *attr, int mask)
 {
-    struct qp *qp = (struct qp *)verbs;
-    int error = command(verbs->context, &(struct message){.command = MODIFY_QP,
-                                                          .handle = verbs->handle,
-                                                          .qp = {.mask = mask, .attr = *attr}});
+    struct qp *qp = (struct qp *)verbs_qp;
+    int error = command(verbs_qp->context, &(struct message){.command = MODIFY_QP,
+                                                             .handle = verbs_qp->handle,
+                                                             .qp = {.mask = mask, .attr = *attr}});
     if (error || !(mask & IBV_QP_STATE))
         return error;
-    verbs->state = attr->qp_state;
+    verbs_qp->state = attr->qp_state;
     if (attr->qp_state == IBV_QPS_RESET) {
         discard_completions(qp);
         qp->sends.retired = qp->sends.shared->posted;
@@ -156,33 +157,33 @@ int ibv_modify_qp(struct ibv_qp *verbs, struct ibv_qp_attr *attr, int mask)
     return 0;
 }
 
-int ibv_query_qp(struct ibv_qp *verbs, struct ibv_qp_attr *attr, int mask,
+int ibv_query_qp(struct ibv_qp *verbs_qp, struct ibv_qp_attr *attr, int mask,
                  struct ibv_qp_init_attr *init_attr)
 {
-    struct message message = {.command = QUERY_QP, .handle = verbs->handle};
-    int error = command(verbs->context, &message);
+    struct message message = {.command = QUERY_QP, .handle = verbs_qp->handle};
+    int error = command(verbs_qp->context, &message);
     if (error)
         return error;
     *attr = message.qp.attr;
     if (mask & IBV_QP_STATE)
-        verbs->state = attr->qp_state;
-    *init_attr = (struct ibv_qp_init_attr){.qp_context = verbs->qp_context,
-                                           .send_cq = verbs->send_cq,
-                                           .recv_cq = verbs->recv_cq,
-                                           .srq = verbs->srq,
+        verbs_qp->state = attr->qp_state;
+    *init_attr = (struct ibv_qp_init_attr){.qp_context = verbs_qp->qp_context,
+                                           .send_cq = verbs_qp->send_cq,
+                                           .recv_cq = verbs_qp->recv_cq,
+                                           .srq = verbs_qp->srq,
                                            .cap = attr->cap,
-                                           .qp_type = verbs->qp_type,
-                                           .sq_sig_all = ((struct qp *)verbs)->signal_all};
+                                           .qp_type = verbs_qp->qp_type,
+                                           .sq_sig_all = ((struct qp *)verbs_qp)->signal_all};
     return 0;
 }
 
-int ibv_destroy_qp(struct ibv_qp *verbs)
+int ibv_destroy_qp(struct ibv_qp *verbs_qp)
 {
-    struct qp *qp = (struct qp *)verbs;
-    int error = command_on(verbs->context, DESTROY_QP, verbs->handle);
+    struct qp *qp = (struct qp *)verbs_qp;
+    int error = command_on(verbs_qp->context, DESTROY_QP, verbs_qp->handle);
     if (error)
         return error;
-    subject_remove(verbs->context, &qp->subject);
+    subject_remove(verbs_qp->context, &qp->subject);
     discard_completions(qp);
     free_qp(qp);
     return 0;

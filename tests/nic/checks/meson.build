@@ -1,0 +1,36 @@
+ends = declare_dependency(
+  link_with: static_library('ends', 'ends.c', dependencies: emulated_nic),
+  dependencies: [emulated_nic, harness])
+
+foreach name, more : {'faults': [], 'gpu': [emulated_gpu, topology], 'machines': topology,
+                      'transport': []}
+  test(name, executable('test_' + name, 'test_' + name + '.c', dependencies: [ends, more]),
+    suite: 'nic', kwargs: tap)
+endforeach
+
+# The other suites, on the emulated NIC: a name, the options of `emulated-nic run`, and a command.
+on_node = [emulated_nic_program, 'enter', '0', '--']
+one_network = ['--set', 'network=0', '--set', 'subnet=0']
+two_nics = ['verbs', 'mlx5_0', 'mlx5_1']
+runs = [
+  ['conformance', [one_network, 'ib-rails'], [on_node, test_conformance, two_nics]],
+  ['conformance', [one_network, 'roce-rails'], [on_node, test_conformance, two_nics]],
+  ['cables', [one_network, 'roce-rails'], [on_node, test_cables, two_nics]],
+  ['rails', ['ib-rails'], test_rails],
+  ['rails', ['--interfaces', 'roce-rails'], test_rails],
+  ['messages', ['--set', 'shuffle=on', '--interfaces', 'roce'], integration_tests['messages']],
+  ['outages', ['ib-rails'], survival_tests['outages']],
+  ['outages', ['--interfaces', 'roce-rails'], [survival_tests['outages'], '*spare*']],
+]
+foreach name, program : integration_tests + survival_tests
+  if name not in ['gpu_direct', 'outages']
+    runs += [[name, ['ib'], program]]
+  endif
+endforeach
+
+run_or_skip = find_program('run-or-skip')
+foreach run : runs
+  test('@0@ on @1@'.format(run[0], run[1][-1]), run_or_skip,
+    args: [emulated_nic_program, 'run', run[1], '--', run[2]],
+    depends: [ferryd, plugin, ferry_bench], suite: 'emulated', kwargs: tap)
+endforeach
