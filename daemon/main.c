@@ -100,19 +100,31 @@ static bool open_gpus(const struct settings *settings, struct reason *why)
            refuse(why, "gpu.mode is staged, but %s; set gpu.mode to auto or off", why->text);
 }
 
+static bool serve(struct server_parts parts, struct reason *why)
+{
+    const struct settings *settings = parts.settings;
+    for (;;) {
+        struct discovery discovery;
+        discovery_run(parts.discovery = &discovery, &settings->nics);
+        guard_install();
+        enum server_end end = open_gpus(settings, why) ? server_run(&parts, why) : SERVER_FAILED;
+        signal(SIGHUP, SIG_IGN);
+        discovery_close(&discovery);
+        if (end != SERVER_OUTGROWN)
+            return end == SERVER_STOPPED;
+    }
+}
+
 /* The order matters: what forks comes before threads and fabrics, and what needs privileges before
  * they are dropped. */
-static bool run(const struct arguments *arguments, const struct settings *settings,
-                struct reason *why)
+static bool run(const struct arguments *arguments, struct settings *settings, struct reason *why)
 {
-    static struct gpu_trial trial;
+    static struct gpu_direct gpu_direct;
     struct runtime_dir runtime_dir;
-    struct discovery discovery;
     struct server_parts parts = {.settings = settings,
                                  .source = &arguments->source,
                                  .runtime_dir = &runtime_dir,
-                                 .discovery = &discovery,
-                                 .gpu_trial = &trial};
+                                 .gpu_direct = &gpu_direct};
     signal(SIGPIPE, SIG_IGN);
     /* Until the loop takes it over; a reload this early has nothing to do. */
     signal(SIGHUP, SIG_IGN);
@@ -122,12 +134,10 @@ static bool run(const struct arguments *arguments, const struct settings *settin
     if (!runtime_dir_open(&runtime_dir, arguments->runtime_dir, settings, why))
         return false;
     parts.maps_host_memory = map_helper_start(settings->memory.map_host, &parts.host_memory_why);
-    gpu_trial_run(&trial, settings);
-    discovery_run(&discovery, &settings->nics);
-    guard_install();
+    gpu_direct_open(&gpu_direct, settings, &runtime_dir);
 
-    bool ran = open_gpus(settings, why) && server_run(&parts, why);
-    discovery_close(&discovery);
+    bool ran = serve(parts, why);
+    gpu_direct_close(&gpu_direct);
     map_helper_stop();
     runtime_dir_close(&runtime_dir);
     return ran;

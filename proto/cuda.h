@@ -9,9 +9,13 @@ enum {
     CUDA_OK = 0,
     CUDA_OUT_OF_MEMORY = 2,
     CUDA_NOT_READY = 600,
+    CUDA_NOT_SUPPORTED = 801,
     CUDA_UUID_SIZE = 16,
     CUDA_HANDLE_POSIX_FD = 1,
     CUDA_RANGE_DMABUF_FD = 1,
+    CUDA_RANGE_OVER_PCIE = 1,
+    CUDA_DEVICE_HAS_DMABUF = 124,
+    CUDA_ALLOCATION_PINNED = 1,
     CUDA_POINTER_BUFFER_ID = 7,
     CUDA_POINTER_DEVICE = 9,
     CUDA_IPC_LAZY_PEER_ACCESS = 1,
@@ -35,6 +39,14 @@ struct cuda_access {
     int flags;
 };
 
+struct cuda_allocation {
+    int type, handle_types, location_type, device;
+    void *windows_only;
+    unsigned char compression, for_gpu_direct;
+    unsigned short usage;
+    unsigned char reserved[4];
+};
+
 struct cuda_rows {
     struct {
         size_t x, y;
@@ -48,39 +60,41 @@ struct cuda_rows {
 };
 
 /* Our name, the driver's symbol, and the arguments. Each returns CUDA_OK or an error. */
-#define CUDA_CALLS(X)                                                                         \
-    X(init, "cuInit", unsigned)                                                               \
-    X(error_name, "cuGetErrorName", int, const char **)                                       \
-    X(device_count, "cuDeviceGetCount", int *)                                                \
-    X(device_uuid, "cuDeviceGetUuid_v2", uint8_t *, int)                                      \
-    X(context_retain, "cuDevicePrimaryCtxRetain", void **, int)                               \
-    X(context_set, "cuCtxSetCurrent", void *)                                                 \
-    X(capture_mode_swap, "cuThreadExchangeStreamCaptureMode", int *)                          \
-    X(pointer_attribute, "cuPointerGetAttribute", void *, int, uint64_t)                      \
-    X(allocate, "cuMemAlloc_v2", uint64_t *, size_t)                                          \
-    X(address_range, "cuMemGetAddressRange_v2", uint64_t *, size_t *, uint64_t)               \
-    X(export_range, "cuMemGetHandleForAddressRange", void *, uint64_t, size_t, int, uint64_t) \
-    X(ipc_export, "cuIpcGetMemHandle", struct cuda_ipc_handle *, uint64_t)                    \
-    X(ipc_open, "cuIpcOpenMemHandle_v2", uint64_t *, struct cuda_ipc_handle, unsigned)        \
-    X(ipc_close, "cuIpcCloseMemHandle", uint64_t)                                             \
-    X(vmm_retain, "cuMemRetainAllocationHandle", uint64_t *, void *)                          \
-    X(vmm_export, "cuMemExportToShareableHandle", void *, uint64_t, int, uint64_t)            \
-    X(vmm_import, "cuMemImportFromShareableHandle", uint64_t *, void *, int)                  \
-    X(vmm_release, "cuMemRelease", uint64_t)                                                  \
-    X(vmm_reserve, "cuMemAddressReserve", uint64_t *, size_t, size_t, uint64_t, uint64_t)     \
-    X(vmm_unreserve, "cuMemAddressFree", uint64_t, size_t)                                    \
-    X(vmm_map, "cuMemMap", uint64_t, size_t, size_t, uint64_t, uint64_t)                      \
-    X(vmm_unmap, "cuMemUnmap", uint64_t, size_t)                                              \
-    X(vmm_allow, "cuMemSetAccess", uint64_t, size_t, const struct cuda_access *, size_t)      \
-    X(host_pin, "cuMemHostRegister_v2", void *, size_t, unsigned)                             \
-    X(host_unpin, "cuMemHostUnregister", void *)                                              \
-    X(stream_create, "cuStreamCreate", void **, unsigned)                                     \
-    X(event_create, "cuEventCreate", void **, unsigned)                                       \
-    X(event_destroy, "cuEventDestroy_v2", void *)                                             \
-    X(event_record, "cuEventRecord", void *, void *)                                          \
-    X(event_query, "cuEventQuery", void *)                                                    \
-    X(copy_to_gpu, "cuMemcpyHtoDAsync_v2", uint64_t, const void *, size_t, void *)            \
-    X(copy_rows, "cuMemcpy2DAsync_v2", const struct cuda_rows *, void *)                      \
+#define CUDA_CALLS(X)                                                                          \
+    X(init, "cuInit", unsigned)                                                                \
+    X(error_name, "cuGetErrorName", int, const char **)                                        \
+    X(device_count, "cuDeviceGetCount", int *)                                                 \
+    X(device_uuid, "cuDeviceGetUuid_v2", uint8_t *, int)                                       \
+    X(device_attribute, "cuDeviceGetAttribute", int *, int, int)                               \
+    X(context_retain, "cuDevicePrimaryCtxRetain", void **, int)                                \
+    X(context_set, "cuCtxSetCurrent", void *)                                                  \
+    X(capture_mode_swap, "cuThreadExchangeStreamCaptureMode", int *)                           \
+    X(pointer_attribute, "cuPointerGetAttribute", void *, int, uint64_t)                       \
+    X(allocate, "cuMemAlloc_v2", uint64_t *, size_t)                                           \
+    X(address_range, "cuMemGetAddressRange_v2", uint64_t *, size_t *, uint64_t)                \
+    X(export_range, "cuMemGetHandleForAddressRange", void *, uint64_t, size_t, int, uint64_t)  \
+    X(ipc_export, "cuIpcGetMemHandle", struct cuda_ipc_handle *, uint64_t)                     \
+    X(ipc_open, "cuIpcOpenMemHandle_v2", uint64_t *, struct cuda_ipc_handle, unsigned)         \
+    X(ipc_close, "cuIpcCloseMemHandle", uint64_t)                                              \
+    X(vmm_create, "cuMemCreate", uint64_t *, size_t, const struct cuda_allocation *, uint64_t) \
+    X(vmm_retain, "cuMemRetainAllocationHandle", uint64_t *, void *)                           \
+    X(vmm_export, "cuMemExportToShareableHandle", void *, uint64_t, int, uint64_t)             \
+    X(vmm_import, "cuMemImportFromShareableHandle", uint64_t *, void *, int)                   \
+    X(vmm_release, "cuMemRelease", uint64_t)                                                   \
+    X(vmm_reserve, "cuMemAddressReserve", uint64_t *, size_t, size_t, uint64_t, uint64_t)      \
+    X(vmm_unreserve, "cuMemAddressFree", uint64_t, size_t)                                     \
+    X(vmm_map, "cuMemMap", uint64_t, size_t, size_t, uint64_t, uint64_t)                       \
+    X(vmm_unmap, "cuMemUnmap", uint64_t, size_t)                                               \
+    X(vmm_allow, "cuMemSetAccess", uint64_t, size_t, const struct cuda_access *, size_t)       \
+    X(host_pin, "cuMemHostRegister_v2", void *, size_t, unsigned)                              \
+    X(host_unpin, "cuMemHostUnregister", void *)                                               \
+    X(stream_create, "cuStreamCreate", void **, unsigned)                                      \
+    X(event_create, "cuEventCreate", void **, unsigned)                                        \
+    X(event_destroy, "cuEventDestroy_v2", void *)                                              \
+    X(event_record, "cuEventRecord", void *, void *)                                           \
+    X(event_query, "cuEventQuery", void *)                                                     \
+    X(copy_to_gpu, "cuMemcpyHtoDAsync_v2", uint64_t, const void *, size_t, void *)             \
+    X(copy_rows, "cuMemcpy2DAsync_v2", const struct cuda_rows *, void *)                       \
     X(copy_from_gpu, "cuMemcpyDtoHAsync_v2", void *, uint64_t, size_t, void *)
 
 struct cuda {

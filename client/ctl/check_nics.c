@@ -76,7 +76,8 @@ static void check_reported_nics(struct doctor *doctor, const Ferry__Report *repo
             check_nic_in_use(doctor, nic, top_speed);
         else
             find(doctor, nic->left_out ? LEVEL_NOTE : LEVEL_WARNING,
-                 "if it should be used, mend that and restart ferryd, which jobs survive",
+                 "if it should be used, mend that; ferryd takes up an RDMA NIC within a minute, "
+                 "and another at its next restart",
                  "%s is not used: %s", nic->name, nic->reason);
     }
 }

@@ -75,7 +75,7 @@ const char *gdr_mechanism_remedy(const Ferry__Status *status)
     if (strcmp(status->gpu_mode, "auto") != 0)
         return "set gpu.mode=auto and restart ferryd";
     return "for dma-buf, use NVIDIA's open kernel modules and Linux 5.12 or later with a current "
-           "NIC driver; or load nvidia_peermem; then restart ferryd";
+           "NIC driver; or load nvidia_peermem; then reload ferryd, which tries again";
 }
 
 /* No level helps where the daemon cannot reach GPU memory from the NIC. */

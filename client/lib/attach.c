@@ -88,7 +88,9 @@ static bool read_welcome(const Ferry__Welcome *welcome, struct daemon_info *daem
         if (offered->gpu_way <= FERRY__GPU_WAY__GPU_WAY_STAGED)
             nic->gpu_way = offered->gpu_way;
         snprintf(nic->name, sizeof nic->name, "%s", offered->name);
-        snprintf(nic->pci_path, sizeof nic->pci_path, "%s", offered->pci_path);
+        nic->data_direct = *offered->data_direct_path;
+        snprintf(nic->pci_path, sizeof nic->pci_path, "%s",
+                 nic->data_direct ? offered->data_direct_path : offered->pci_path);
     }
     return true;
 }

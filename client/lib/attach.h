@@ -20,6 +20,8 @@ struct offered_nic {
     uint64_t guid;
     unsigned port, speed_mbps, order;
     Ferry__GpuWay gpu_way;
+    /* `pci_path` is that of its Data Direct function. */
+    bool data_direct;
     char name[72], pci_path[256];
 };
 

@@ -100,7 +100,7 @@ static bool register_anew(struct end *end, const struct memory *memory,
                           struct registration *registration, struct error *error)
 {
     struct client *client = registration->client;
-    struct region *region = region_open(client, memory, end->device->info.gpu_way, error);
+    struct region *region = region_open(end->device, memory, error);
     pthread_mutex_lock(&client->cache.lock);
     registration->region = region;
     if (region) {

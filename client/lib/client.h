@@ -25,6 +25,8 @@ struct device_info {
     unsigned port, speed_mbps;
     enum write_order order;
     Ferry__GpuWay gpu_way;
+    /* It reaches GPU memory by another route than host memory, so a flush is always needed. */
+    bool data_direct;
     unsigned member_count, members[RAILS_MAX];
 };
 

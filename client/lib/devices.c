@@ -41,6 +41,7 @@ struct client *client_open(const struct attach_options *options, uint64_t timeou
                                    .speed_mbps = nic->speed_mbps,
                                    .order = nic->order < ORDER_LL128 ? nic->order : ORDER_LL128,
                                    .gpu_way = nic->gpu_way,
+                                   .data_direct = nic->data_direct,
                                    .member_count = 1,
                                    .members = {i}};
         snprintf(info.name, sizeof info.name, "%s", nic->name);
@@ -102,6 +103,7 @@ static bool describe_joined(const struct client *client, const int *members, int
         size_t length = strlen(info->name);
         snprintf(info->name + length, sizeof info->name - length, "+%.71s", member->name);
         info->speed_mbps += member->speed_mbps;
+        info->data_direct |= member->data_direct;
         info->order = member->order < info->order ? member->order : info->order;
         if (member->gpu_way != info->gpu_way)
             info->gpu_way = FERRY__GPU_WAY__GPU_WAY_NONE;

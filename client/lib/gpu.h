@@ -4,7 +4,7 @@
  * for this very plugin. */
 #pragma once
 
-#include "client/lib/error.h"
+#include "client/lib/client.h"
 #include "proto/client.pb-c.h"
 #include "proto/cuda.h"
 #include "proto/frame.h"
@@ -21,9 +21,9 @@ struct gpu_export {
     int fds[FRAME_MAX_FDS];
 };
 
-/* `dmabuf_fd` may be -1, and stays the caller's. */
-struct gpu_export *gpu_export(uint64_t address, size_t size, int dmabuf_fd, uint64_t dmabuf_offset,
-                              Ferry__GpuWay way, struct error *error);
+/* The memory's dma-buf, if it has one, stays the caller's. */
+struct gpu_export *gpu_export(const struct memory *memory, const struct device_info *device,
+                              struct error *error);
 void gpu_export_describe(struct gpu_export *export, Ferry__Region *message);
 /* NULL is allowed. */
 void gpu_export_free(struct gpu_export *export);

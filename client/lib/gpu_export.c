@@ -19,13 +19,13 @@ static void keep_fd(struct gpu_export *export, int fd)
 }
 
 static bool export_dmabuf(struct gpu_export *export, const struct cuda *cuda, uint64_t address,
-                          size_t size, struct error *error)
+                          size_t size, bool data_direct, struct error *error)
 {
     /* The driver exports whole pages. */
     uint64_t page = (uint64_t)getpagesize(), lead = address % page;
     int fd;
     if (!gpu_check(cuda->export_range(&fd, address - lead, (lead + size + page - 1) / page * page,
-                                      CUDA_RANGE_DMABUF_FD, 0),
+                                      CUDA_RANGE_DMABUF_FD, data_direct ? CUDA_RANGE_OVER_PCIE : 0),
                    "export the GPU buffer as a dma-buf", error))
         return false;
     keep_fd(export, fd);
@@ -97,7 +97,7 @@ static bool export_through_ipc(struct gpu_export *export, const struct cuda *cud
 }
 
 static bool export_with_cuda(struct gpu_export *export, uint64_t address, size_t size,
-                             Ferry__GpuWay way, struct error *error)
+                             const struct device_info *device, struct error *error)
 {
     const char *missing;
     const struct cuda *cuda = cuda_load(&missing);
@@ -106,8 +106,8 @@ static bool export_with_cuda(struct gpu_export *export, uint64_t address, size_t
     /* Otherwise these calls could spoil a graph that another thread is capturing. */
     int mode = CUDA_CAPTURE_RELAXED;
     cuda->capture_mode_swap(&mode);
-    bool exported = way == FERRY__GPU_WAY__GPU_WAY_DMABUF
-                        ? export_dmabuf(export, cuda, address, size, error)
+    bool exported = device->gpu_way == FERRY__GPU_WAY__GPU_WAY_DMABUF
+                        ? export_dmabuf(export, cuda, address, size, device->data_direct, error)
                         : export_through_ipc(export, cuda, address, size, error);
     cuda->capture_mode_swap(&mode);
     return exported;
@@ -125,14 +125,16 @@ static bool keep_given_dmabuf(struct gpu_export *export, int fd, uint64_t offset
     return true;
 }
 
-struct gpu_export *gpu_export(uint64_t address, size_t size, int dmabuf_fd, uint64_t dmabuf_offset,
-                              Ferry__GpuWay way, struct error *error)
+struct gpu_export *gpu_export(const struct memory *memory, const struct device_info *device,
+                              struct error *error)
 {
     struct gpu_export *export = calloc(1, sizeof *export);
-    bool dmabuf_is_enough = dmabuf_fd >= 0 && way == FERRY__GPU_WAY__GPU_WAY_DMABUF;
+    int fd = memory->dmabuf_fd;
+    bool dmabuf_is_enough = fd >= 0 && device->gpu_way == FERRY__GPU_WAY__GPU_WAY_DMABUF;
     if ((export || out_of_memory(error)) &&
-        (dmabuf_fd < 0 || keep_given_dmabuf(export, dmabuf_fd, dmabuf_offset, error)) &&
-        (dmabuf_is_enough || export_with_cuda(export, address, size, way, error)))
+        (fd < 0 || keep_given_dmabuf(export, fd, memory->dmabuf_offset, error)) &&
+        (dmabuf_is_enough ||
+         export_with_cuda(export, (uintptr_t)memory->address, memory->size, device, error)))
         return export;
     gpu_export_free(export);
     return NULL;

@@ -24,6 +24,8 @@ static bool tell(struct object *object, struct frame_writer *writer)
     request.kind_case = FERRY__REQUEST__KIND_REGION;
     request.region = &message;
     if (region->gpu) {
+        message.device = region->device->object.id;
+        message.data_direct = region->device->info.data_direct;
         gpu_export_describe(region->gpu, &message);
         return frame_queue(writer, &request.base, region->gpu->fds, region->gpu->fd_count);
     }
@@ -83,9 +85,10 @@ static bool offer(struct region *region, struct error *error)
     return false;
 }
 
-struct region *region_open(struct client *client, const struct memory *memory,
-                           Ferry__GpuWay gpu_way, struct error *error)
+struct region *region_open(const struct device *device, const struct memory *memory,
+                           struct error *error)
 {
+    struct client *client = device->client;
     struct region *region = malloc(sizeof *region);
     if (!region) {
         (void)out_of_memory(error);
@@ -94,9 +97,8 @@ struct region *region_open(struct client *client, const struct memory *memory,
     *region = (struct region){.client = client,
                               .start = (uintptr_t)memory->address,
                               .end = (uintptr_t)memory->address + memory->size,
-                              .gpu_way = gpu_way};
-    if (memory->on_gpu && !(region->gpu = gpu_export(region->start, memory->size, memory->dmabuf_fd,
-                                                     memory->dmabuf_offset, gpu_way, error))) {
+                              .device = device};
+    if (memory->on_gpu && !(region->gpu = gpu_export(memory, &device->info, error))) {
         free(region);
         return NULL;
     }

@@ -6,7 +6,7 @@
 
 static bool is_staged(const struct region *region)
 {
-    return region->gpu && region->gpu_way == FERRY__GPU_WAY__GPU_WAY_STAGED;
+    return region->gpu && region->device->info.gpu_way == FERRY__GPU_WAY__GPU_WAY_STAGED;
 }
 
 /* An empty buffer names no memory, whatever registration comes with it. */

@@ -32,7 +32,8 @@ struct region {
     uint8_t *shadow;
     uint64_t shadow_offset;
     struct gpu_export *gpu;
-    Ferry__GpuWay gpu_way;
+    /* The one that it was first registered for. */
+    const struct device *device;
     /* Registrations. The cache's lock guards it. */
     unsigned users;
 };
@@ -130,8 +131,8 @@ bool end_shut(struct end *end, const char *why, struct error *error);
 bool end_check(const struct end *end, struct error *error);
 
 /* regions.c. These take the session's lock themselves. */
-struct region *region_open(struct client *client, const struct memory *memory,
-                           Ferry__GpuWay gpu_way, struct error *error);
+struct region *region_open(const struct device *device, const struct memory *memory,
+                           struct error *error);
 bool region_close(struct region *region, struct error *error);
 
 /* requests.c. Unties the end's finished requests from `registration`, and returns true if an

@@ -79,6 +79,7 @@ enum net_result ferry_properties(int device, struct net_properties_v12 *properti
         .guid = info->guid,
         .pointer_support = pointer_support(info->gpu_way),
         .registration_is_global = 1,
+        .force_flush = info->data_direct,
         .speed_mbps = (int)info->speed_mbps,
         .port = (int)info->port,
         .comms_max = ARENA_RINGS,

@@ -95,6 +95,28 @@ static void limit_protocols(struct client *attached)
     client_set_order(attached, choice.order);
 }
 
+/* A job that was moved over with these would otherwise run on other NICs, or in a lossy class. */
+static void warn_of_ignored_variables(void)
+{
+    static const char *const settings[][2] = {
+        {"NCCL_IB_HCA", "nics.include"},
+        {"NCCL_IB_TC", "nics.traffic_class"},
+        {"NCCL_IB_SL", "nics.service_level"},
+        {"NCCL_IB_PKEY", "nics.pkey"},
+        {"NCCL_IB_QPS_PER_CONNECTION", "nics.queue_pairs"},
+        {"NCCL_IB_ADAPTIVE_ROUTING", "nics.adaptive_routing"},
+    };
+    struct error note;
+    if (*variable("NCCL_IB_GID_INDEX"))
+        warn("NCCL_IB_GID_INDEX is ignored: ferryd chooses GIDs (see `ferryctl explain gid`)");
+    for (size_t i = 0; i < sizeof settings / sizeof *settings; i++) {
+        error_set(&note, FAILURE_NONE, "%s is ignored: the node's setting is %s, in ferryd.conf",
+                  settings[i][0], settings[i][1]);
+        if (*variable(settings[i][0]))
+            warn(note.text);
+    }
+}
+
 static void introduce(struct client *attached)
 {
     struct error note;
@@ -107,8 +129,7 @@ static void introduce(struct client *attached)
     error_set(&note, FAILURE_NONE, "%s", client_warning(attached));
     if (*note.text)
         warn(note.text);
-    if (*variable("NCCL_IB_GID_INDEX"))
-        warn("NCCL_IB_GID_INDEX is ignored: ferryd chooses GIDs (see `ferryctl explain gid`)");
+    warn_of_ignored_variables();
     if (!*variable("NCCL_NET"))
         warn("NCCL_NET is not set; set NCCL_NET=ferry so that no rank can fall back in silence");
 }

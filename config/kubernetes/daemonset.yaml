@@ -57,7 +57,8 @@ spec:
             - {name: NVIDIA_VISIBLE_DEVICES, value: all}
             - {name: NVIDIA_DRIVER_CAPABILITIES, value: "compute,utility"}
           resources:
-            requests: {cpu: "2", memory: 1Gi}
+            # A busy worker takes a whole core, and there is one for each NIC in use, up to eight.
+            requests: {cpu: "8", memory: 2Gi}
           readinessProbe:
             exec: {command: [ferryctl, status]}
             timeoutSeconds: 5

@@ -50,6 +50,8 @@ enum stage {
 /* A stretch of time in which the connection has not worked. */
 struct trouble {
     bool active, announced;
+    /* It began with the longest wait that a working rail gets. */
+    bool after_silence;
     uint64_t since, progress;
     unsigned attempts;
     struct reason first_cause;
@@ -127,10 +129,12 @@ void connection_advance(struct connection *connection);
 void connections_tick(struct node *node);
 void plan_free(struct plan *plan);
 
-/* These three only note what is wanted; connection_advance must follow. */
+/* These four only note what is wanted; connection_advance must follow. */
 void connection_replan(struct connection *connection, struct plan *plan);
 /* Gives up this epoch. `rail` indexes the plan's, or is -1. */
 void connection_trouble(struct connection *connection, int rail, bool suspect, const char *cause);
+/* Gives up an epoch that is on a spare which the job's memory now rules out. True if it was. */
+bool connection_leave_unsafe_nics(struct connection *connection);
 void connection_end(struct connection *connection, enum failure failure, const char *why,
                     enum failure peer_failure, const char *told_to_peer);
 
@@ -153,6 +157,12 @@ void trouble_check_deadline(struct connection *connection);
 static inline bool connection_is_working(const struct connection *connection)
 {
     return connection->circuit && !connection->circuit_is_stale && !connection->unproven_lanes;
+}
+
+/* The end of the deadline that is kept for new epochs, however long the silence before. */
+static inline uint64_t connection_last_chance(const struct connection *connection)
+{
+    return connection->node->settings.peers.deadline / 8;
 }
 
 static inline struct traffic connection_traffic(const struct connection *connection)

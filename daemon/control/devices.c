@@ -29,15 +29,15 @@ static bool is_eventfd(int fd)
            strcmp(target, "anon_inode:[eventfd]") == 0;
 }
 
-static bool find_nics(const struct node *node, const Ferry__Device *request, struct device *device,
+static bool find_nics(const struct job *job, const Ferry__Device *request, struct device *device,
                       struct reason *why)
 {
     if (!request->n_nics || request->n_nics > RAILS_MAX)
         return refuse(why, "a device has 1 to %d NICs", RAILS_MAX);
     /* After a restart some may be gone; the rest still serve. */
     for (size_t i = 0; i < request->n_nics; i++) {
-        int nic = node_find_nic(node, request->nics[i]);
-        if (nic >= 0)
+        int nic = node_find_nic(job->node, request->nics[i]);
+        if (nic >= 0 && (unsigned)nic < job->nic_count)
             device->nics[device->nic_count++] = (unsigned)nic;
     }
     return device->nic_count ||
@@ -50,7 +50,7 @@ static bool open_device(struct job *job, const Ferry__Device *request, struct fr
     if (devices_find(job, request->id) || request->order > ORDER_LL128 || frame->fd_count != 2 ||
         !is_eventfd(frame->fds[1]))
         return refuse(why, "the request for a device is not valid");
-    if (!find_nics(job->node, request, device, why) ||
+    if (!find_nics(job, request, device, why) ||
         !sealed_check(frame->fds[0], 0, sizeof(struct arena), why) ||
         !user_take(job->node, job->owner.uid, RESOURCE_FDS, 1, why))
         return false;
@@ -62,6 +62,8 @@ static bool open_device(struct job *job, const Ferry__Device *request, struct fr
         return false;
     }
     madvise(arena, sizeof(struct arena), MADV_DONTDUMP);
+    for (unsigned i = 0; i < device->nic_count; i++)
+        placement_take_nic(job->node, device->nics[i]);
     device->doorway = (struct doorway){.arena = arena,
                                        .bell_fd = frame_take_fd(frame, 1),
                                        .home = placement_home(job->node, device->nics[0])};
@@ -73,6 +75,8 @@ static void free_device(struct job *job, struct device *device)
     job->record.cache_hits += SHARED_GET(device->doorway.arena->cache_hits);
     munmap(device->doorway.arena, sizeof(struct arena));
     close(device->doorway.bell_fd);
+    for (unsigned i = 0; i < device->nic_count; i++)
+        placement_release_nic(job->node, device->nics[i]);
     user_give_back(job->node, job->owner.uid, RESOURCE_FDS, 1);
     free(device);
 }

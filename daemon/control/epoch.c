@@ -39,15 +39,30 @@ static void on_fault(struct circuit *circuit, const struct fault *fault)
  * connection that can move, and less so as attempts fail. */
 static uint64_t patience(const struct connection *connection, bool has_worked)
 {
-    const struct settings *settings = &connection->node->settings;
+    uint64_t stall = node_stall(connection->node);
     unsigned doublings = connection->trouble.attempts / 3;
-    uint64_t longer = settings->engine.stall << (doublings < 3 ? doublings : 3);
-    uint64_t most = settings->peers.deadline / 4;
+    uint64_t longer = stall << (doublings < 3 ? doublings : 3);
+    uint64_t most = connection->node->settings.peers.deadline / 4;
     bool can_move = !connection->device || (has_worked ? node_usable_nic_count(connection->node)
                                                        : connection->device->nic_count) > 1;
-    if (most < settings->engine.stall)
-        return settings->engine.stall;
+    if (most < stall)
+        return stall;
     return longer < most && can_move ? longer : most;
+}
+
+/* Congestion looks just like a dead path, and moving or rebuilding would add to it. So a rail that
+ * has worked gets as long as its NIC keeps trying, if that leaves time for a new epoch. */
+static void set_patience(const struct connection *connection, struct circuit *circuit)
+{
+    const struct node *node = connection->node;
+    uint64_t usual = patience(connection, true);
+    uint64_t most = node->settings.peers.deadline - connection_last_chance(connection);
+    uint64_t retries = node->nics[circuit->rails[0].nic].fabric->traits.retry_time;
+    retries = node->settings.engine.stall ? 0 : retries < most ? retries : most;
+    circuit->hello_patience = patience(connection, connection->has_worked);
+    circuit->patience = retries > usual ? retries : usual;
+    /* That wait is not repeated for a fabric that passes hellos and goes on losing writes. */
+    circuit->first_write_patience = connection->trouble.after_silence ? usual : circuit->patience;
 }
 
 static unsigned slower(unsigned a, unsigned b)
@@ -74,8 +89,7 @@ static struct circuit *build_circuit(struct connection *connection, const struct
             slower(node->nics[rail->nic].info.speed_mbps, rail->remote.speed_mbps);
         circuit->lanes[i].hellos = connection->probe ? PROBE_HELLOS : 1;
     }
-    circuit->hello_patience = patience(connection, connection->has_worked);
-    circuit->patience = patience(connection, true);
+    set_patience(connection, circuit);
     circuit->ring = connection->ring;
     circuit->doorway = connection->device ? &connection->device->doorway : NULL;
     circuit->counters = &connection->counters;
@@ -101,14 +115,14 @@ static bool has_nics(struct connection *connection)
         job->wanted_nics |= lacking;
         job_advance(job);
     } else if (lacking & ~job->wanted_nics) {
-        trouble_report(connection, &(struct fault){FAILURE_SYSTEM, -1, false, job->nic_error});
+        trouble_report(connection, &(struct fault){FAILURE_SYSTEM, -1, .why = job->nic_error});
     }
     return false;
 }
 
 static bool begin_epoch(struct connection *connection)
 {
-    if (!has_nics(connection))
+    if (!has_nics(connection) || connection_leave_unsafe_nics(connection))
         return false;
     struct plan *plan = connection->plan = connection->next_plan;
     struct flow_counters *counters = &connection->counters;
@@ -132,12 +146,8 @@ static void connect_lanes(struct connection *connection)
     struct circuit *circuit = connection->circuit;
     struct plan *plan = connection->plan;
     for (unsigned i = 0; i < circuit->lane_count; i++) {
-        struct fabric_address own = circuit->lanes[i].address;
         circuit->lanes[i].remote_id = plan->details->lanes[i].id;
-        circuit->lanes[i].address = plan->details->lanes[i].address;
-        /* A sender has yet to confirm its own. */
-        plan->details->lanes[i].id = circuit->lanes[i].id;
-        plan->details->lanes[i].address = own;
+        circuit->lanes[i].remote_address = &plan->details->lanes[i].address;
     }
     circuit_connect(connection->node->engine, circuit, &connection->calls);
 }
@@ -151,7 +161,7 @@ static bool step_up(struct connection *connection)
             /* Waiting seldom frees a NIC's resources, but a running job has nothing to lose. */
             bool tries_again = connection->has_worked || ++connection->failed_opens < OPEN_TRIES;
             enum failure failure = tries_again ? FAILURE_NONE : FAILURE_SYSTEM;
-            trouble_report(connection, &(struct fault){failure, 0, false, connection->calls.why});
+            trouble_report(connection, &(struct fault){failure, .why = connection->calls.why});
             return true;
         }
         if (!connection->sends)

@@ -3,169 +3,259 @@
 #include <errno.h>
 #include <signal.h>
 #include <string.h>
-#include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "daemon/base/alloc.h"
 #include "daemon/memory/gpu.h"
+#include "proto/frame.h"
 
 enum {
     TRIAL_BYTES = 2 << 20,
-    PATIENCE_SECONDS = 60,
+    DMABUF = 0,
+    PEERMEM = 1,
+    /* How a child ends if another GPU is worth trying. */
+    EXIT_TRY_NEXT = 3,
 };
 
-/* The two kinds of memory to try, or why there is none of that kind. */
+/* Memory of one kind to give to the NICs. With no region, `verdict` stands for every NIC. */
+struct sample {
+    struct region *region;
+    struct gpu_verdict verdict;
+};
+
+/* NCCL's own buffers come from cuMemCreate, and its users' mostly from cudaMalloc. */
 struct samples {
-    struct fabric_memory dmabuf, imported;
-    struct gpu_verdict has_dmabuf, has_import;
+    struct sample dmabuf, legacy, vmm;
 };
 
-/* Peer memory must take what CUDA IPC has imported, so another process has to own it. */
-static _Noreturn void own_memory(int out)
+struct gpu_trial_result *gpu_trial_result_for(struct gpu_trial *trial, uint64_t guid, unsigned port)
+{
+    for (unsigned i = 0; i < trial->count; i++)
+        if (trial->results[i].guid == guid && trial->results[i].port == port)
+            return &trial->results[i];
+    if (trial->count == NICS_MAX)
+        return NULL;
+    trial->results[trial->count] = (struct gpu_trial_result){.guid = guid, .port = port};
+    return &trial->results[trial->count++];
+}
+
+/* An allocation with no handle or fd says that it failed, with CUDA's error in its id. */
+static void hand_over(int socket, const struct gpu *gpu, Ferry__GpuAllocation *allocation, int fd)
+{
+    Ferry__Region region = FERRY__REGION__INIT;
+    struct frame_writer writer = {0};
+    region.length = allocation->size = TRIAL_BYTES;
+    region.gpu_uuid = (ProtobufCBinaryData){CUDA_UUID_SIZE, (uint8_t *)gpu->uuid};
+    region.n_allocations = 1;
+    region.allocations = &allocation;
+    if (frame_queue(&writer, &region.base, &fd, fd >= 0))
+        frame_flush(&writer, socket);
+}
+
+/* Peer memory must take what CUDA IPC has imported, so another process plays the job. */
+static _Noreturn void own_memory(int socket, int ordinal)
 {
     struct reason why;
-    struct cuda_ipc_handle handle;
-    uint64_t address;
     prctl(PR_SET_PDEATHSIG, SIGKILL);
-    struct gpu *gpu = gpu_open_first(&why);
-    if (gpu) {
-        gpu_enter(gpu);
-        if (gpu->cuda->allocate(&address, TRIAL_BYTES) == CUDA_OK &&
-            gpu->cuda->ipc_export(&handle, address) == CUDA_OK &&
-            write(out, &handle, sizeof handle) == sizeof handle)
-            pause();
-    }
-    _exit(1);
-}
-
-static void make_samples(struct samples *samples, const struct gpu *gpu, int from_owner)
-{
+    struct gpu *gpu = gpu_open_ordinal(ordinal, &why);
+    if (!gpu)
+        _exit(1);
     const struct cuda *cuda = gpu->cuda;
+    Ferry__GpuAllocation legacy = FERRY__GPU_ALLOCATION__INIT, vmm = legacy;
     struct cuda_ipc_handle handle;
-    uint64_t own = 0, imported = 0;
+    uint64_t memory;
     int fd = -1;
     gpu_enter(gpu);
-    struct reason *why = &samples->has_dmabuf.why;
-    samples->has_dmabuf.works =
-        gpu_check(cuda->allocate(&own, TRIAL_BYTES), "allocate GPU memory", why) &&
-        gpu_check(cuda->export_range(&fd, own, TRIAL_BYTES, CUDA_RANGE_DMABUF_FD, 0),
-                  "export GPU memory as a dma-buf (it takes the open kernel modules)", why);
-    why = &samples->has_import.why;
-    samples->has_import.works =
-        read(from_owner, &handle, sizeof handle) == sizeof handle
-            ? gpu_check(cuda->ipc_open(&imported, handle, CUDA_IPC_LAZY_PEER_ACCESS),
-                        "import GPU memory", why)
-            : refuse(why, "cannot export GPU memory through CUDA IPC");
-    samples->dmabuf = (struct fabric_memory){.kind = FABRIC_MEMORY_DMABUF,
-                                             .address = (void *)own,
-                                             .length = TRIAL_BYTES,
-                                             .dmabuf_fd = fd};
-    samples->imported = (struct fabric_memory){.kind = FABRIC_MEMORY_CUDA,
-                                               .address = (void *)imported,
-                                               .length = TRIAL_BYTES,
-                                               .dmabuf_fd = -1,
-                                               .cuda_device = gpu->ordinal};
+    legacy.id = cuda->allocate(&memory, TRIAL_BYTES) ?: cuda->ipc_export(&handle, memory);
+    legacy.legacy_handle = (ProtobufCBinaryData){legacy.id ? 0 : sizeof handle, (uint8_t *)&handle};
+    hand_over(socket, gpu, &legacy, -1);
+    struct cuda_allocation as_nccl_does = {CUDA_ALLOCATION_PINNED, CUDA_HANDLE_POSIX_FD,
+                                           CUDA_LOCATION_DEVICE, ordinal, .for_gpu_direct = 1};
+    vmm.id = cuda->vmm_create(&memory, TRIAL_BYTES, &as_nccl_does, 0)
+                 ?: cuda->vmm_export(&fd, memory, CUDA_HANDLE_POSIX_FD, 0);
+    hand_over(socket, gpu, &vmm, vmm.id ? -1 : fd);
+    for (;;)
+        pause();
 }
 
-static struct gpu_verdict try_registering(struct fabric *fabric, const struct fabric_memory *memory)
+static struct sample import_sample(int socket)
 {
+    struct sample sample = {0};
+    struct reason *why = &sample.verdict.why;
+    struct frame_reader reader = {&ferry__region__descriptor, .max_length = FRAME_MAX_REQUEST};
+    if (frame_read(&reader, socket) != FRAME_READY) {
+        reason_set(why, "cannot export GPU memory through CUDA IPC");
+        return sample;
+    }
+    Ferry__Region *request = (Ferry__Region *)reader.frame.message;
+    int error = (int)request->allocations[0]->id;
+    /* Jobs cannot have memory of a kind that the driver lacks. */
+    if (error == CUDA_NOT_SUPPORTED)
+        sample.verdict = (struct gpu_verdict){.works = true, .evidence = EVIDENCE_TRIED};
+    else if (gpu_check(error, "export GPU memory through CUDA IPC", why)) {
+        struct region *region = region_new(1, TRIAL_BYTES, 0);
+        region->way = WAY_GPU_PEERMEM;
+        request->allocations[0]->id = 1;
+        if (region_import(region, NEW(struct memory_owner), request, reader.frame.fds,
+                          reader.frame.fd_count, why))
+            sample.region = region;
+    }
+    return sample;
+}
+
+static struct sample export_sample(const struct gpu *gpu)
+{
+    struct sample sample = {0};
+    struct fabric_memory memory = {.kind = FABRIC_MEMORY_DMABUF, .length = TRIAL_BYTES};
+    uint64_t address = 0;
+    if (!gpu_check(gpu->cuda->allocate(&address, TRIAL_BYTES), "allocate GPU memory",
+                   &sample.verdict.why))
+        return sample;
+    sample.verdict.evidence = EVIDENCE_TRIED;
+    if (!gpu_check(gpu->cuda->export_range(&memory.dmabuf_fd, address, TRIAL_BYTES,
+                                           CUDA_RANGE_DMABUF_FD, 0),
+                   "export GPU memory as a dma-buf (it takes the open kernel modules)",
+                   &sample.verdict.why))
+        return sample;
+    memory.address = (void *)address;
+    sample.region = region_new(1, TRIAL_BYTES, 0);
+    sample.region->memory = memory;
+    return sample;
+}
+
+/* Nothing is freed here or below: the process is about to end. */
+static struct gpu_verdict try_sample(struct fabric_domain *domain, const struct sample *sample)
+{
+    struct fabric *fabric = domain->fabric;
     struct gpu_verdict verdict = {0};
     struct fabric_queue *queue = NULL;
-    struct fabric_domain *domain = fabric->ops->domain_open(fabric, "the GPU trial", &verdict.why);
-    if (!domain || (fabric->traits.registers_on_worker &&
-                    !(queue = fabric->ops->queue_open(fabric, &verdict.why))))
+    if (!sample->region)
+        return sample->verdict;
+    if (fabric->traits.registers_on_worker &&
+        !(queue = fabric->ops->queue_open(fabric, &verdict.why)))
         return verdict;
-    /* The process is about to end, and takes all of this with it. */
-    verdict.works = fabric->ops->mr_open(domain, queue, memory, &verdict.why);
+    verdict.evidence = EVIDENCE_TRIED;
+    verdict.works = fabric->ops->mr_open(domain, queue, &sample->region->memory, &verdict.why);
     return verdict;
 }
 
-static void try_all(struct gpu_trial *trial, const struct settings *settings)
+/* All that NCCL's own transport asks. It needs no context and no room on the GPU. */
+static void probe_dmabuf(struct fabric_domain *domain, int ordinal, struct gpu_verdict *verdict)
+{
+    if (!domain->fabric->ops->probe_dmabuf)
+        return;
+    *verdict = (struct gpu_verdict){.evidence = EVIDENCE_PROBED};
+    verdict->works = domain->fabric->ops->probe_dmabuf(domain, &verdict->why) &&
+                     (gpu_has_dmabuf(ordinal) ||
+                      refuse(&verdict->why, "the GPU's driver exports no dma-bufs (it takes the "
+                                            "open kernel modules)"));
+}
+
+/* A NIC need not reach every GPU. */
+static void note(struct gpu_verdict *kept, const struct gpu_verdict *found)
+{
+    if (found->evidence > kept->evidence || (found->evidence == kept->evidence && !kept->works))
+        *kept = *found;
+}
+
+static bool has_passed(const struct gpu_trial_result *result)
+{
+    for (unsigned way = 0; way < DIRECT_WAYS; way++)
+        if (result->ways[way].works && result->ways[way].evidence == EVIDENCE_TRIED)
+            return true;
+    return false;
+}
+
+static void try_nic(struct gpu_trial_result *result, struct fabric *fabric,
+                    const struct samples *samples, int ordinal)
+{
+    struct gpu_verdict dmabuf = {0}, peermem;
+    struct fabric_domain *domain = fabric->ops->domain_open(fabric, "the GPU trial", &dmabuf.why);
+    peermem = dmabuf;
+    if (domain) {
+        dmabuf = try_sample(domain, &samples->dmabuf);
+        if (!dmabuf.evidence)
+            probe_dmabuf(domain, ordinal, &dmabuf);
+        peermem = try_sample(domain, &samples->legacy);
+        if (peermem.works)
+            peermem = try_sample(domain, &samples->vmm);
+    }
+    note(&result->ways[DMABUF], &dmabuf);
+    note(&result->ways[PEERMEM], &peermem);
+}
+
+static struct samples make_samples(int ordinal, int from_owner)
+{
+    struct sample none = {0};
+    struct gpu *gpu = from_owner < 0 ? NULL : gpu_open_ordinal(ordinal, &none.verdict.why);
+    if (from_owner < 0)
+        reason_set(&none.verdict.why, "it will be tried once no job is running");
+    struct samples samples = {none, none, none};
+    if (gpu) {
+        gpu_enter(gpu);
+        samples.dmabuf = export_sample(gpu);
+        samples.legacy = import_sample(from_owner);
+        samples.vmm = import_sample(from_owner);
+    }
+    return samples;
+}
+
+static int start_owner(int ordinal)
+{
+    int pair[2];
+    if (socketpair(AF_UNIX, SOCK_STREAM, 0, pair) != 0)
+        return -1;
+    if (fork() == 0)
+        own_memory(pair[1], ordinal);
+    close(pair[1]);
+    return pair[0];
+}
+
+/* True if a NIC has yet to pass, and there is another GPU to try it with. */
+static bool try_gpu(struct gpu_trial *trial, const struct nic_options *nics, int ordinal,
+                    bool may_use_gpu)
 {
     struct discovery found;
-    struct samples samples = {0};
-    int owner[2];
-    if (pipe(owner) != 0)
-        return;
-    if (fork() == 0)
-        own_memory(owner[1]);
-    close(owner[1]);
-
-    discovery_run(&found, &settings->nics);
-    struct gpu *gpu = gpu_open_first(&trial->skipped);
-    if (!gpu)
-        return;
-    make_samples(&samples, gpu, owner[0]);
-    for (unsigned i = 0; i < found.count && trial->count < NICS_MAX; i++) {
-        struct fabric *fabric = found.nics[i].fabric;
-        if (!fabric || fabric->traits.cpu_bound)
-            continue;
-        trial->results[trial->count] = (struct gpu_trial_result){
-            found.nics[i].info.guid, found.nics[i].info.port,
-            samples.has_dmabuf.works ? try_registering(fabric, &samples.dmabuf)
-                                     : samples.has_dmabuf,
-            samples.has_import.works ? try_registering(fabric, &samples.imported)
-                                     : samples.has_import};
-        trial->count++;
+    int from_owner = may_use_gpu ? start_owner(ordinal) : -1, gpus = gpus_found(&trial->skipped);
+    if (!gpus)
+        return false;
+    discovery_run(&found, nics);
+    struct samples samples = make_samples(ordinal, from_owner);
+    bool all_passed = true;
+    for (unsigned i = 0; i < found.count; i++) {
+        const struct discovered_nic *nic = &found.nics[i];
+        struct gpu_trial_result *result =
+            nic->fabric && !nic->fabric->traits.cpu_bound
+                ? gpu_trial_result_for(trial, nic->info.guid, nic->info.port)
+                : NULL;
+        if (result && !has_passed(result))
+            try_nic(result, nic->fabric, &samples, ordinal);
+        all_passed &= !result || has_passed(result);
     }
+    return !all_passed && may_use_gpu && ordinal + 1 < gpus;
 }
 
-void gpu_trial_run(struct gpu_trial *trial, const struct settings *settings)
+/* One GPU may be full, exclusive, or out of a NIC's reach. Each gets a process of its own, so that
+ * there is a context on only one at a time. */
+void gpu_trial_run(struct gpu_trial *trial, const struct nic_options *nics, bool may_use_gpus)
 {
+    uint64_t until = clock_now() + GPU_TRIAL_SECONDS * SECOND, now;
     *trial = (struct gpu_trial){0};
-    if (settings->gpu.mode != GPU_MODE_AUTO) {
-        reason_set(&trial->skipped, "gpu.mode is %s", gpu_mode_name(settings->gpu.mode));
-        return;
-    }
-    if (settings->nics.backend == BACKEND_TCP || access("/sys/class/infiniband", F_OK) != 0)
-        return;
-
-    struct gpu_trial *shared =
-        mmap(NULL, sizeof *shared, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-    pid_t child = shared == MAP_FAILED ? -1 : fork();
-    if (child == 0) {
-        const char *missing;
-        closefrom(STDERR_FILENO + 1);
-        alarm(PATIENCE_SECONDS);
-        reason_set(&shared->skipped, "the trial registration crashed or hung");
-        if (cuda_load(&missing))
-            try_all(shared, settings);
-        else
-            reason_set(&shared->skipped, "%s", missing);
-        _exit(0);
-    }
-    if (child > 0 && TEMP_FAILURE_RETRY(waitpid(child, NULL, 0)) == child)
-        *trial = *shared;
-    else
-        reason_set(&trial->skipped, "cannot run the trial registration: %s", strerror(errno));
-    if (shared != MAP_FAILED)
-        munmap(shared, sizeof *shared);
-}
-
-static void apply_to(const struct gpu_trial *trial, enum gpu_mode mode, struct nic *nic)
-{
-    struct gpu_verdict *dmabuf = &nic->gpu[0], *peermem = &nic->gpu[1], *staged = &nic->gpu[2];
-    reason_set(&dmabuf->why, "%s",
-               nic->fabric->traits.cpu_bound ? "TCP cannot reach GPU memory" : trial->skipped.text);
-    *peermem = *dmabuf;
-    for (unsigned i = 0; i < trial->count; i++) {
-        if (trial->results[i].guid == nic->info.guid && trial->results[i].port == nic->info.port) {
-            *dmabuf = trial->results[i].dmabuf;
-            *peermem = trial->results[i].peermem;
+    reason_set(&trial->skipped, "the trial registration crashed or hung");
+    for (int ordinal = 0, status = 0; (now = clock_now()) + SECOND < until; ordinal++) {
+        pid_t child = fork();
+        if (child == 0) {
+            prctl(PR_SET_PDEATHSIG, SIGKILL);
+            alarm((unsigned)((until - now) / SECOND));
+            _exit(try_gpu(trial, nics, ordinal, may_use_gpus) ? EXIT_TRY_NEXT : 0);
         }
+        if (child < 0)
+            reason_set(&trial->skipped, "cannot run the trial registration: %s", strerror(errno));
+        if (child < 0 || TEMP_FAILURE_RETRY(waitpid(child, &status, 0)) != child ||
+            !WIFEXITED(status) || WEXITSTATUS(status) != EXIT_TRY_NEXT)
+            return;
     }
-    staged->works = mode == GPU_MODE_STAGED;
-    if (!staged->works)
-        reason_set(&staged->why, "gpu.mode is %s", gpu_mode_name(mode));
-    nic->gpu_way = dmabuf->works    ? FERRY__GPU_WAY__GPU_WAY_DMABUF
-                   : peermem->works ? FERRY__GPU_WAY__GPU_WAY_PEERMEM
-                   : staged->works  ? FERRY__GPU_WAY__GPU_WAY_STAGED
-                                    : FERRY__GPU_WAY__GPU_WAY_NONE;
-}
-
-void gpu_trial_apply(const struct gpu_trial *trial, struct node *node)
-{
-    for (unsigned i = 0; i < node->nic_count; i++)
-        apply_to(trial, node->settings.gpu.mode, &node->nics[i]);
 }

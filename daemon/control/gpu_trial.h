@@ -1,22 +1,31 @@
-/* Decides how each NIC reaches GPU memory. NCCL treats a failed registration as fatal, so a way is
- * offered only after it has worked. The trial runs in a process of its own, so that the daemon gets
- * no CUDA context from it. */
+/* Finds out how each NIC reaches GPU memory. NCCL treats a failed registration as fatal, so a way
+ * is tried before it is offered. Plain values. */
 #pragma once
 
 #include "daemon/control/node.h"
 
+enum {
+    /* dma-buf and peer memory, in the order of a NIC's verdicts. */
+    DIRECT_WAYS = 2
+};
+
 struct gpu_trial {
-    /* Why there are no results, if there are none. */
+    /* Why a NIC has no result. */
     struct reason skipped;
     unsigned count;
     struct gpu_trial_result {
         uint64_t guid;
         unsigned port;
-        struct gpu_verdict dmabuf, peermem;
+        struct gpu_verdict ways[DIRECT_WAYS];
     } results[NICS_MAX];
 };
 
-/* Call it while the process has one thread and no fabric. It blocks, for a bounded time. */
-void gpu_trial_run(struct gpu_trial *trial, const struct settings *settings);
-/* Sets each NIC's verdicts and its way. */
-void gpu_trial_apply(const struct gpu_trial *trial, struct node *node);
+/* Blocks, for GPU_TRIAL_SECONDS at most. It works in child processes, so the caller must have one
+ * thread and no fabric, and `trial` must be in shared memory. Without `may_use_gpus` it only asks
+ * the drivers, and makes no CUDA context. */
+void gpu_trial_run(struct gpu_trial *trial, const struct nic_options *nics, bool may_use_gpus);
+#define GPU_TRIAL_SECONDS 60
+
+/* Adds it if it is new. NULL if there is no room. */
+struct gpu_trial_result *gpu_trial_result_for(struct gpu_trial *trial, uint64_t guid,
+                                              unsigned port);

@@ -29,12 +29,15 @@ static void add_pair(struct pair_messages *messages, unsigned sender_rail,
     pair->receiver = rail_to_message(receiver, &messages->rails[messages->count++]);
 }
 
-static void set_lane(struct lane_messages *messages, unsigned i, uint32_t id,
-                     struct fabric_address *address)
+static void describe_lanes(struct lane_messages *messages, struct circuit *circuit)
 {
-    ferry__lane__init(messages->list[i] = &messages->lanes[i]);
-    messages->lanes[i].id = id;
-    messages->lanes[i].address = (ProtobufCBinaryData){address->length, address->bytes};
+    for (unsigned i = 0; i < circuit->lane_count; i++) {
+        struct fabric_address *address = &circuit->lanes[i].address;
+        ferry__lane__init(messages->list[i] = &messages->lanes[i]);
+        messages->lanes[i].id = circuit->lanes[i].id;
+        messages->lanes[i].address = (ProtobufCBinaryData){address->length, address->bytes};
+        messages->lanes[i].options = address->options;
+    }
 }
 
 static Ferry__PeerMessage about(struct connection *connection, Ferry__PeerMessage__KindCase kind)
@@ -118,9 +121,7 @@ void handshake_answer(struct connection *connection)
         own[i] = rail_of_nic(&connection->node->nics[rail->nic]);
         add_pair(&pairs, rail->offered, &own[i]);
     }
-    for (unsigned i = 0; i < plan->lane_count; i++)
-        set_lane(&lanes, i, connection->circuit->lanes[i].id,
-                 &connection->circuit->lanes[i].address);
+    describe_lanes(&lanes, connection->circuit);
 
     Ferry__Answer answer = FERRY__ANSWER__INIT;
     answer.incarnation = connection->node->incarnation;
@@ -139,12 +140,10 @@ void handshake_answer(struct connection *connection)
 
 void handshake_confirm(struct connection *connection)
 {
-    struct plan *plan = connection->plan;
     struct lane_messages lanes;
-    for (unsigned i = 0; i < plan->lane_count; i++)
-        set_lane(&lanes, i, plan->details->lanes[i].id, &plan->details->lanes[i].address);
+    describe_lanes(&lanes, connection->circuit);
     Ferry__Confirm confirm = FERRY__CONFIRM__INIT;
-    confirm.n_lanes = plan->lane_count;
+    confirm.n_lanes = connection->circuit->lane_count;
     confirm.lanes = lanes.list;
     Ferry__PeerMessage message = about(connection, FERRY__PEER_MESSAGE__KIND_CONFIRM);
     message.confirm = &confirm;

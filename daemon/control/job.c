@@ -132,6 +132,7 @@ static void send_welcome(struct job *job)
     Ferry__NicKey keys[NICS_MAX];
     Ferry__OfferedNic nics[NICS_MAX], *list[NICS_MAX];
     unsigned count = 0;
+    job->nic_count = node->nic_count;
     for (unsigned index = 0; index < node->nic_count; index++) {
         if (!node_offers_nic(node, index))
             continue;
@@ -142,9 +143,11 @@ static void send_welcome(struct job *job)
         nics[i].key = &keys[i];
         nics[i].name = nic->info.name;
         nics[i].speed_mbps = nic->info.speed_mbps;
-        nics[i].pci_path = nic->info.pci_path;
+        nics[i].pci_path = nic->info.card_path;
         nics[i].order = nic_order(nic);
         nics[i].gpu_way = nic->gpu_way;
+        if (nic->gpu_way == FERRY__GPU_WAY__GPU_WAY_DMABUF)
+            nics[i].data_direct_path = nic->fabric->traits.data_direct_path;
     }
     Ferry__Welcome welcome = FERRY__WELCOME__INIT;
     welcome.version = job->version;
@@ -158,6 +161,8 @@ static void send_welcome(struct job *job)
     struct reason warning = {0};
     if (node->discovery->tcp_fallback.text[0])
         reason_set(&warning, TCP_FALLBACK_WARNING, node->discovery->tcp_fallback.text);
+    else if (node->awaits_gpu_trial)
+        reason_set(&warning, "this job goes without GPUDirect, which ferryd is still trying out");
     welcome.warning = warning.text;
 
     Ferry__Reply reply = FERRY__REPLY__INIT;

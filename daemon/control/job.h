@@ -46,6 +46,11 @@ struct job {
     /* The NICs on which it has a domain and its regions are registered, and those that it needs. */
     uint64_t nics, wanted_nics;
     struct reason nic_error;
+    /* The node's NICs when it was welcomed. It uses none that came later. */
+    unsigned nic_count;
+    /* It has had NICs reach into a GPU's memory, which those in the mask have refused. */
+    bool uses_gpu_direct, uses_data_direct;
+    uint64_t refusing_nics;
 
     struct list devices, regions, connections;
     struct map region_ids, connection_ids;

@@ -9,5 +9,5 @@ control = declare_dependency(
   dependencies: [engine, settings, topology])
 
 server_sources = files(
-  'foreign_fds.c', 'gpu_trial.c', 'metrics_http.c', 'own_address.c', 'runtime_dir.c', 'server.c',
-  'wire.c')
+  'foreign_fds.c', 'gpu_direct.c', 'gpu_trial.c', 'metrics_http.c', 'nic_scan.c', 'own_address.c',
+  'runtime_dir.c', 'server.c', 'wire.c')

@@ -11,22 +11,29 @@
 #define FAST_TICK (10 * MILLISECOND)
 #define SLOW_TICK SECOND
 
+bool node_add_nic(struct node *node, const struct discovered_nic *found)
+{
+    if (node->nic_count == NICS_MAX)
+        return false;
+    if (node->engine)
+        node->engine->options.fabrics[node->nic_count] = found->fabric;
+    node->nics[node->nic_count++] =
+        (struct nic){.info = found->info, .fabric = found->fabric, .dormant = !found->info.up};
+    return true;
+}
+
 bool node_start(struct node *node, unsigned cores, struct copier *copier, struct reason *why)
 {
     struct engine_options options = {.spin = node->settings.engine.spin,
-                                     .stall = node->settings.engine.stall,
+                                     .stall = node_stall(node),
                                      .chunk = node->settings.engine.chunk,
                                      .control = &node->mailbox,
                                      .copier = copier};
-    for (unsigned i = 0; i < node->discovery->count && node->nic_count < NICS_MAX; i++) {
+    for (unsigned i = 0; i < node->discovery->count; i++) {
         const struct discovered_nic *found = &node->discovery->nics[i];
-        if (!found->fabric)
-            continue;
-        options.fabrics[node->nic_count] = found->fabric;
-        node->nics[node->nic_count++] =
-            (struct nic){.info = found->info, .fabric = found->fabric, .dormant = !found->info.up};
+        if (found->fabric && node_add_nic(node, found))
+            options.fabrics[node->nic_count - 1] = found->fabric;
     }
-    options.nic_count = node->nic_count;
     options.worker_count = placement_worker_count(node, cores);
     node->engine = engine_new(&options, why);
     if (!node->engine)
@@ -106,7 +113,7 @@ void node_refresh_nics(struct node *node)
             events_add(node, EVENT_PORT_UP, &subject, "the port came up");
         }
         if (moved)
-            break_connections_on(node, i, "the port's address moved");
+            break_connections_on(node, i, "the port's address moved, or its NIC was reset");
     }
 }
 

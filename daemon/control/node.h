@@ -16,9 +16,19 @@ enum {
 
 #define TCP_FALLBACK_WARNING "traffic goes over TCP, which is far slower than RDMA: %s"
 
+/* The numbers are kept in the runtime directory. */
+enum gpu_evidence {
+    EVIDENCE_NONE,
+    /* The drivers were asked. */
+    EVIDENCE_PROBED,
+    /* The NIC was given a GPU's memory. */
+    EVIDENCE_TRIED,
+};
+
 /* For each of dma-buf, peer memory and staging. */
 struct gpu_verdict {
     bool works;
+    enum gpu_evidence evidence;
     struct reason why;
 };
 
@@ -30,6 +40,8 @@ struct nic {
     struct gpu_verdict gpu[GPU_WAYS];
     /* Down ever since the start: perhaps in a flap, perhaps with no cable. */
     bool dormant;
+    /* Jobs' devices that have it, and while there are any, their home worker. */
+    unsigned devices, home;
     uint64_t flaps, faults, flapped_at;
 };
 
@@ -52,6 +64,12 @@ struct node {
     struct nic nics[NICS_MAX];
     unsigned nic_count;
     struct engine *engine;
+    /* Where each worker runs, or -1. */
+    int worker_numa_nodes[WORKERS_MAX];
+    /* Plans that were made, so that failovers take turns with the spare NICs. */
+    unsigned plans_made;
+    /* Nothing is known of GPUDirect yet, and a trial is under way. */
+    bool awaits_gpu_trial;
     struct mailbox mailbox;
 
     /* What handles say of this daemon. The incarnation is random, and new at each start. */
@@ -86,6 +104,9 @@ void node_stop(struct node *node);
 bool node_is_idle(const struct node *node);
 void node_finish(struct node *node);
 
+/* False if the node has as many as it can use. */
+bool node_add_nic(struct node *node, const struct discovered_nic *found);
+
 /* Does what is due, and returns when to call it again. Call it after any event too. */
 uint64_t node_tick(struct node *node);
 /* Takes the fabrics' port events. */
@@ -113,6 +134,11 @@ static inline enum write_order nic_order(const struct nic *nic)
 {
     enum write_order order = nic->fabric->traits.order;
     return nic->gpu_way == FERRY__GPU_WAY__GPU_WAY_STAGED && order > ORDER_LL ? ORDER_LL : order;
+}
+
+static inline uint64_t node_stall(const struct node *node)
+{
+    return node->settings.engine.stall ?: 750 * MILLISECOND;
 }
 
 static inline void traffic_add(struct traffic *sum, const struct traffic *more)

@@ -6,6 +6,7 @@
 #include "daemon/base/alloc.h"
 #include "daemon/control/placement.h"
 #include "daemon/control/probe.h"
+#include "daemon/topology/route.h"
 
 Ferry__Rail *rail_to_message(const struct rail *rail, struct rail_message *message)
 {
@@ -51,6 +52,38 @@ struct rail rail_of_nic(const struct nic *nic)
     return rail;
 }
 
+static const char *path_to_gpus(const struct job *job, unsigned index)
+{
+    const struct nic *nic = &job->node->nics[index];
+    const char *data_direct = nic->fabric->traits.data_direct_path;
+    return job->uses_data_direct && *data_direct ? data_direct : nic->info.card_path;
+}
+
+/* NCCL chose GPUDirect and its protocols for the route from the GPU to the device's NIC. They hold
+ * on another NIC behind the same switch. A route through the processor is as good as another
+ * through it, but a virtual machine may hide the switch that makes LL128 safe. */
+static bool is_as_near(const struct job *job, unsigned own, unsigned spare)
+{
+    const struct nic *nics = job->node->nics;
+    const char *path = path_to_gpus(job, own);
+    return route_stays_in_switch(path, path_to_gpus(job, spare)) ||
+           (job->order < ORDER_LL128 && !route_has_switch(path) &&
+            nics[own].info.numa_node == nics[spare].info.numa_node);
+}
+
+bool offer_may_use(const struct connection *connection, unsigned nic)
+{
+    const struct job *job = connection->job;
+    const struct device *device = connection->device;
+    if (!device)
+        return true;
+    for (unsigned i = 0; i < device->nic_count; i++)
+        if (device->nics[i] == nic)
+            return true;
+    return !(job->refusing_nics >> nic & 1) &&
+           (!job->uses_gpu_direct || is_as_near(job, device->nics[0], nic));
+}
+
 void offer_own_rails(const struct connection *connection, struct rail_set *set,
                      unsigned nics[NICS_MAX])
 {
@@ -64,11 +97,13 @@ void offer_own_rails(const struct connection *connection, struct rail_set *set,
     }
     /* Spares are for repairs. A pairing that has never worked is a mistake to report. */
     bool with_spares = connection->sends ? connection->has_worked : connection->peer_has_worked;
-    for (unsigned nic = 0; with_spares && nic < node->nic_count && set->count < NICS_MAX; nic++)
-        if (!(taken >> nic & 1) && node->nics[nic].gpu_way == node->nics[own[0]].gpu_way)
+    for (unsigned nic = 0; with_spares && nic < connection->job->nic_count; nic++)
+        if (!(taken >> nic & 1) && set->count < NICS_MAX)
             nics[set->count++] = nic;
-    for (unsigned i = 0; i < set->count; i++)
+    for (unsigned i = 0; i < set->count; i++) {
         set->rails[i] = rail_of_nic(&node->nics[nics[i]]);
+        set->rails[i].up &= offer_may_use(connection, nics[i]);
+    }
 }
 
 static bool read_rails(const Ferry__Offer *offer, struct rail_set *set)
@@ -156,6 +191,8 @@ struct plan *offer_to_plan(const struct connection *connection, const Ferry__Off
         return NULL;
     *failure = FAILURE_NONE;
     read_avoided(offer, &own, avoid);
+    /* Each node begins elsewhere, or all of a sender's peers would take its first spare. */
+    own.turn = (uint16_t)node->incarnation + node->plans_made++;
     if (!rails_pair(&theirs, &own, avoid, order, &pairing, why))
         return NULL;
 
@@ -187,6 +224,7 @@ bool plan_take_lanes(struct plan *plan, Ferry__Lane *const *lanes, size_t count)
             return false;
         plan->details->lanes[i].id = lanes[i]->id;
         address->length = (uint32_t)lanes[i]->address.len;
+        address->options = lanes[i]->options;
         memcpy(address->bytes, lanes[i]->address.data, address->length);
     }
     plan->details->has_lanes = true;

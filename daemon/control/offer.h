@@ -12,6 +12,8 @@ struct rail_message {
 
 Ferry__Rail *rail_to_message(const struct rail *rail, struct rail_message *message);
 struct rail rail_of_nic(const struct nic *nic);
+/* Whether the NIC is safe for the job's memory. */
+bool offer_may_use(const struct connection *connection, unsigned nic);
 /* The NICs that this end may use, device first. `nics` gets their indices in the node. */
 void offer_own_rails(const struct connection *connection, struct rail_set *set,
                      unsigned nics[NICS_MAX]);

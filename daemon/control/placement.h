@@ -1,13 +1,18 @@
-/* Which worker does what. */
+/* Which worker serves which NIC, and where it runs. */
 #pragma once
 
 #include "daemon/control/node.h"
 
+/* Call it before the engine exists. */
 unsigned placement_worker_count(const struct node *node, unsigned cores);
-/* The NUMA node of the worker's NICs, or -1. */
-int placement_numa_node(const struct node *node, unsigned worker);
-/* The home of every connection whose device begins with this NIC. */
+/* The cores that a worker may run on; none for any. It also notes the worker's NUMA node. */
+cpu_set_t placement_place_worker(struct node *node, unsigned worker);
+
+/* A NIC gets its home worker when a job first uses it, so that idle NICs take none. */
+void placement_take_nic(struct node *node, unsigned nic);
+void placement_release_nic(struct node *node, unsigned nic);
 unsigned placement_home(const struct node *node, unsigned nic);
+
 unsigned placement_lanes_per_rail(const struct node *node);
-/* Gives each lane its rail and worker. */
+/* Its rails and shared_nic must be set. */
 void placement_assign_lanes(const struct node *node, struct circuit *circuit);

@@ -1,5 +1,7 @@
 #include "daemon/control/rails.h"
 
+#include <string.h>
+
 #include "daemon/topology/address.h"
 
 bool rails_share_subnet(const struct rail *a, const struct rail *b)
@@ -52,31 +54,46 @@ static bool is_avoided(const uint64_t avoid[NICS_MAX], struct pair pair)
     return avoid[pair.sender] >> pair.receiver & 1;
 }
 
-/* Prefers one subnet, and then NICs that no pair has failed on: either end may be the broken one.
- */
-static bool find_spare(const struct rail_set *senders, const struct rail_set *receivers,
-                       const uint64_t avoid[NICS_MAX], enum write_order order, struct pair *best)
+/* Prefers one subnet; then NICs that no pair has failed on, since either end may be the broken
+ * one; then no loss of speed; then the same NIC of both nodes, which is likely to be one rail. */
+static int score_spare(const struct rail_set *senders, const struct rail_set *receivers,
+                       const uint64_t avoid[NICS_MAX], uint64_t suspect_receivers, struct pair pair)
 {
+    const struct rail *from = &senders->rails[pair.sender], *to = &receivers->rails[pair.receiver];
+    bool as_fast = from->speed_mbps >= senders->rails[0].speed_mbps &&
+                   to->speed_mbps >= receivers->rails[0].speed_mbps;
+    return 16 * rails_share_subnet(from, to) + 4 * !avoid[pair.sender] +
+           4 * !(suspect_receivers >> pair.receiver & 1) + 2 * as_fast +
+           (strcmp(from->name, to->name) == 0);
+}
+
+static bool find_spare(const struct rail_set *senders, const struct rail_set *receivers,
+                       const uint64_t avoid[NICS_MAX], enum write_order order, struct pair *chosen)
+{
+    struct pair best[NICS_MAX * NICS_MAX];
     uint64_t suspect_receivers = 0;
+    unsigned count = 0;
     int best_score = -1;
     for (unsigned s = 0; s < senders->count; s++)
         suspect_receivers |= avoid[s];
     for (unsigned s = 0; s < senders->count; s++) {
         for (unsigned r = 0; r < receivers->count; r++) {
-            const struct rail *from = &senders->rails[s], *to = &receivers->rails[r];
             struct pair pair = {(uint8_t)s, (uint8_t)r};
             if (!is_up(senders, receivers, pair) || is_avoided(avoid, pair) ||
-                from->order < order || to->order < order)
+                senders->rails[s].order < order || receivers->rails[r].order < order)
                 continue;
-            int score =
-                4 * rails_share_subnet(from, to) + !avoid[s] + !(suspect_receivers >> r & 1);
+            int score = score_spare(senders, receivers, avoid, suspect_receivers, pair);
             if (score > best_score) {
                 best_score = score;
-                *best = pair;
+                count = 0;
             }
+            if (score == best_score)
+                best[count++] = pair;
         }
     }
-    return best_score >= 0;
+    if (count)
+        *chosen = best[receivers->turn % count];
+    return count;
 }
 
 bool rails_pair(const struct rail_set *senders, const struct rail_set *receivers,

@@ -12,12 +12,15 @@ struct rail {
     unsigned speed_mbps;
     enum write_order order;
     struct subnet subnet;
+    /* A spare that this connection must not use counts as down. */
     bool up;
 };
 
 /* The device's own NICs come first; the rest are spares. */
 struct rail_set {
     unsigned count, device_count;
+    /* The receiver's: which to take of the spare pairs that are equally good. */
+    unsigned turn;
     struct rail rails[NICS_MAX];
 };
 

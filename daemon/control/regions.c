@@ -6,6 +6,7 @@
 
 #include "daemon/base/alloc.h"
 #include "daemon/control/connection.h"
+#include "daemon/control/devices.h"
 #include "daemon/control/events.h"
 #include "daemon/control/users.h"
 
@@ -21,6 +22,8 @@ struct addition {
     struct region *region;
     /* Made with the job's first staged region. */
     struct region *staging;
+    /* The NICs that must take the region, and those that have refused it. */
+    uint64_t needed, refusing;
     bool imported, registered, dmabuf_checked;
     struct reason why;
 };
@@ -34,20 +37,14 @@ struct removal {
 };
 
 struct extension {
-    uint64_t wanted, opened;
+    uint64_t wanted, opened, refusing;
     struct reason domain_error, region_error;
 };
 
-static unsigned fds_held(const struct region *region)
-{
-    return region->way == WAY_GPU_DMABUF;
-}
-
 static bool charge(struct job *job, const struct region *region, struct reason *why)
 {
-    const uint64_t amounts[RESOURCES] = {[RESOURCE_PINNED_BYTES] = region->length,
-                                         [RESOURCE_REGISTRATIONS] = 1,
-                                         [RESOURCE_FDS] = fds_held(region)};
+    const uint64_t amounts[RESOURCES] = {
+        [RESOURCE_PINNED_BYTES] = region->length, [RESOURCE_REGISTRATIONS] = 1};
     for (unsigned resource = 0; resource < RESOURCES; resource++) {
         if (user_take(job->node, job->owner.uid, resource, amounts[resource], why))
             continue;
@@ -64,7 +61,6 @@ static void refund(struct job *job, const struct region *region)
 {
     user_give_back(job->node, job->owner.uid, RESOURCE_PINNED_BYTES, region->length);
     user_give_back(job->node, job->owner.uid, RESOURCE_REGISTRATIONS, 1);
-    user_give_back(job->node, job->owner.uid, RESOURCE_FDS, fds_held(region));
     job->region_count--;
     job->pinned_bytes -= region->length;
 }
@@ -131,17 +127,19 @@ void regions_release_all(struct job *job)
     job_await(job, free_retired);
 }
 
-static bool register_on(struct job *job, struct region *region, uint64_t nics, struct reason *why)
+/* Returns the NICs that refused. `why` is about one of the `needed`, if any of those did. */
+static uint64_t register_on(struct job *job, struct region *region, uint64_t nics, uint64_t needed,
+                            struct reason *why)
 {
+    uint64_t refusing = 0;
     EACH_NIC (nic, nics) {
-        const struct nic *card = &job->node->nics[nic];
-        bool on_gpu = region->memory.kind != FABRIC_MEMORY_HOST;
-        if (on_gpu && card->gpu_way == FERRY__GPU_WAY__GPU_WAY_NONE)
+        if (refusing & needed ||
+            region_register(region, (unsigned)nic, job->tenant->domains[nic], why))
             continue;
-        if (!region_register(region, (unsigned)nic, job->tenant->domains[nic], why))
-            return refuse(why, "NIC %s: %s", card->info.name, why->text);
+        reason_set(why, "NIC %s: %s", job->node->nics[nic].info.name, why->text);
+        refusing |= UINT64_C(1) << nic;
     }
-    return true;
+    return refusing;
 }
 
 static const Ferry__Region *request_of(const struct addition *addition)
@@ -163,9 +161,20 @@ static void import_and_register(struct job *job)
     }
     addition->imported =
         region_import(region, &job->owner, request_of(addition), frame->fds, frame->fd_count, why);
-    addition->registered = addition->imported && register_on(job, region, job->nics, why) &&
+    if (!addition->imported)
+        return;
+    addition->refusing = register_on(job, region, job->nics, addition->needed, why);
+    addition->registered = !(addition->refusing & addition->needed) &&
+                           addition->refusing != job->nics &&
                            (!staging || (region_make_staging_pool(staging, region->gpu, why) &&
-                                         register_on(job, staging, job->nics, why)));
+                                         !register_on(job, staging, job->nics, job->nics, why)));
+}
+
+static void leave_unsafe_nics(struct job *job)
+{
+    LIST_EACH (struct connection, connection, &job->connections, in_job)
+        if (connection_leave_unsafe_nics(connection))
+            connection_advance(connection);
 }
 
 static void free_addition(struct addition *addition)
@@ -226,6 +235,10 @@ static void share_addition(struct job *job)
     } else if (!addition->registered) {
         undo_addition(job, &addition->why);
     } else {
+        if (addition->refusing & ~job->refusing_nics) {
+            job->refusing_nics |= addition->refusing;
+            leave_unsafe_nics(job);
+        }
         if (addition->staging)
             engine_share_region(job->node->engine, job->tenant, addition->staging, job->nics,
                                 &job->calls);
@@ -248,26 +261,35 @@ static bool choose_way(const struct job *job, const Ferry__Region *request, enum
         *way = request->kind == FERRY__REGION__KIND__HOST ? WAY_HOST_MAPPED : WAY_HOST_SHADOW;
         return true;
     }
-    EACH_NIC (nic, job->nics) {
-        Ferry__GpuWay offered = job->node->nics[nic].gpu_way;
-        if (offered == FERRY__GPU_WAY__GPU_WAY_NONE)
-            continue;
-        bool by_dmabuf = offered == FERRY__GPU_WAY__GPU_WAY_DMABUF;
-        *way = offered == FERRY__GPU_WAY__GPU_WAY_STAGED ? WAY_GPU_STAGED
-               : by_dmabuf                               ? WAY_GPU_DMABUF
-                                                         : WAY_GPU_PEERMEM;
+    const struct nic *nic = &job->node->nics[__builtin_ctzll(job->nics)];
+    if (nic->gpu_way == FERRY__GPU_WAY__GPU_WAY_STAGED) {
+        *way = WAY_GPU_STAGED;
         return true;
     }
-    return refuse(why, "the job's NICs do not take GPU memory; `ferryctl doctor` says why");
+    /* Whatever the trial says, a job that an earlier daemon gave GPUDirect keeps it if it can. */
+    bool by_dmabuf = request->dmabuf &&
+                     (!request->n_allocations || nic->gpu_way == FERRY__GPU_WAY__GPU_WAY_DMABUF);
+    *way = by_dmabuf ? WAY_GPU_DMABUF : WAY_GPU_PEERMEM;
+    return (job->node->settings.gpu.mode == GPU_MODE_AUTO && !nic->fabric->traits.cpu_bound) ||
+           refuse(why, "the job's NICs do not take GPU memory; `ferryctl doctor` says why");
+}
+
+/* Some chipsets let only the NICs on a GPU's own switch reach it. */
+static uint64_t needed_nics(const struct job *job, const Ferry__Region *request, enum way way)
+{
+    const struct device *device = devices_find(job, request->device);
+    uint64_t needed = way_is_gpu_direct(way) ? 0 : job->nics;
+    for (unsigned i = 0; device && i < device->nic_count; i++)
+        needed |= UINT64_C(1) << device->nics[i];
+    return needed;
 }
 
 static struct region *new_charged_region(struct job *job, uint32_t id, enum way way,
                                          uint64_t length, struct reason *why)
 {
-    struct region *region = region_new(id, length, job->node->nic_count);
+    struct region *region = region_new(id, length, job->nic_count);
     region->way = way;
     region->memory.proposed_key = node_random(job->node);
-    region->memory.relaxed_ordering = job->order < ORDER_LL128;
     if (charge(job, region, why))
         return region;
     region_free(region, &job->owner);
@@ -304,6 +326,12 @@ void regions_add(struct job *job, const Ferry__Region *request, struct frame *fr
     }
     struct addition *addition = job->task = new_addition(request, frame);
     addition->region = region;
+    addition->needed = needed_nics(job, request, way);
+    job->uses_data_direct |= region->memory.data_direct = request->data_direct;
+    if (way_is_gpu_direct(way) && !job->uses_gpu_direct) {
+        job->uses_gpu_direct = true;
+        leave_unsafe_nics(job);
+    }
     if (way == WAY_GPU_STAGED && !job->staging &&
         !(addition->staging = new_charged_region(job, STAGING_REGION_ID, WAY_STAGING_POOL,
                                                  job->node->settings.gpu.staging, &why)))
@@ -325,7 +353,8 @@ static void open_nics(struct job *job)
             continue;
         extension->opened |= UINT64_C(1) << nic;
         LIST_EACH (struct region, region, &job->regions, in_client)
-            register_on(job, region, UINT64_C(1) << nic, &extension->region_error);
+            extension->refusing |=
+                register_on(job, region, UINT64_C(1) << nic, 0, &extension->region_error);
     }
 }
 
@@ -333,6 +362,7 @@ static void finish_extension(struct job *job)
 {
     struct extension *extension = job->task;
     job->nics |= extension->opened;
+    job->refusing_nics |= extension->refusing;
     job->wanted_nics &= ~(extension->wanted & ~extension->opened);
     if (extension->opened != extension->wanted)
         job->nic_error = extension->domain_error;

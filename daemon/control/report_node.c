@@ -115,15 +115,17 @@ void report_nics(struct report *report, struct node *node)
 
     report->message.n_nics = node->discovery->count;
     report->message.nics = report_alloc(report, node->discovery->count, sizeof(Ferry__Nic *));
-    for (unsigned i = 0, usable = 0; i < node->discovery->count; i++) {
+    for (unsigned i = 0; i < node->discovery->count; i++) {
         const struct discovered_nic *found = &node->discovery->nics[i];
+        Ferry__NicKey key = nic_key(&found->info);
+        int usable = found->fabric ? node_find_nic(node, &key) : -1;
         Ferry__Nic *nic;
-        if (found->fabric && usable < node->nic_count) {
+        if (usable >= 0) {
             nic = describe_usable_nic(report, &node->nics[usable]);
             if (!nic->usable)
                 nic->reason = report_text(report, "%s", found->unusable.text);
             nic->bytes_sent = counters.bytes_sent[usable];
-            nic->bytes_received = counters.bytes_received[usable++];
+            nic->bytes_received = counters.bytes_received[usable];
         } else {
             nic = describe_nic(report, &found->info);
             nic->left_out = found->left_out;

@@ -144,8 +144,9 @@ static bool listen_for_peers(struct runtime_dir *dir, const struct settings *set
     int *fd = &dir->listeners[LISTENER_PEER];
     char text[SOCKET_TEXT_SIZE];
     /* The handles of running jobs name the last daemon's port. */
-    uint16_t last = address.port ? 0 : (uint16_t)runtime_dir_load(dir, "peer-port");
-    if (last) {
+    uint16_t last = (uint16_t)runtime_dir_load(dir, "peer-port");
+    dir->had_daemon = last;
+    if (last && !address.port) {
         address.port = last;
         if ((*fd = listen_at(&address)) < 0) {
             log_warning("port %u is taken, so jobs that were running cannot resume", last);

@@ -17,6 +17,8 @@ struct runtime_dir {
     int listeners[LISTENERS];
     /* systemd made it, so it stays when the daemon goes. */
     bool activated[LISTENERS];
+    /* Another daemon has run here, and may have left jobs running. */
+    bool had_daemon;
     /* What peers are told to dial. */
     struct socket_address advertised;
 };

@@ -8,6 +8,7 @@
 #include <stdlib.h>
 #include <sys/eventfd.h>
 #include <sys/random.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
 #include <systemd/sd-daemon.h>
 #include <unistd.h>
@@ -17,10 +18,12 @@
 #include "daemon/control/events.h"
 #include "daemon/control/job.h"
 #include "daemon/control/metrics_http.h"
+#include "daemon/control/nic_scan.h"
 #include "daemon/control/placement.h"
 #include "daemon/control/report.h"
 #include "daemon/control/wire.h"
 #include "daemon/engine/threads.h"
+#include "daemon/topology/sysfs.h"
 
 enum {
     ACCEPTS_PER_TURN = 32,
@@ -37,6 +40,8 @@ struct server {
     uv_loop_t loop;
     struct node node;
     struct wires wires;
+    struct nic_scan nic_scan;
+    bool outgrown;
     struct threads *threads;
     struct copier *copier;
     struct metrics_http *metrics;
@@ -149,6 +154,22 @@ static void on_tick(uv_timer_t *timer)
     (void)timer;
 }
 
+static void give_up_stopping(uv_timer_t *timer)
+{
+    (void)timer;
+    log_error("something would not stop; exiting anyway");
+    _exit(EXIT_FAILURE);
+}
+
+static void begin_stopping(struct server *server)
+{
+    for (int which = 0; which < LISTENERS; which++)
+        uv_poll_stop(&server->listeners[which]);
+    uv_timer_start(&server->stop_patience, give_up_stopping, STOP_PATIENCE_MS, 0);
+    wires_drop_visitors(&server->wires);
+    node_stop(&server->node);
+}
+
 static void before_waiting(uv_prepare_t *prepare)
 {
     struct server *server = prepare->loop->data;
@@ -157,7 +178,11 @@ static void before_waiting(uv_prepare_t *prepare)
     jobs_check_memory(node);
     uint64_t due = node_tick(node);
     wires_report_failures(&server->wires);
-    if (node->stopping && node_is_idle(node))
+    if (server->nic_scan.has_better_fabric && list_is_empty(&node->jobs) && !node->stopping) {
+        server->outgrown = true;
+        begin_stopping(server);
+    }
+    if (node->stopping && node_is_idle(node) && !server->nic_scan.running)
         uv_stop(&server->loop);
 
     uint64_t now = clock_now();
@@ -174,19 +199,24 @@ static void on_watchdog(uv_timer_t *timer)
         log_error("a worker is stuck");
 }
 
-/* Each registration of host memory is a mapping, and a daemon that has none left cannot run. */
-static void fit_limits_to_kernel(struct settings *settings)
+static void hold_registrations(struct settings *settings, unsigned long most, const char *to)
 {
-    char text[16] = "";
-    FILE *file = fopen("/proc/sys/vm/max_map_count", "re");
-    if (!file)
-        return;
-    unsigned long most = fgets(text, sizeof text, file) ? strtoul(text, NULL, 10) / 2 : 0;
-    fclose(file);
     if (most && most < settings->limits.registrations) {
-        log_debug("limits.registrations is held to %lu, half of vm.max_map_count", most);
+        log_debug("limits.registrations is held to %lu, %s", most, to);
         settings->limits.registrations = (unsigned)most;
     }
+}
+
+/* A registration holds a mapping or a dma-buf, and a daemon with none of those left cannot run. */
+static void fit_limits_to_kernel(struct settings *settings)
+{
+    struct rlimit files;
+    hold_registrations(settings,
+                       (unsigned long)sysfs_number("/proc/sys/vm", "max_map_count", 0) / 2,
+                       "half of vm.max_map_count");
+    if (getrlimit(RLIMIT_NOFILE, &files) == 0)
+        hold_registrations(settings, files.rlim_cur / 4 * 3,
+                           "three quarters of the limit on open files");
 }
 
 static void reload(struct server *server)
@@ -206,19 +236,15 @@ static void reload(struct server *server)
     log_set_level(server->node.settings.log.level);
     fit_limits_to_kernel(&server->node.settings);
     node_apply_settings(&server->node);
+    gpu_direct_try_again(server->parts->gpu_direct);
     sd_notify(0, "READY=1");
-}
-
-static void give_up_stopping(uv_timer_t *timer)
-{
-    (void)timer;
-    log_error("something would not stop; exiting anyway");
-    _exit(EXIT_FAILURE);
 }
 
 static void on_signal(uv_signal_t *handle, int number)
 {
     struct server *server = handle->loop->data;
+    if (number != SIGHUP)
+        server->outgrown = false;
     if (server->node.stopping)
         return;
     if (number == SIGHUP) {
@@ -226,22 +252,21 @@ static void on_signal(uv_signal_t *handle, int number)
         return;
     }
     sd_notify(0, "STOPPING=1");
-    for (int which = 0; which < LISTENERS; which++)
-        uv_poll_stop(&server->listeners[which]);
-    uv_timer_start(&server->stop_patience, give_up_stopping, STOP_PATIENCE_MS, 0);
-    wires_drop_visitors(&server->wires);
-    node_stop(&server->node);
+    begin_stopping(server);
 }
 
-static void watch_ports(struct server *server)
+static void watch_port(struct server *server, unsigned nic)
 {
-    const struct node *node = &server->node;
-    for (unsigned i = 0; i < node->nic_count; i++) {
-        /* libuv refuses an fd that an earlier port of the device has brought already. */
-        int fd = node->nics[i].fabric->event_fd;
-        if (fd >= 0 && uv_poll_init(&server->loop, &server->port_events[i], fd) == 0)
-            uv_poll_start(&server->port_events[i], UV_READABLE, on_port_event);
-    }
+    int fd = server->node.nics[nic].fabric->event_fd;
+    if (fd >= 0 && uv_poll_init(&server->loop, &server->port_events[nic], fd) == 0)
+        uv_poll_start(&server->port_events[nic], UV_READABLE, on_port_event);
+}
+
+static void on_new_nic(struct nic_scan *scan, unsigned nic)
+{
+    struct server *server = CONTAINER_OF(scan, struct server, nic_scan);
+    watch_port(server, nic);
+    gpu_direct_try_again(server->parts->gpu_direct);
 }
 
 static void watch_everything(struct server *server)
@@ -257,7 +282,12 @@ static void watch_everything(struct server *server)
     start_accepting(&server->accept_pause);
     uv_poll_init(loop, &server->mail, server->node.mailbox.wake_fd);
     uv_poll_start(&server->mail, UV_READABLE, on_mail);
-    watch_ports(server);
+    for (unsigned nic = 0; nic < server->node.nic_count; nic++)
+        watch_port(server, nic);
+    server->nic_scan =
+        (struct nic_scan){&server->node, server->parts->discovery, .added = on_new_nic};
+    nic_scan_start(&server->nic_scan, loop);
+    gpu_direct_watch(server->parts->gpu_direct, &server->node, loop);
     for (unsigned i = 0; i < COUNT_OF(handled_signals); i++) {
         uv_signal_init(loop, &server->signals[i]);
         uv_signal_start(&server->signals[i], on_signal, handled_signals[i]);
@@ -300,15 +330,14 @@ static char *render_metrics(void *node)
 static bool serve(struct server *server, struct reason *why)
 {
     struct node *node = &server->node;
-    int numa_nodes[WORKERS_MAX];
-    gpu_trial_apply(server->parts->gpu_trial, node);
+    cpu_set_t cores[WORKERS_MAX];
     for (unsigned worker = 0; worker < node->engine->options.worker_count; worker++)
-        numa_nodes[worker] = placement_numa_node(node, worker);
+        cores[worker] = placement_place_worker(node, worker);
     if (node->settings.metrics.listen.port &&
         !(server->metrics = metrics_http_start(&server->loop, &node->settings.metrics.listen,
                                                render_metrics, node, why)))
         return false;
-    if (!(server->threads = threads_start(node->engine, numa_nodes, why)))
+    if (!(server->threads = threads_start(node->engine, cores, why)))
         return false;
     watch_everything(server);
     announce(node);
@@ -345,7 +374,7 @@ static void stop_copier(struct server *server)
     server->copier = NULL;
 }
 
-bool server_run(const struct server_parts *parts, struct reason *why)
+enum server_end server_run(const struct server_parts *parts, struct reason *why)
 {
     struct server *server = NEW(struct server);
     struct node *node = &server->node;
@@ -382,6 +411,12 @@ bool server_run(const struct server_parts *parts, struct reason *why)
         uv_loop_close(&server->loop);
     }
     stop_copier(server);
+    *parts->settings = node->settings;
+    close(node->pidfd);
+    close(node->mailbox.wake_fd);
+    enum server_end end = !served            ? SERVER_FAILED
+                          : server->outgrown ? SERVER_OUTGROWN
+                                             : SERVER_STOPPED;
     free(server);
-    return served;
+    return end;
 }

@@ -2,19 +2,26 @@
  * thread that calls it becomes the control thread. */
 #pragma once
 
-#include "daemon/control/gpu_trial.h"
-#include "daemon/control/runtime_dir.h"
+#include "daemon/control/gpu_direct.h"
 
 /* All of it stays the caller's. */
 struct server_parts {
-    const struct settings *settings;
+    /* It gets what was reloaded. */
+    struct settings *settings;
     /* To read the settings again on SIGHUP. */
     const struct settings_source *source;
     struct runtime_dir *runtime_dir;
-    const struct discovery *discovery;
-    const struct gpu_trial *gpu_trial;
+    struct discovery *discovery;
+    struct gpu_direct *gpu_direct;
     bool maps_host_memory;
     struct reason host_memory_why;
 };
 
-bool server_run(const struct server_parts *parts, struct reason *why);
+enum server_end {
+    SERVER_FAILED,
+    SERVER_STOPPED,
+    /* It had no job, and has found a better fabric: discover the NICs again, and run anew. */
+    SERVER_OUTGROWN,
+};
+
+enum server_end server_run(const struct server_parts *parts, struct reason *why);

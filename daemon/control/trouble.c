@@ -6,6 +6,7 @@
 #include "daemon/control/connection.h"
 #include "daemon/control/events.h"
 #include "daemon/control/handshake.h"
+#include "daemon/control/offer.h"
 #include "daemon/control/probe.h"
 
 #define RETRY_STEP (5 * MILLISECOND)
@@ -76,8 +77,8 @@ static bool trouble_is_over(const struct connection *connection)
     /* A write may queue behind other connections for long. That time proves nothing. */
     uint64_t awaited_since = SHARED_GET(counters->first_write_awaited_since);
     uint64_t sound_until = awaited_since ? awaited_since : now;
-    return quiet_until > proven_at + 2 * connection->node->settings.engine.stall ||
-           sound_until > proven_at + 2 * connection->circuit->patience;
+    return quiet_until > proven_at + 2 * node_stall(connection->node) ||
+           sound_until > proven_at + 2 * connection->circuit->first_write_patience;
 }
 
 void connection_trouble(struct connection *connection, int rail, bool suspect, const char *cause)
@@ -108,6 +109,19 @@ void connection_trouble(struct connection *connection, int rail, bool suspect, c
     connection_replan(connection, NULL);
 }
 
+/* A long wait for the NIC's retries counts towards the deadline. */
+static void count_silence(struct connection *connection, uint64_t silence)
+{
+    struct trouble *trouble = &connection->trouble;
+    uint64_t deadline = connection->node->settings.peers.deadline;
+    uint64_t most = deadline - connection_last_chance(connection);
+    uint64_t since = node_now(connection->node) - (silence < most ? silence : most);
+    if (connection->node->settings.engine.stall || silence <= deadline / 2)
+        return;
+    trouble->after_silence = true;
+    trouble->since = since < trouble->since ? since : trouble->since;
+}
+
 void trouble_report(struct connection *connection, const struct fault *fault)
 {
     if (fault->failure) {
@@ -119,6 +133,22 @@ void trouble_report(struct connection *connection, const struct fault *fault)
     if (!connection->sends && !connection->probe)
         handshake_reset(connection, fault->why.text, fault->suspect ? fault->rail : -1);
     connection_trouble(connection, fault->rail, fault->suspect, fault->why.text);
+    count_silence(connection, fault->silence);
+}
+
+bool connection_leave_unsafe_nics(struct connection *connection)
+{
+    const struct plan *plan = connection->circuit_is_stale || !connection->plan
+                                  ? connection->next_plan
+                                  : connection->plan;
+    /* A spare is only ever used alone. */
+    if (!plan || offer_may_use(connection, plan->rails[0].nic))
+        return false;
+    struct fault fault = {.rail = -1};
+    reason_set(&fault.why, "its own NIC has failed, and the spare %s cannot serve the job's memory",
+               connection->node->nics[plan->rails[0].nic].info.name);
+    trouble_report(connection, &fault);
+    return true;
 }
 
 void connection_lose_nic(struct connection *connection, unsigned nic, const char *why)

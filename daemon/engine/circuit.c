@@ -108,7 +108,9 @@ void circuit_fail(struct worker *worker, struct circuit *circuit, enum failure f
 
 void circuit_lane_fault(struct worker *worker, struct lane *lane, bool suspect, const char *why)
 {
-    struct fault fault = {.rail = (int)lane->rail, .suspect = suspect};
+    uint64_t tick = worker->engine->options.stall / TICKS_PER_STALL;
+    struct fault fault = {
+        .rail = (int)lane->rail, .suspect = suspect, .silence = lane->silent_ticks * tick};
     reason_set(&fault.why, "%s", why);
     report_fault(worker, lane->circuit, &fault);
 }

@@ -38,21 +38,27 @@ struct fault {
     int rail;
     bool suspect;
     struct reason why;
+    /* For how long the rail had been silent by then. */
+    uint64_t silence;
 };
 
 struct lane {
     struct circuit *circuit;
     unsigned worker, rail;
-    /* Set by circuit_open. */
+    /* Set by circuit_open. circuit_connect may amend the address. */
     uint32_t id;
     struct fabric_address address;
-    /* Set by the control thread before circuit_connect. */
+    /* Set by the control thread before circuit_connect, which the address must outlast. */
     uint32_t remote_id;
+    const struct fabric_address *remote_address;
     /* Round trips to make before the lane counts as proven. */
     unsigned hellos;
 
     /* The rest is its worker's. */
     struct fabric_link *link;
+    /* The call that waits for the fabric to settle, and what it does then. */
+    struct call *settling;
+    void (*settled)(struct call *call, const char *error);
     struct outbox *outbox;
     struct list in_outbox, in_speakers, in_watched, in_blocked;
     struct list waiting_chunks, posted_chunks;
@@ -75,8 +81,9 @@ struct circuit {
     struct {
         unsigned nic, speed_mbps;
     } rails[RAILS_MAX];
-    /* How long a lane may confirm nothing: while it has hellos to make, and afterwards. */
-    uint64_t hello_patience, patience;
+    /* How long a lane may confirm nothing: while it has hellos to make, while the epoch's first
+     * write is on its way, and afterwards. */
+    uint64_t hello_patience, first_write_patience, patience;
 
     /* NULL for a probe, which has lanes but no flow. */
     struct ring *ring;
@@ -109,7 +116,6 @@ struct circuit {
 struct circuit *circuit_new(unsigned lane_count);
 /* These do nothing where there is nothing to do, so `calls` may have none pending afterwards. */
 void circuit_open(struct engine *engine, struct circuit *circuit, struct calls *calls);
-/* Each lane's `address` must now be the peer's. */
 void circuit_connect(struct engine *engine, struct circuit *circuit, struct calls *calls);
 void circuit_start(struct engine *engine, struct circuit *circuit, struct calls *calls);
 /* Gives the ring back to the control thread. */

@@ -29,7 +29,7 @@ uint64_t engine_add_counters(const struct engine *engine, unsigned worker,
                              struct engine_counters *sum)
 {
     const struct engine_counters *counters = &engine->workers[worker]->counters;
-    for (unsigned nic = 0; nic < engine->options.nic_count; nic++) {
+    for (unsigned nic = 0; nic < NICS_MAX && engine->options.fabrics[nic]; nic++) {
         sum->bytes_sent[nic] += SHARED_GET(counters->bytes_sent[nic]);
         sum->bytes_received[nic] += SHARED_GET(counters->bytes_received[nic]);
     }

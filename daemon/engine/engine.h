@@ -20,9 +20,9 @@ enum {
 
 #define STAGING_REGION_ID UINT32_MAX
 
-/* Fixed once the engine exists. */
+/* Fixed once the engine exists, except that a fabric may be added before any call names it. */
 struct engine_options {
-    unsigned worker_count, nic_count;
+    unsigned worker_count;
     struct fabric *fabrics[NICS_MAX];
     uint64_t spin, stall, chunk;
     /* Where results and reports go. */

@@ -66,10 +66,36 @@ static bool open_link(struct worker *worker, struct lane *lane, struct reason *w
     return lane->link;
 }
 
+/* Goes on with the call once the fabric has done what it was just asked. */
+static void after_settling(struct call *call, void (*then)(struct call *call, const char *error))
+{
+    struct lane *lane = call->subject;
+    if (!call->worker->engine->options.fabrics[lane_nic(lane)]->traits.settles_later) {
+        then(call, NULL);
+        return;
+    }
+    lane->settling = call;
+    lane->settled = then;
+}
+
+void lane_settled(struct lane *lane, const char *error)
+{
+    lane->settled(lane->settling, error);
+}
+
+static void finish_opening(struct call *call, const char *error)
+{
+    if (error)
+        reason_set(&call->why, "%s", error);
+    call_finish(call);
+}
+
 void lane_open(struct call *call)
 {
-    open_link(call->worker, call->subject, &call->why);
-    call_finish(call);
+    if (open_link(call->worker, call->subject, &call->why))
+        after_settling(call, finish_opening);
+    else
+        call_finish(call);
 }
 
 static void ping(struct worker *worker, struct lane *lane)
@@ -79,12 +105,11 @@ static void ping(struct worker *worker, struct lane *lane)
     outbox_request(worker, lane, 0);
 }
 
-void lane_connect(struct call *call)
+static void finish_connecting(struct call *call, const char *error)
 {
     struct lane *lane = call->subject;
-    struct reason why;
-    if (!lane->link->endpoint->queue->fabric->ops->link_connect(lane->link, &lane->address, &why)) {
-        circuit_lane_fault(call->worker, lane, true, why.text);
+    if (error) {
+        circuit_lane_fault(call->worker, lane, true, error);
     } else {
         outbox_join(lane);
         /* The receiver connects last, so it speaks first. */
@@ -94,28 +119,45 @@ void lane_connect(struct call *call)
     call_finish(call);
 }
 
-void lane_close(struct call *call)
+void lane_connect(struct call *call)
+{
+    struct lane *lane = call->subject;
+    struct reason why;
+    if (lane->link->endpoint->queue->fabric->ops->link_connect(lane->link, lane->remote_address,
+                                                               &why))
+        after_settling(call, finish_connecting);
+    else
+        finish_connecting(call, why.text);
+}
+
+static void finish_closing(struct call *call, const char *error)
 {
     struct worker *worker = call->worker;
     struct lane *lane = call->subject;
-    if (lane->link) {
-        outbox_leave(lane);
-        list_remove(&lane->in_watched);
-        chunks_abandon(worker, lane);
-        lane->link->endpoint->queue->fabric->ops->link_close(lane->link,
-                                                             lane->circuit->needs_fence);
+    (void)error;
+    if (lane->link)
         port_give_back(worker, lane->circuit->tenant, lane_nic(lane));
-    }
     if (lane->id) {
-        worker->lanes.entries[lane->id] = (struct lane_entry){.next = worker->lanes.cooling};
+        worker->lanes.entries[lane->id].next = worker->lanes.cooling;
         worker->lanes.cooling = lane->id;
     }
     call_finish(call);
 }
 
-void lane_broke(struct worker *worker, struct lane *lane, bool unreachable, const char *error)
+void lane_close(struct call *call)
 {
-    circuit_lane_fault(worker, lane, unreachable, error);
+    struct lane *lane = call->subject;
+    if (lane->id)
+        call->worker->lanes.entries[lane->id].lane = NULL;
+    if (!lane->link) {
+        finish_closing(call, NULL);
+        return;
+    }
+    outbox_leave(lane);
+    list_remove(&lane->in_watched);
+    chunks_abandon(call->worker, lane);
+    lane->link->endpoint->queue->fabric->ops->link_close(lane->link, lane->circuit->needs_fence);
+    after_settling(call, finish_closing);
 }
 
 static struct flow *flow_on(struct lane *lane)
@@ -225,15 +267,23 @@ void lanes_take_landing(struct worker *worker, uint32_t immediate)
     mailbox_post(&worker->engine->workers[home]->mailbox, &landing->message, land_at_home);
 }
 
+static uint64_t patience_with(const struct lane *lane)
+{
+    const struct circuit *circuit = lane->circuit;
+    if (lane->hellos)
+        return circuit->hello_patience;
+    return SHARED_GET(circuit->counters->first_write_awaited_since) ? circuit->first_write_patience
+                                                                    : circuit->patience;
+}
+
 void lanes_tick(struct worker *worker)
 {
     uint64_t tick = worker->engine->options.stall / TICKS_PER_STALL;
     LIST_EACH (struct lane, lane, &worker->watched_lanes, in_watched) {
-        uint64_t patience = lane->hellos ? lane->circuit->hello_patience : lane->circuit->patience;
         if (lane->confirmed == lane->sent && !lane->hellos && !list_is_linked(&lane->in_speakers)) {
             lane->silent_ticks = 0;
             list_remove(&lane->in_watched);
-        } else if (++lane->silent_ticks * tick <= patience) {
+        } else if (++lane->silent_ticks * tick <= patience_with(lane)) {
             ping(worker, lane);
         } else {
             circuit_lane_fault(worker, lane, true,

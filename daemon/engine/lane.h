@@ -22,7 +22,8 @@ static inline void lane_watch(struct worker *worker, struct lane *lane)
 }
 
 void lane_compose(struct worker *worker, struct lane *lane, struct packet *packet);
-void lane_broke(struct worker *worker, struct lane *lane, bool unreachable, const char *error);
+/* `error` is NULL for success. */
+void lane_settled(struct lane *lane, const char *error);
 
 void lanes_take_packet(struct worker *worker, const uint8_t *bytes, uint32_t length);
 void lanes_take_landing(struct worker *worker, uint32_t immediate);

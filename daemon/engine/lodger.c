@@ -34,15 +34,12 @@ struct retirement {
 
 struct tenant *tenant_new(const struct engine *engine)
 {
-    unsigned workers = engine->options.worker_count, nics = engine->options.nic_count;
-    size_t head = sizeof(struct tenant) + CACHE_LINE, lodgers = workers * sizeof(struct lodger);
-    char *block = alloc_zeroed(1, head + lodgers + workers * nics * sizeof(struct port));
+    size_t head = sizeof(struct tenant) + CACHE_LINE;
+    char *block = alloc_zeroed(1, head + engine->options.worker_count * sizeof(struct lodger));
     struct tenant *tenant = (void *)block;
     tenant->weight = 1;
     tenant->max_message = MESSAGE_MAX;
     tenant->lodgers = (void *)(block + head - (uintptr_t)(block + head) % CACHE_LINE);
-    for (unsigned i = 0; i < workers; i++)
-        tenant->lodgers[i].ports = (struct port *)(void *)(tenant->lodgers + workers) + i * nics;
     return tenant;
 }
 

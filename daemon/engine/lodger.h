@@ -30,7 +30,7 @@ struct lodger {
     struct list flows;
     /* Writes whose lanes have closed, and which the fabric has not yet given back. */
     struct list lingering_chunks;
-    struct port *ports;
+    struct port ports[NICS_MAX];
 };
 
 static inline struct lodger *lodger_of(const struct worker *worker, const struct tenant *tenant)

@@ -1,5 +1,6 @@
 #include "daemon/engine/threads.h"
 
+#include <errno.h>
 #include <pthread.h>
 #include <sched.h>
 #include <stdio.h>
@@ -21,7 +22,6 @@
 struct thread {
     struct worker *worker;
     pthread_t id;
-    int numa_node;
     struct message stop;
     bool stopping;
     uint64_t yield_at, shared_until, hogged_until;
@@ -33,31 +33,6 @@ struct threads {
     unsigned count;
     struct thread *each[];
 };
-
-static void run_on_node(int node)
-{
-    char path[64], list[1024];
-    cpu_set_t allowed, near;
-    snprintf(path, sizeof path, "/sys/devices/system/node/node%d/cpulist", node);
-    FILE *file = fopen(path, "re");
-    if (!file)
-        return;
-    CPU_ZERO(&near);
-    for (char *at = fgets(list, sizeof list, file); at && *at >= '0' && *at <= '9'; at++) {
-        unsigned long first = strtoul(at, &at, 10);
-        unsigned long last = *at == '-' ? strtoul(at + 1, &at, 10) : first;
-        for (; first <= last && first < CPU_SETSIZE; first++)
-            CPU_SET(first, &near);
-        if (*at != ',')
-            break;
-    }
-    fclose(file);
-    if (sched_getaffinity(0, sizeof allowed, &allowed) != 0)
-        return;
-    CPU_AND(&near, &near, &allowed);
-    if (CPU_COUNT(&near))
-        sched_setaffinity(0, sizeof near, &near);
-}
 
 static void wait_until(struct worker *worker, uint64_t until)
 {
@@ -110,8 +85,6 @@ static void *run(void *argument)
     char name[16];
     snprintf(name, sizeof name, "ferry-worker%u", worker->index);
     pthread_setname_np(pthread_self(), name);
-    if (thread->numa_node >= 0)
-        run_on_node(thread->numa_node);
 
     while (!thread->stopping)
         if (!worker_turn(worker, clock_now()))
@@ -119,17 +92,29 @@ static void *run(void *argument)
     return NULL;
 }
 
-struct threads *threads_start(struct engine *engine, const int *numa_nodes, struct reason *why)
+static int start_thread(struct thread *thread, const cpu_set_t *cores)
+{
+    pthread_attr_t attributes;
+    pthread_attr_init(&attributes);
+    if (CPU_COUNT(cores))
+        pthread_attr_setaffinity_np(&attributes, sizeof *cores, cores);
+    int error = pthread_create(&thread->id, &attributes, run, thread);
+    pthread_attr_destroy(&attributes);
+    return error;
+}
+
+struct threads *threads_start(struct engine *engine, const cpu_set_t *cores, struct reason *why)
 {
     unsigned count = engine->options.worker_count;
     struct threads *threads = alloc_zeroed(1, sizeof *threads + count * sizeof(struct thread *));
     for (; threads->count < count; threads->count++) {
         struct thread *thread = threads->each[threads->count] = NEW(struct thread);
         thread->worker = engine->workers[threads->count];
-        thread->numa_node = numa_nodes[threads->count];
-        int error = pthread_create(&thread->id, NULL, run, thread);
+        int error = start_thread(thread, &cores[threads->count]);
         if (error) {
-            reason_set(why, "cannot start a worker: %s", strerror(error));
+            reason_set(why, "cannot start a worker: %s",
+                       error == EINVAL ? "engine.cores names a core that ferryd may not use"
+                                       : strerror(error));
             free(thread);
             threads_stop(threads);
             return NULL;

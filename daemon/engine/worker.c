@@ -76,7 +76,10 @@ static void handle_event(struct worker *worker, const struct fabric_event *event
         chunk_done(worker, event->context, event->failed);
         break;
     case FABRIC_BROKEN:
-        lane_broke(worker, event->context, event->unreachable, event->error);
+        circuit_lane_fault(worker, event->context, event->unreachable, event->error);
+        break;
+    case FABRIC_SETTLED:
+        lane_settled(event->context, event->failed ? event->error : NULL);
         break;
     }
 }

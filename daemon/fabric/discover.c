@@ -2,6 +2,7 @@
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "daemon/base/alloc.h"
 #include "daemon/base/log.h"
@@ -11,6 +12,8 @@
 #include "daemon/fabric/verbs/verbs.h"
 #include "daemon/topology/selection.h"
 #include "daemon/topology/sysfs.h"
+
+#define NODE_DIRECTORY "/dev/infiniband"
 
 static struct nic_rules rules_from(const struct nic_options *options)
 {
@@ -55,11 +58,15 @@ static struct fabric *open_fabric(const struct search *search,
     return fabric;
 }
 
+static struct discovered_nic *append(struct discovery *found)
+{
+    found->nics = alloc_grow(found->nics, found->count, found->count + 1, sizeof *found->nics);
+    return &found->nics[found->count++];
+}
+
 static void add_nic(struct search *search, const struct nic_candidate *candidate)
 {
-    struct discovery *found = search->found;
-    found->nics = alloc_grow(found->nics, found->count, found->count + 1, sizeof *found->nics);
-    struct discovered_nic *nic = &found->nics[found->count++];
+    struct discovered_nic *nic = append(search->found);
     nic->info = candidate->info;
     nic->left_out = candidate->verdict == NIC_LEFT_OUT;
     nic->info.up &= !candidate->awaited;
@@ -67,8 +74,7 @@ static void add_nic(struct search *search, const struct nic_candidate *candidate
     if (candidate->verdict == NIC_SELECTED || candidate->awaited)
         nic->fabric = open_fabric(search, candidate, &why);
     if (candidate->awaited && !nic->fabric)
-        reason_set(&nic->unusable, "%s; restart ferryd once that is mended (%s)", candidate->reason,
-                   why.text);
+        reason_set(&nic->unusable, "%s (%s)", candidate->reason, why.text);
     else
         reason_set(&nic->unusable, "%s",
                    *candidate->reason || nic->fabric ? candidate->reason : why.text);
@@ -122,6 +128,8 @@ static void open_nics(struct search *search)
 void discovery_run_in(struct discovery *found, const struct nic_options *options,
                       const char *sysfs_copy, const char *node_directory)
 {
+    /* Otherwise libibverbs refuses to free what belonged to a NIC that has been reset. */
+    setenv("RDMAV_ALLOW_DISASSOC_DESTROY", "1", 0);
     *found = (struct discovery){0};
     struct search search = {.options = options,
                             .sysfs_copy = sysfs_copy,
@@ -137,7 +145,49 @@ void discovery_run_in(struct discovery *found, const struct nic_options *options
 
 void discovery_run(struct discovery *found, const struct nic_options *options)
 {
-    discovery_run_in(found, options, NULL, "/dev/infiniband");
+    discovery_run_in(found, options, NULL, NODE_DIRECTORY);
+}
+
+/* A NIC that was reset may have a new name. One of another kind cannot join those in use. */
+static bool is_news(const struct discovery *known, const struct nic_candidate *candidate)
+{
+    const struct nic_info *new = &candidate->info;
+    for (unsigned i = 0; i < known->count; i++) {
+        const struct nic_info *old = &known->nics[i].info;
+        if (known->nics[i].fabric && old->kind != NIC_TCP &&
+            (strcmp(old->name, new->name) == 0 ||
+             (old->guid == new->guid && old->port == new->port) ||
+             (old->kind != new->kind && candidate->verdict != NIC_LEFT_OUT)))
+            return false;
+    }
+    return candidate->port;
+}
+
+void discovery_run_again(struct discovery *found, const struct discovery *known,
+                         const struct nic_options *options)
+{
+    *found = (struct discovery){0};
+    struct search search = {.options = options, .node_directory = NODE_DIRECTORY, .found = found};
+    struct nic_selection selection;
+    struct nic_rules rules = rules_from(options);
+    or_exit(topology_read(&search.topology, NULL));
+    or_exit(nic_select(&selection, &search.topology, &rules));
+    for (unsigned i = 0; i < selection.count; i++)
+        if (is_news(known, &selection.nics[i]))
+            add_nic(&search, &selection.nics[i]);
+    nic_selection_free(&selection);
+    topology_free(&search.topology);
+}
+
+void discovery_add(struct discovery *known, const struct discovered_nic *nic)
+{
+    for (unsigned i = 0; i < known->count; i++) {
+        if (strcmp(known->nics[i].info.name, nic->info.name) == 0) {
+            known->nics[i] = *nic;
+            return;
+        }
+    }
+    *append(known) = *nic;
 }
 
 void discovery_close(struct discovery *found)

@@ -14,7 +14,8 @@ struct discovered_nic {
     struct reason unusable;
 };
 
-/* NICs are in PCI order. The usable ones are all of one kind, and of one back end. */
+/* NICs are in PCI order, followed by any that came later. The usable ones are all of one kind, and
+ * of one back end. */
 struct discovery {
     struct discovered_nic *nics;
     unsigned count;
@@ -23,10 +24,17 @@ struct discovery {
     char libfabric_version[16];
 };
 
-/* Call it before any thread starts: it sets libfabric's environment. Finding nothing is no error.
+/* Call it before any thread starts: it sets the libraries' environment. Finding nothing is no
+ * error.
  */
 void discovery_run(struct discovery *found, const struct nic_options *options);
 /* The same, on a copy of /sys and with another directory in place of /dev/infiniband. */
 void discovery_run_in(struct discovery *found, const struct nic_options *options,
                       const char *sysfs_copy, const char *node_directory);
+/* Looks for RDMA NICs that `known` has no fabric for. It may block, and may run on another thread
+ * while nothing changes `known`. */
+void discovery_run_again(struct discovery *found, const struct discovery *known,
+                         const struct nic_options *options);
+/* Takes over one of those, with its fabric. */
+void discovery_add(struct discovery *known, const struct discovered_nic *nic);
 void discovery_close(struct discovery *found);

@@ -33,13 +33,21 @@ struct fabric_traits {
     /* Domains are per worker underneath: each worker registers every region with its own queue,
      * which is quick. Otherwise a region is registered once, on a thread that may block. */
     bool registers_on_worker;
+    /* Links are made by the NIC's firmware, for which a worker must not wait. So link_open,
+     * link_connect and link_close only begin their work, and each that does not fail at once ends
+     * in one FABRIC_SETTLED. Until then the link must be left alone. */
+    bool settles_later;
     size_t max_write;
+    /* For how long the NIC itself sends a lost packet again; 0 if that is unknown. */
+    uint64_t retry_time;
+    /* The sysfs directory of a second PCI function for dma-bufs; empty if there is none. */
+    char data_direct_path[256];
 };
 
 struct fabric {
     const struct fabric_ops *ops;
     struct fabric_traits traits;
-    /* Readable when `refresh` has news; -1 if there is none. Ports of a device may share one. */
+    /* Readable when `refresh` has news; -1 if there is none. */
     int event_fd;
 };
 
@@ -65,12 +73,12 @@ struct fabric_memory {
     int cuda_device;
     /* A random value, for fabrics that let the caller choose, so that workers agree on it. */
     uint64_t proposed_key;
-    /* The job does not use LL128, so PCIe writes may be reordered. */
-    bool relaxed_ordering;
+    /* A dma-buf goes through traits.data_direct_path, if there is one. Its job always flushes. */
+    bool data_direct;
 };
 
 /* A peer writes to byte N with `key` and `remote_base + N`. For the same memory, remote_base is
- * the same on every NIC of a back end. */
+ * the same on every NIC of a back end. The key may change once the NIC's links have gone stale. */
 struct fabric_mr {
     struct fabric *fabric;
     uint64_t key;
@@ -108,13 +116,15 @@ struct fabric_route {
 struct fabric_address {
     uint32_t length;
     uint8_t bytes[FABRIC_ADDRESS_MAX];
+    /* What the ends negotiate. 0 is nothing, and is what a daemon that predates it says. */
+    uint64_t options;
 };
 
 struct fabric_link_options {
     enum fabric_role role;
     /* NCCL's value for the communicator, or -1 for the node's. */
     int traffic_class;
-    /* Returned in FABRIC_BROKEN. */
+    /* Returned in FABRIC_BROKEN and FABRIC_SETTLED. */
     void *context;
 };
 
@@ -148,6 +158,9 @@ enum fabric_event_kind {
     /* The link with this `context` may have lost operations, and must be closed. `error` holds
      * the first cause until the next poll. It comes at most once, and never after link_close. */
     FABRIC_BROKEN,
+    /* The call on the link with this `context` has finished. If it `failed`, `error` says why, and
+     * the link can only be closed. */
+    FABRIC_SETTLED,
 };
 
 struct fabric_event {
@@ -177,6 +190,8 @@ struct fabric_ops {
     struct fabric_mr *(*mr_open)(struct fabric_domain *domain, struct fabric_queue *queue,
                                  const struct fabric_memory *memory, struct reason *why);
     void (*mr_close)(struct fabric_mr *mr);
+    /* Whether the driver knows dma-bufs, asked without one. NULL where only trying tells. */
+    bool (*probe_dmabuf)(struct fabric_domain *domain, struct reason *why);
 
     struct fabric_queue *(*queue_open)(struct fabric *fabric, struct reason *why);
     void (*queue_close)(struct fabric_queue *queue);
@@ -193,13 +208,14 @@ struct fabric_ops {
     void (*endpoint_cancel)(struct fabric_endpoint *endpoint);
     void (*endpoint_close)(struct fabric_endpoint *endpoint);
 
-    /* Fills `local`, which the other end passes to link_connect. */
+    /* Fills `local`, which the other end passes to link_connect. It must last until this end has
+     * connected, which brings its options down to those agreed. */
     struct fabric_link *(*link_open)(struct fabric_endpoint *endpoint,
                                      const struct fabric_link_options *options,
                                      struct fabric_address *local, struct reason *why);
     bool (*link_connect)(struct fabric_link *link, const struct fabric_address *remote,
                          struct reason *why);
-    /* With `fence`, on a target, no write sent over this link lands after the call returns. That
+    /* With `fence`, on a target, no write sent over this link lands once the call is done. That
      * may break the endpoint's other targets, but never its writers: otherwise one fence could
      * set off the next, round a ring of nodes, for ever. Without it nothing else is disturbed,
      * and unfinished writes may go on reading local memory until their FABRIC_DONE. */

@@ -9,7 +9,8 @@ fabric = declare_dependency(
     'ofi/completion.c', 'ofi/efa.c', 'ofi/endpoint.c', 'ofi/fabric.c', 'ofi/library.c',
     'ofi/link.c', 'ofi/memory.c', 'ofi/net.c', 'ofi/operation.c', 'ofi/peer.c', 'ofi/port.c',
     'ofi/post.c', 'ofi/queue.c', 'ofi/rxm.c', 'ofi/tcp.c',
-    'verbs/completion.c', 'verbs/connect.c', 'verbs/device.c', 'verbs/endpoint.c', 'verbs/link.c',
-    'verbs/memory.c', 'verbs/port.c', 'verbs/post.c', 'verbs/queue.c',
+    'verbs/address.c', 'verbs/commands.c', 'verbs/completion.c', 'verbs/context.c',
+    'verbs/device.c', 'verbs/endpoint.c', 'verbs/link.c', 'verbs/memory.c', 'verbs/optional.c',
+    'verbs/path.c', 'verbs/port.c', 'verbs/post.c', 'verbs/qp.c', 'verbs/queue.c',
     dependencies: [base, topology, libfabric_headers, ibverbs, dl]),
   dependencies: [base, topology, ibverbs, dl])

@@ -21,6 +21,13 @@ enum nic_backend {
     BACKEND_TCP,
 };
 
+enum adaptive_routing {
+    /* On InfiniBand, and not on RoCE. */
+    ADAPTIVE_ROUTING_AUTO,
+    ADAPTIVE_ROUTING_ON,
+    ADAPTIVE_ROUTING_OFF,
+};
+
 struct nic_options {
     /* Exact names: a device, DEVICE:PORT, or a network interface for TCP. Empty includes all. */
     struct name_list include, exclude;
@@ -33,5 +40,8 @@ struct nic_options {
     unsigned traffic_class;
     /* As in ibv_modify_qp. */
     unsigned retry_count, ack_timeout;
-    bool relaxed_ordering;
+    /* For each connection and rail, at least. */
+    unsigned queue_pairs;
+    enum adaptive_routing adaptive_routing;
+    bool relaxed_ordering, ece, data_direct;
 };

@@ -5,7 +5,7 @@
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct gpu gpus[GPUS_MAX];
-static int gpu_count;
+static int listed_count;
 
 bool gpu_check(int result, const char *doing, struct reason *why)
 {
@@ -16,7 +16,7 @@ static bool list_gpus_locked(struct reason *why)
 {
     const char *missing;
     int count;
-    if (gpu_count)
+    if (listed_count)
         return true;
     const struct cuda *cuda = cuda_load(&missing);
     if (!cuda)
@@ -24,11 +24,11 @@ static bool list_gpus_locked(struct reason *why)
     if (!gpu_check(cuda->init(0), "start the CUDA driver", why) ||
         !gpu_check(cuda->device_count(&count), "count the GPUs", why))
         return false;
-    for (; gpu_count < count && gpu_count < GPUS_MAX; gpu_count++) {
-        gpus[gpu_count] = (struct gpu){.cuda = cuda, .ordinal = gpu_count};
-        cuda->device_uuid(gpus[gpu_count].uuid, gpu_count);
+    for (; listed_count < count && listed_count < GPUS_MAX; listed_count++) {
+        gpus[listed_count] = (struct gpu){.cuda = cuda, .ordinal = listed_count};
+        cuda->device_uuid(gpus[listed_count].uuid, listed_count);
     }
-    return gpu_count || refuse(why, "the CUDA driver finds no GPU");
+    return listed_count || refuse(why, "the CUDA driver finds no GPU");
 }
 
 static bool list_gpus(struct reason *why)
@@ -52,22 +52,34 @@ struct gpu *gpu_open(const uint8_t *uuid, size_t uuid_size, struct reason *why)
 {
     if (!list_gpus(why))
         return NULL;
-    for (int i = 0; i < gpu_count; i++)
+    for (int i = 0; i < listed_count; i++)
         if (uuid_size == CUDA_UUID_SIZE && memcmp(uuid, gpus[i].uuid, CUDA_UUID_SIZE) == 0)
             return with_context(&gpus[i], why);
     reason_set(why, "the daemon cannot see the job's GPU; check its CUDA_VISIBLE_DEVICES");
     return NULL;
 }
 
-struct gpu *gpu_open_first(struct reason *why)
+int gpus_found(struct reason *why)
 {
-    return list_gpus(why) ? with_context(&gpus[0], why) : NULL;
+    return list_gpus(why) ? listed_count : 0;
+}
+
+bool gpu_has_dmabuf(int ordinal)
+{
+    int has = 0;
+    return gpus[ordinal].cuda->device_attribute(&has, CUDA_DEVICE_HAS_DMABUF, ordinal) == CUDA_OK &&
+           has;
+}
+
+struct gpu *gpu_open_ordinal(int ordinal, struct reason *why)
+{
+    return ordinal < gpus_found(why) ? with_context(&gpus[ordinal], why) : NULL;
 }
 
 bool gpu_open_all(struct reason *why)
 {
     bool opened = list_gpus(why);
-    for (int i = 0; opened && i < gpu_count; i++)
+    for (int i = 0; opened && i < listed_count; i++)
         opened = with_context(&gpus[i], why);
     return opened;
 }

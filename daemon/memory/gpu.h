@@ -17,9 +17,13 @@ struct gpu {
     void *context;
 };
 
+/* These two make no context. `why` is set if there are none. */
+int gpus_found(struct reason *why);
+bool gpu_has_dmabuf(int ordinal);
+
 /* By UUID, since ordinals differ between processes. */
 struct gpu *gpu_open(const uint8_t *uuid, size_t uuid_size, struct reason *why);
-struct gpu *gpu_open_first(struct reason *why);
+struct gpu *gpu_open_ordinal(int ordinal, struct reason *why);
 bool gpu_open_all(struct reason *why);
 /* Makes its context current on this thread. */
 void gpu_enter(const struct gpu *gpu);

@@ -65,6 +65,11 @@ void region_free(struct region *region, struct memory_owner *owner);
 /* Checks that the request's range lies within the dma-buf. */
 bool dmabuf_check(int fd, const Ferry__Region *request, struct reason *why);
 
+static inline bool way_is_gpu_direct(enum way way)
+{
+    return way == WAY_GPU_DMABUF || way == WAY_GPU_PEERMEM;
+}
+
 static inline bool region_is_on_nics(const struct region *region)
 {
     return region->way != WAY_GPU_STAGED;

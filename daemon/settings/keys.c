@@ -24,6 +24,13 @@ static const struct choice backends[] = {
     {"tcp", BACKEND_TCP, false},
     {0},
 };
+static const struct choice adaptive_routings[] = {
+    {"auto", ADAPTIVE_ROUTING_AUTO, false}, {"yes", ADAPTIVE_ROUTING_ON, false},
+    {"no", ADAPTIVE_ROUTING_OFF, false},    {"on", ADAPTIVE_ROUTING_ON, true},
+    {"off", ADAPTIVE_ROUTING_OFF, true},    {"true", ADAPTIVE_ROUTING_ON, true},
+    {"false", ADAPTIVE_ROUTING_OFF, true},  {"1", ADAPTIVE_ROUTING_ON, true},
+    {"0", ADAPTIVE_ROUTING_OFF, true},      {0},
+};
 static const struct choice gpu_modes[] = {
     {"auto", GPU_MODE_AUTO, false}, {"staged", GPU_MODE_STAGED, false},
     {"off", GPU_MODE_OFF, false},   {"no", GPU_MODE_OFF, true},
@@ -61,9 +68,13 @@ const struct key settings_keys[] = {
     KEY(nics, pkey, COUNT, "auto", RANGE("0", "0xffff"), WORDS(word_auto)),
     KEY(nics, service_level, COUNT, "0", RANGE("0", "15")),
     KEY(nics, traffic_class, COUNT, "0", RANGE("0", "255")),
-    KEY(nics, retry_count, COUNT, "6", RANGE("0", "7")),
-    KEY(nics, ack_timeout, COUNT, "14", RANGE("0", "31")),
+    KEY(nics, retry_count, COUNT, "7", RANGE("0", "7")),
+    KEY(nics, ack_timeout, COUNT, "20", RANGE("0", "31")),
+    KEY(nics, queue_pairs, COUNT, "1", RANGE("1", "32")),
+    KEY(nics, adaptive_routing, CHOICE, "auto", WORDS(adaptive_routings)),
     KEY(nics, relaxed_ordering, SWITCH, "yes"),
+    KEY(nics, ece, SWITCH, "yes"),
+    KEY(nics, data_direct, SWITCH, "yes"),
 
     KEY(peers, listen, LISTENER, "0.0.0.0:" TEXT_OF(DEFAULT_PEER_PORT), RANGE("0", "65535")),
     KEY(peers, advertise, ADDRESS, "auto", WORDS(word_auto)),
@@ -72,8 +83,9 @@ const struct key settings_keys[] = {
     KEY(peers, deadline, SECONDS, "30s", RANGE("200ms", "1h"), RELOADABLE),
 
     KEY(engine, workers, COUNT, "auto", RANGE("0", "32"), WORDS(word_auto)),
+    KEY(engine, cores, CORES, "all", WORDS(word_all)),
     KEY(engine, spin, DURATION, "1ms", RANGE("0", "1h")),
-    KEY(engine, stall, DURATION, "750ms", RANGE("1ms", "1h")),
+    KEY(engine, stall, DURATION, "auto", RANGE("1ms", "1h"), WORDS(word_auto)),
     KEY(engine, chunk, SIZE, "512KiB", RANGE("128", "64MiB"), .step = 128),
 
     KEY(memory, map_host, SWITCH, "yes"),

@@ -16,6 +16,7 @@ enum value_type {
     VALUE_PORT_RANGE, /* struct port_range */
     VALUE_NICS,       /* struct name_list */
     VALUE_SUBNETS,    /* struct subnet_list */
+    VALUE_CORES,      /* cpu_set_t */
     VALUE_WEIGHTS,    /* struct weight_list; the range is each weight's */
 };
 
@@ -42,7 +43,7 @@ struct key {
 };
 
 enum {
-    KEY_COUNT = 33
+    KEY_COUNT = 38
 };
 
 extern const struct key settings_keys[KEY_COUNT];

@@ -2,6 +2,7 @@
  * Sizes are in bytes and times in nanoseconds. */
 #pragma once
 
+#include <sched.h>
 #include <sys/types.h>
 
 #include "daemon/base/reason.h"
@@ -54,9 +55,11 @@ struct settings {
     struct {
         /* 0 chooses from the cores and the fabric. */
         unsigned workers;
+        /* Workers get one each, in turn. Empty leaves them to the scheduler. */
+        cpu_set_t cores;
         /* How long an idle worker polls before it sleeps. */
         uint64_t spin;
-        /* How long a lane may confirm nothing before its rail is suspected. */
+        /* How long a lane may confirm nothing before its rail is suspected. 0 is auto. */
         uint64_t stall;
         /* The largest single write. A multiple of 128. */
         uint64_t chunk;

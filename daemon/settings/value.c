@@ -8,6 +8,7 @@
 #include "daemon/base/alloc.h"
 #include "daemon/settings/quantity.h"
 #include "daemon/settings/spelling.h"
+#include "daemon/topology/cores.h"
 
 /* With quotes and brackets among them, a, b and ["a", "b"] are one list. */
 #define LIST_SEPARATORS ", \t\"'[]"
@@ -163,6 +164,12 @@ static bool append_subnet(const struct key *key, char *text, void *field)
     return parse_subnet(key, text, &list->subnets[list->count++]);
 }
 
+static bool append_cores(const struct key *key, char *text, void *field)
+{
+    (void)key;
+    return cores_parse(text, field);
+}
+
 static bool append_weight(const struct key *key, char *text, void *field)
 {
     struct weight_list *list = field;
@@ -193,6 +200,8 @@ static const struct {
     [VALUE_PORT_RANGE] = {parse_port_range, "a PORT or FIRST-LAST", false},
     [VALUE_NICS] = {append_nic, "exact ASCII names, not patterns, with commas between them", true},
     [VALUE_SUBNETS] = {append_subnet, "subnets such as 10.0.0.0/16, fd00::/8", true},
+    [VALUE_CORES] = {append_cores, "cores from 0 to 1023 and ranges of them, such as 2-5, 58",
+                     true},
     [VALUE_WEIGHTS] = {append_weight, "NAME:WEIGHT pairs in ASCII, each name once, with weights",
                        true},
 };
@@ -230,12 +239,12 @@ static bool refuse_value(const struct key *key, const char *text, struct reason 
     return false;
 }
 
-/* Makes "batch : 4" one item. */
-static void join_pairs(char *text)
+/* Makes "batch : 4" or "2 - 5" one item. */
+static void join_pairs(char *text, const char *joints)
 {
     char *out = text;
     for (const char *in = text; *in; in++) {
-        if (strchr(":=", *in)) {
+        if (strchr(joints, *in)) {
             while (out > text && strchr(" \t\"'", out[-1]))
                 out--;
             *out++ = *in;
@@ -258,8 +267,8 @@ static bool parse_item(const struct key *key, const char *text, void *field, str
 static bool parse_list(const struct key *key, char *text, void *field, struct reason *why)
 {
     _Static_assert((int)NAME_LIST_MAX == (int)SETTINGS_LIST_MAX, "one limit serves every list");
-    if (key->type == VALUE_WEIGHTS)
-        join_pairs(text);
+    if (key->type == VALUE_WEIGHTS || key->type == VALUE_CORES)
+        join_pairs(text, key->type == VALUE_CORES ? "-" : ":=");
     unsigned count = 0;
     for (const char *item; (item = strsep(&text, LIST_SEPARATORS));) {
         if (!*item)

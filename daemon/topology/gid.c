@@ -25,6 +25,17 @@ bool gid_is_routable(const struct gid_entry *entry)
     return !ip_is_link_local(ip) && !ip_is_loopback(ip) && !ip_is_multicast(ip);
 }
 
+/* The prefix is 32 bits, then the FLID, then the subnet's number. */
+uint16_t gid_flid(const struct ip_address *gid)
+{
+    return (uint16_t)(gid->bytes[4] << 8 | gid->bytes[5]);
+}
+
+bool gid_shares_subnet(const struct ip_address *a, const struct ip_address *b)
+{
+    return memcmp(a->bytes + 6, b->bytes + 6, 2) == 0;
+}
+
 /* GID_CHOSEN if nothing bars it. */
 static enum gid_verdict find_bar(const struct gid_entry *entry, const struct subnet *subnet)
 {
@@ -51,8 +62,10 @@ static int penalty(const struct gid_table *table, const struct gid_entry *entry,
                    enum gid_verdict flaw)
 {
     if (entry->type == GID_TYPE_INFINIBAND && flaw != GID_LATER_SLOT)
-        return 0;
+        return flaw == GID_NO_FLID && !gid_flid(&entry->address);
     switch (flaw) {
+    case GID_NO_FLID:
+        return 0;
     case GID_NOT_V2:
         return entry->type != GID_TYPE_ROCE_V2;
     case GID_NOT_ROUTABLE:
@@ -155,6 +168,7 @@ const char *gid_verdict_text(enum gid_verdict verdict)
         [GID_NOT_ROUTABLE] = "a link-local address is not routable",
         [GID_NOT_OWN_INTERFACE] = "not on the port's own interface",
         [GID_NOT_IPV4] = "as good, but IPv4 comes first so that all nodes take one family",
+        [GID_NO_FLID] = "it has no FLID, by which InfiniBand routers find a port",
         [GID_LATER_SLOT] = "as good, but in a later slot",
     };
     return texts[verdict];

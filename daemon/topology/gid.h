@@ -48,6 +48,7 @@ enum gid_verdict {
     GID_NOT_ROUTABLE,
     GID_NOT_OWN_INTERFACE,
     GID_NOT_IPV4,
+    GID_NO_FLID,
     GID_LATER_SLOT,
 };
 
@@ -66,6 +67,10 @@ const struct gid_entry *gid_find_again(const struct gid_table *table,
                                        const struct gid_entry *remembered);
 
 bool gid_is_routable(const struct gid_entry *entry);
+/* On InfiniBand: the LID by which other subnets reach the port, or 0. */
+uint16_t gid_flid(const struct ip_address *gid);
+/* On InfiniBand: whether no router lies between them. */
+bool gid_shares_subnet(const struct ip_address *a, const struct ip_address *b);
 const char *gid_type_name(enum gid_type type);
 const char *gid_verdict_text(enum gid_verdict verdict);
 

@@ -40,6 +40,8 @@ struct nic_info {
     bool up;
     /* The resolved sysfs directory of its PCI function; empty if it has none. */
     char pci_path[256];
+    /* The same for the first function of its card, whose PCI link it shares. */
+    char card_path[256];
     /* -1 if unknown. */
     int numa_node;
     /* The address or GID in use, with its subnet's size, or 128 bits if that is unknown. */

@@ -47,6 +47,21 @@ static bool resolve(const char *root, const char *link, struct pci_location *loc
     return false;
 }
 
+struct pci_location pci_locate_card(const char *root, const struct pci_location *function)
+{
+    char path[PATH_MAX];
+    struct pci_location card = *function, other;
+    if (!*card.path)
+        return card;
+    if (resolve(root, sysfs_path(path, "%s%s/physfn", root, card.path + strlen(SYSFS_ROOT)),
+                &other) &&
+        *other.path)
+        card = other;
+    sysfs_path(path, "%s%s", root, card.path + strlen(SYSFS_ROOT));
+    path[strlen(path) - 1] = '0';
+    return resolve(root, path, &other) && *other.path ? other : card;
+}
+
 enum {
     SEARCH_DEPTH = 6
 };

@@ -24,6 +24,9 @@ int pci_compare(const struct pci_location *a, const struct pci_location *b);
 /* The PCI function behind ROOT/class/CLASS/NAME. */
 struct pci_location pci_locate(const char *root, const char *class, const char *name);
 
+/* The function that stands for the card's PCI link, which its ports and virtual functions share. */
+struct pci_location pci_locate_card(const char *root, const struct pci_location *function);
+
 typedef void pci_visitor(const struct pci_location *function, const char *directory, void *context);
 /* Visits every PCI function. A copy may hold one twice; its true place comes first. */
 void pci_each(const char *root, pci_visitor *visit, void *context);

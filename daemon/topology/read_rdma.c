@@ -82,6 +82,13 @@ static unsigned read_speed(const char *directory)
     return whole < 1000000 ? (unsigned)whole * 1000 + tenths * 100 : 0;
 }
 
+unsigned topology_port_speed(const char *root, const char *device, unsigned port)
+{
+    char directory[PATH_MAX];
+    return read_speed(
+        sysfs_path(directory, "%s/class/infiniband/%s/ports/%u", root ?: SYSFS_ROOT, device, port));
+}
+
 static enum gid_type read_gid_type(const char *directory, int slot, enum nic_kind kind)
 {
     char name[PATH_MAX], text[32];
@@ -174,7 +181,8 @@ static bool read_device(struct topology *topology, const char *root, const char 
         if (number < 0)
             continue;
         struct rdma_port *port = &ports[topology->port_count++];
-        *port = (struct rdma_port){.number = (unsigned)number, .pci = pci};
+        *port = (struct rdma_port){
+            .number = (unsigned)number, .pci = pci, .card = pci_locate_card(root, &pci)};
         snprintf(port->device, sizeof port->device, "%s", device);
         snprintf(port->name, sizeof port->name, count > 1 ? "%s:%d" : "%s", port->device, number);
         read_port(port, directory);

@@ -121,6 +121,25 @@ struct route route_find(const struct pci_tree *tree, const struct pci_location *
     return route;
 }
 
+static struct route route_between(const char *path, const char *other_path)
+{
+    struct pci_location one = {0}, other = {0};
+    snprintf(one.path, sizeof one.path, "%s", path);
+    snprintf(other.path, sizeof other.path, "%s", other_path);
+    return route_find(&(struct pci_tree){0}, &one, &other);
+}
+
+bool route_has_switch(const char *path)
+{
+    return route_between(path, path).nic.behind_switch;
+}
+
+bool route_stays_in_switch(const char *path, const char *other_path)
+{
+    return strcmp(path, other_path) == 0 ||
+           route_between(path, other_path).distance <= DISTANCE_PXB;
+}
+
 /* The first five are in the order of enum distance, which is also NCCL's numbering. */
 static const struct {
     const char *name;

@@ -46,6 +46,12 @@ struct route {
 struct route route_find(const struct pci_tree *tree, const struct pci_location *gpu,
                         const struct pci_location *nic);
 
+/* Whether the device at a resolved path lies behind a switch. */
+bool route_has_switch(const char *path);
+/* Whether the devices at two resolved paths are one, or lie behind one switch. Whatever is within
+ * PXB of the first is then within PXB of the second. */
+bool route_stays_in_switch(const char *path, const char *other_path);
+
 const char *distance_name(enum distance distance);
 /* The greatest distance that a value of NCCL_NET_GDR_LEVEL allows. False if NCCL ignores it. */
 bool distance_parse_level(const char *text, enum distance *level);

@@ -52,6 +52,7 @@ static struct nic_candidate *add_candidate(struct nic_selection *selection, cons
     snprintf(nic->info.name, sizeof nic->info.name, "%s", name);
     snprintf(nic->info.device, sizeof nic->info.device, "%s", name);
     snprintf(nic->info.pci_path, sizeof nic->info.pci_path, "%s", pci->path);
+    memcpy(nic->info.card_path, nic->info.pci_path, sizeof nic->info.card_path);
     return nic;
 }
 
@@ -83,6 +84,7 @@ static void add_port(struct nic_selection *selection, const struct topology *top
     struct nic_info *info = &nic->info;
     nic->port = port;
     memcpy(info->device, port->device, sizeof info->device);
+    memcpy(info->card_path, port->card.path, sizeof info->card_path);
     info->port = port->number;
     info->kind = port->kind;
     info->guid = port->node_guid;

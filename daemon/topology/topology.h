@@ -27,7 +27,7 @@ struct rdma_port {
     /* These two are 0 if unknown. */
     uint64_t node_guid;
     unsigned speed_mbps;
-    struct pci_location pci;
+    struct pci_location pci, card;
     struct gid_table gids;
     struct pkey_table pkeys;
 };
@@ -58,6 +58,8 @@ struct topology {
 /* `root` is a copy of /sys, or NULL for this machine. False only when memory runs out. */
 bool topology_read(struct topology *topology, const char *root);
 void topology_free(struct topology *topology);
+/* An RDMA port's speed now, in Mbit/s; 0 if it is unknown. */
+unsigned topology_port_speed(const char *root, const char *device, unsigned port);
 
 const struct net_interface *topology_interface(const struct topology *topology, const char *name);
 /* The address with the size of its interface's subnet, or 128 bits if no interface has it. */

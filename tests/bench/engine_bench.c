@@ -87,7 +87,6 @@ static void start_engine(struct fabric *fabric)
 {
     calls.done = check_calls;
     engine = engine_new(&(struct engine_options){.worker_count = 1,
-                                                 .nic_count = 1,
                                                  .fabrics = {fabric},
                                                  .spin = MILLISECOND,
                                                  .stall = 3600 * SECOND,
@@ -95,7 +94,7 @@ static void start_engine(struct fabric *fabric)
                                                  .control = &control},
                         &why);
     move_to(cores[1]);
-    require(engine && threads_start(engine, (int[]){-1}, &why), why.text);
+    require(engine && threads_start(engine, &(cpu_set_t){0}, &why), why.text);
     move_to(cores[0]);
 
     tenant = tenant_new(engine);
@@ -120,7 +119,7 @@ static struct circuit *open_end(struct queue *queue, bool sends)
     circuit->sends = sends;
     circuit->rail_count = 1;
     circuit->rails[0].speed_mbps = 400000;
-    circuit->patience = engine->options.stall;
+    circuit->first_write_patience = circuit->patience = engine->options.stall;
     circuit->ring = queue->ring;
     circuit->doorway = &doorway;
     circuit->counters = NEW(struct flow_counters);
@@ -134,6 +133,7 @@ static struct circuit *open_end(struct queue *queue, bool sends)
 static void start_end(struct circuit *circuit, const struct circuit *peer)
 {
     circuit->lanes[0].remote_id = peer->lanes[0].id;
+    circuit->lanes[0].remote_address = &peer->lanes[0].address;
     circuit_connect(engine, circuit, &calls);
     circuit_start(engine, circuit, &calls);
     finish_calls();

@@ -7,13 +7,19 @@ test_conformance = executable('test_conformance', 'test_conformance.c', dependen
 test('conformance', test_conformance, suite: 'fabric', kwargs: tap)
 test_cables = executable('test_cables', 'test_cables.c', dependencies: [rig, nic_control])
 
-# Hidden, so that the real libfabric does not call the fake libibverbs.
-foreach name, fake : {'discovery': 'verbs', 'efa': 'efa', 'verbs': 'verbs'}
-  test(name,
-    executable('test_' + name, 'test_' + name + '.c', 'fake_' + fake + '.c', 'node.c',
-      dependencies: [fabric, fake_sysfs, libfabric_headers], gnu_symbol_visibility: 'hidden'),
+node = declare_dependency(
+  link_with: static_library('node', 'node.c', dependencies: [fabric, fake_sysfs]),
+  dependencies: [fabric, fake_sysfs])
+
+foreach name : ['discovery', 'verbs', 'verbs_ports']
+  test(name, executable('test_' + name, 'test_' + name + '.c', dependencies: [emulated_nic, node]),
     suite: 'fabric', kwargs: tap)
 endforeach
+
+test('efa',
+  executable('test_efa', 'test_efa.c', 'fake_efa.c',
+    dependencies: [node, libfabric_headers], gnu_symbol_visibility: 'hidden'),
+  suite: 'fabric', kwargs: tap)
 
 # Said here, because meson takes cmocka's own skip for a failure.
 if dependency('libfabric').version().version_compare('< 1.20')

@@ -1,11 +1,15 @@
 #include "tests/fabric/node.h"
 
+#include <unistd.h>
+
+#include "daemon/base/clock.h"
 #include "daemon/topology/sysfs.h"
 
 struct nic_options options;
 struct discovery found;
 const struct fabric_ops *ops;
 struct reason why;
+const char *node_sysfs, *node_devices;
 
 const struct fabric_memory dmabuf_memory = {.kind = FABRIC_MEMORY_DMABUF,
                                             .address = (void *)0x7f0000800040,
@@ -17,19 +21,22 @@ const struct fabric_memory host_memory = {.address = (void *)0x10000000, .length
 
 static struct client clients[200];
 static unsigned client_count;
+static uint64_t deadline;
 
 int node_set_up(void **state)
 {
     options = (struct nic_options){.retry_count = 6, .ack_timeout = 14};
+    deadline = clock_now() + 60 * SECOND;
     return fake_set_up(state);
 }
 
 void node_stop(void)
 {
     while (client_count) {
-        struct client *client = &clients[--client_count];
+        struct client *client = &clients[client_count - 1];
         while (client->link_count)
-            ops->link_close(client->links[--client->link_count], true);
+            node_close_newest_link(client);
+        client_count--;
         if (client->endpoint)
             ops->endpoint_close(client->endpoint);
         if (client->mr)
@@ -56,7 +63,8 @@ void node_discover(void)
 {
     char nodes[PATH_MAX];
     node_stop();
-    discovery_run_in(&found, &options, fake_root(), sysfs_path(nodes, "%s/dev", fake_root()));
+    discovery_run_in(&found, &options, node_sysfs ?: fake_root(),
+                     node_devices ?: sysfs_path(nodes, "%s/dev", fake_root()));
 }
 
 bool node_refresh(unsigned nic)
@@ -77,23 +85,54 @@ struct client *node_client(unsigned nic, const char *holder)
     return client;
 }
 
-struct fabric_link *node_link(struct client *client, enum fabric_role role, int traffic_class,
-                              struct fabric_address *address)
+/* False, with `why`, if the call failed. */
+static bool settle(struct client *client)
+{
+    unsigned settled = client->events[FABRIC_SETTLED] + client->fabric->traits.settles_later;
+    why = (struct reason){0};
+    NODE_UNTIL(client->events[FABRIC_SETTLED] == settled);
+    return !*why.text;
+}
+
+void node_close_newest_link(struct client *client)
+{
+    ops->link_close(client->links[--client->link_count], true);
+    assert_true(settle(client));
+}
+
+struct fabric_link *node_link(struct client *client, enum fabric_role role, int traffic_class)
 {
     struct fabric_link_options wanted = {role, traffic_class, client};
     assert_true(client->link_count < COUNT_OF(client->links));
-    struct fabric_link *link = ops->link_open(client->endpoint, &wanted, address, &why);
-    if (link)
-        client->links[client->link_count++] = link;
-    return link;
+    struct fabric_link *link =
+        ops->link_open(client->endpoint, &wanted, &client->addresses[client->link_count], &why);
+    if (!link)
+        return NULL;
+    client->links[client->link_count++] = link;
+    if (settle(client))
+        return link;
+    struct reason refusal = why;
+    node_close_newest_link(client);
+    why = refusal;
+    return NULL;
 }
 
+bool node_join(struct client *client, unsigned link, const struct fabric_address *remote)
+{
+    return ops->link_connect(client->links[link], remote, &why) && settle(client);
+}
+
+/* In the daemon's order: the writer first. */
 struct fabric_link *node_connect(struct client *writer, struct client *target)
 {
-    struct fabric_address from, to;
-    struct fabric_link *out = must(node_link(writer, FABRIC_WRITER, -1, &from), &why);
-    struct fabric_link *in = must(node_link(target, FABRIC_TARGET, -1, &to), &why);
-    return ops->link_connect(in, &from, &why) && ops->link_connect(out, &to, &why) ? out : NULL;
+    unsigned out = writer->link_count;
+    must(node_link(writer, FABRIC_WRITER, -1), &why);
+    unsigned in = target->link_count;
+    must(node_link(target, FABRIC_TARGET, -1), &why);
+    return node_join(writer, out, &target->addresses[in]) &&
+                   node_join(target, in, &writer->addresses[out])
+               ? writer->links[out]
+               : NULL;
 }
 
 bool node_register(struct client *client, const struct fabric_memory *memory)
@@ -119,14 +158,22 @@ void node_poll(struct client *client)
     struct fabric_event events[256];
     ops->submit(client->queue);
     unsigned count = ops->poll(client->queue, events, COUNT_OF(events));
-    memset(client->events, 0, sizeof client->events);
-    client->failed = 0;
-    for (unsigned i = 0; i < count; i++) {
-        client->events[events[i].kind]++;
-        client->failed += events[i].failed;
-        if (events[i].kind == FABRIC_BROKEN) {
-            reason_set(&client->error, "%s", events[i].error);
-            client->unreachable = events[i].unreachable;
+    for (const struct fabric_event *event = events; event < events + count; event++) {
+        client->events[event->kind]++;
+        client->failed += event->kind == FABRIC_DONE && event->failed;
+        if (event->kind == FABRIC_SETTLED && event->failed)
+            reason_set(&why, "%s", event->error);
+        if (event->kind == FABRIC_BROKEN) {
+            reason_set(&client->error, "%s", event->error);
+            client->unreachable = event->unreachable;
         }
     }
+}
+
+void node_turn(void)
+{
+    for (unsigned i = 0; i < client_count; i++)
+        node_poll(&clients[i]);
+    usleep(50);
+    assert_true(clock_now() < deadline);
 }

@@ -39,8 +39,11 @@ static struct discovered_nic *find_usable(const char *name)
 
 static bool start(int argc, char **argv)
 {
-    static struct nic_options options = {
-        .include.count = 2, .backend = BACKEND_TCP, .retry_count = 6, .ack_timeout = 16};
+    static struct nic_options options = {.include.count = 2,
+                                         .backend = BACKEND_TCP,
+                                         .retry_count = 6,
+                                         .ack_timeout = 16,
+                                         .ece = true};
     if (argc != 1 && argc != 4) {
         fprintf(stderr, "usage: %s [verbs|libfabric NIC NIC]\n", argv[0]);
         return false;
@@ -132,19 +135,37 @@ int rig_tear_down(void **state)
     return 0;
 }
 
+/* Only its own end is polled, so that a test can keep the other from noticing. */
+static bool settle(struct side *side, struct reason *why)
+{
+    side->settling = side->end->nic->fabric->traits.settles_later;
+    side->refusal = (struct reason){0};
+    while (side->settling) {
+        if (!rig_poll(side->end, 1))
+            sched_yield();
+        assert_true(clock_now() < deadline);
+    }
+    *why = side->refusal;
+    return !*why->text;
+}
+
 void rig_open(struct side *side, struct end *end, enum fabric_role role)
 {
     struct reason why;
     struct fabric_link_options options = {.role = role, .traffic_class = -1, .context = side};
     *side = (struct side){.end = end};
     side->link = must(ops->link_open(end->endpoint, &options, &side->address, &why), &why);
+    if (!settle(side, &why))
+        fail_msg("%s", why.text);
 }
 
 void rig_join(struct pair *pair)
 {
     struct reason why;
     if (!ops->link_connect(pair->target.link, &pair->writer.address, &why) ||
-        !ops->link_connect(pair->writer.link, &pair->target.address, &why))
+        !settle(&pair->target, &why) ||
+        !ops->link_connect(pair->writer.link, &pair->target.address, &why) ||
+        !settle(&pair->writer, &why))
         fail_msg("%s", why.text);
 }
 
@@ -165,9 +186,12 @@ struct pair *rig_pair(struct end *writer, struct end *target)
 
 void rig_close(struct side *side, bool fence)
 {
-    if (side->link)
-        ops->link_close(side->link, fence);
+    struct reason why;
+    if (!side->link)
+        return;
+    ops->link_close(side->link, fence);
     side->link = NULL;
+    assert_true(settle(side, &why));
 }
 
 static void make_packet(uint8_t *packet, uint32_t length)
@@ -184,6 +208,15 @@ static void note_break(const struct fabric_event *event)
     side->broken = true;
     side->unreachable = event->unreachable;
     reason_set(&side->error, "%s", event->error);
+}
+
+static void note_settling(const struct fabric_event *event)
+{
+    struct side *side = event->context;
+    assert_true(side->settling);
+    side->settling = false;
+    if (event->failed)
+        reason_set(&side->refusal, "%s", event->error);
 }
 
 static void note(struct end *end, const struct fabric_event *event)
@@ -209,6 +242,9 @@ static void note(struct end *end, const struct fabric_event *event)
         break;
     case FABRIC_BROKEN:
         note_break(event);
+        break;
+    case FABRIC_SETTLED:
+        note_settling(event);
         break;
     }
 }

@@ -37,6 +37,9 @@ struct side {
     struct fabric_address address;
     bool broken, unreachable;
     struct reason error;
+    /* A call on the link has yet to settle; and why the last one failed. */
+    bool settling;
+    struct reason refusal;
 };
 
 struct pair {

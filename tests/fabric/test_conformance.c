@@ -371,6 +371,12 @@ TEST(many_links_share_an_endpoint_cheaply)
 
 TEST(clients_come_and_go_without_a_trace)
 {
+    /* A queue may get its own descriptors only with its first link. */
+    struct pair *first = rig_pair(near, far);
+    rig_close(&first->writer, false);
+    rig_close(&first->target, false);
+    replace_endpoint(near);
+    replace_endpoint(far);
     unsigned fds = count_fds();
     for (int i = 0; i < (rig_is_tcp() ? 100 : 3); i++) {
         struct pair *pair = rig_pair(near, far);

@@ -1,5 +1,4 @@
-/* Discovery on a fake sysfs and a fake libibverbs. TCP is the real libfabric, on loopback. */
-#include <errno.h>
+/* Discovery of emulated NICs. TCP is the real libfabric, on loopback. */
 #include <linux/capability.h>
 #include <signal.h>
 #include <sys/stat.h>
@@ -7,17 +6,10 @@
 #include <unistd.h>
 
 #include "daemon/topology/sysfs.h"
-#include "tests/fabric/fake_verbs.h"
-#include "tests/fabric/node.h"
+#include "tests/fabric/emulated.h"
 
-static int set_up(void **state)
-{
-    fake_verbs_reset();
-    int status = node_set_up(state);
-    fake_interface("lo", "unknown", "127.0.0.1/8");
-    fake_file("0x9", "class/net/lo/flags");
-    return status;
-}
+#define ONE IB_NIC("mlx5_0", "")
+#define TWO ONE IB_NIC("mlx5_1", "")
 
 /* So that file modes count for root too. */
 static void obey_file_modes(void)
@@ -30,19 +22,34 @@ static void obey_file_modes(void)
 }
 
 /* libibverbs then reports the ENOENT of its second try, under /dev/char. */
-static void forbid_device(unsigned number)
+static void forbid_device(const char *directory, unsigned number)
 {
     char path[PATH_MAX];
+    emu_set(number ? "0/mlx5_1" : "0/mlx5_0", "fail.open_device=ENOENT");
     obey_file_modes();
-    assert_int_equal(chmod(sysfs_path(path, "%s/dev/uverbs%u", fake_root(), number), 0), 0);
-    verbs.devices[number].open_error = ENOENT;
+    assert_int_equal(chmod(sysfs_path(path, "%s/uverbs%u", directory, number), 0), 0);
+}
+
+/* A made-up sysfs, which shows mlx5_0 whatever the library says. */
+static const char *make_up_sysfs(void)
+{
+    static char devices[PATH_MAX];
+    node_sysfs = node_devices = NULL;
+    node_add_uverbs("mlx5_0", 0);
+    fake_port("mlx5_0", 1, "InfiniBand", "100 Gb/sec");
+    fake_gid("mlx5_0", 0, "fe80::2", NULL, NULL);
+    return sysfs_path(devices, "%s/dev", fake_root());
+}
+
+static void add_loopback(void)
+{
+    fake_interface("lo", "unknown", "127.0.0.1/8");
+    fake_file("0x9", "class/net/lo/flags");
 }
 
 TEST(rdma_is_taken_with_no_settings_and_without_libfabric)
 {
-    fake_verbs_add("mlx5_0", 1, NULL);
-    fake_verbs_add("mlx5_1", 1, NULL);
-    fake_verbs_add("mlx5_2", 1, "::ffff:192.0.2.1");
+    node_build(TWO ROCE_NIC("mlx5_2", ""));
     node_discover();
     assert_int_equal(found.count, 3);
     assert_string_equal(found.nics[0].fabric->traits.backend, "verbs");
@@ -54,21 +61,20 @@ TEST(rdma_is_taken_with_no_settings_and_without_libfabric)
 
 TEST(a_device_that_will_not_open_gives_its_path_and_true_error)
 {
-    fake_verbs_add("mlx5_0", 1, NULL);
-    fake_verbs_add("mlx5_1", 1, NULL);
-    forbid_device(1);
+    node_build(TWO);
+    forbid_device(node_devices, 1);
     node_discover();
     assert_int_equal(found.count, 2);
     assert_non_null(found.nics[0].fabric);
     assert_false(found.nics[1].fabric || found.nics[1].left_out);
-    assert_says(found.nics[1].unusable.text, "/dev/uverbs1: Permission denied");
+    assert_says(found.nics[1].unusable.text, "/uverbs1: Permission denied");
 }
 
 TEST(a_missing_driver_or_module_is_named)
 {
     options.backend = BACKEND_VERBS;
-    fake_verbs_add("mlx5_0", 1, NULL);
-    verbs.device_count = 0;
+    node_build(IB_NIC("mlx5_0", "present = off"));
+    make_up_sysfs();
     fake_port("mlx5_1", 1, "InfiniBand", "100 Gb/sec");
     fake_gid("mlx5_1", 0, "fe80::1", NULL, NULL);
     node_discover();
@@ -79,12 +85,13 @@ TEST(a_missing_driver_or_module_is_named)
 
 TEST(tcp_is_a_loud_last_resort)
 {
+    add_loopback();
     node_discover();
     must(found.nics[0].fabric, &found.nics[0].unusable);
     assert_says(found.tcp_fallback.text, "no RDMA NIC");
 
-    fake_verbs_add("mlx5_0", 1, NULL);
-    forbid_device(0);
+    node_build(ONE);
+    forbid_device(make_up_sysfs(), 0);
     node_discover();
     assert_int_equal(found.count, 2);
     assert_int_equal(found.nics[1].info.kind, NIC_TCP);
@@ -94,8 +101,9 @@ TEST(tcp_is_a_loud_last_resort)
 
 TEST(a_nic_that_was_asked_for_is_never_replaced_by_tcp)
 {
-    fake_verbs_add("mlx5_0", 1, NULL);
-    forbid_device(0);
+    node_build(ONE);
+    add_loopback();
+    forbid_device(make_up_sysfs(), 0);
     options.include = (struct name_list){1, {"mlx5_0"}};
     node_discover();
     assert_int_equal(found.count, 1);
@@ -105,7 +113,8 @@ TEST(a_nic_that_was_asked_for_is_never_replaced_by_tcp)
 TEST(tcp_by_choice_is_no_fallback_and_takes_no_signal_or_thread)
 {
     static const int signals[] = {SIGINT, SIGTERM, SIGABRT};
-    fake_verbs_add("mlx5_0", 1, NULL);
+    make_up_sysfs();
+    add_loopback();
     options.backend = BACKEND_TCP;
     node_discover();
     assert_true(found.nics[0].left_out);
@@ -124,17 +133,15 @@ TEST(tcp_by_choice_is_no_fallback_and_takes_no_signal_or_thread)
     sysfs_listing_free(&threads);
 }
 
-#define discovery_test(name) cmocka_unit_test_setup_teardown(name, set_up, node_tear_down)
-
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        discovery_test(rdma_is_taken_with_no_settings_and_without_libfabric),
-        discovery_test(a_device_that_will_not_open_gives_its_path_and_true_error),
-        discovery_test(a_missing_driver_or_module_is_named),
-        discovery_test(tcp_is_a_loud_last_resort),
-        discovery_test(a_nic_that_was_asked_for_is_never_replaced_by_tcp),
-        discovery_test(tcp_by_choice_is_no_fallback_and_takes_no_signal_or_thread),
+        emulated_test(rdma_is_taken_with_no_settings_and_without_libfabric),
+        emulated_test(a_device_that_will_not_open_gives_its_path_and_true_error),
+        emulated_test(a_missing_driver_or_module_is_named),
+        emulated_test(tcp_is_a_loud_last_resort),
+        emulated_test(a_nic_that_was_asked_for_is_never_replaced_by_tcp),
+        emulated_test(tcp_by_choice_is_no_fallback_and_takes_no_signal_or_thread),
     };
     return cmocka_run_group_tests_name("discovery", tests, NULL, NULL);
 }

@@ -155,14 +155,13 @@ TEST(an_error_with_no_context_reaches_every_link)
 
 TEST(the_queue_pair_budget_names_its_holders)
 {
-    struct fabric_address address;
     struct client *modest = first_client(), *greedy = node_client(0, "pid 8");
     struct fabric_endpoint *own = greedy->endpoint, *more[256];
     must(node_connect(modest, modest), &why);
     unsigned count = 0;
     for (struct fabric_link *link = modest->links[0]; link; count++) {
         greedy->endpoint = more[count] = ops->endpoint_open(greedy->queue, greedy->domain, &why);
-        link = node_link(greedy, FABRIC_WRITER, -1, &address);
+        link = node_link(greedy, FABRIC_WRITER, -1);
         if (link)
             ops->link_close(greedy->links[--greedy->link_count], false);
     }
@@ -176,7 +175,7 @@ TEST(the_queue_pair_budget_names_its_holders)
     greedy->endpoint = own;
     assert_int_equal(efa.endpoints, 2);
     efa.queue_pair_limit = 2;
-    assert_null(node_link(greedy, FABRIC_WRITER, -1, &address));
+    assert_null(node_link(greedy, FABRIC_WRITER, -1));
     assert_says(why.text, "other programs");
     assert_says(why.text, "2 for pid 7");
 }

@@ -71,9 +71,14 @@ static void defaults(void **state)
 {
     (void)state;
     struct settings expected = {
-        .nics = {.retry_count = 6, .ack_timeout = 14, .relaxed_ordering = true},
+        .nics = {.retry_count = 7,
+                 .ack_timeout = 20,
+                 .queue_pairs = 1,
+                 .relaxed_ordering = true,
+                 .ece = true,
+                 .data_direct = true},
         .peers = {.deadline = 30 * SECOND},
-        .engine = {.spin = MILLISECOND, .stall = 750 * MILLISECOND, .chunk = 512 << 10},
+        .engine = {.spin = MILLISECOND, .chunk = 512 << 10},
         .memory = {true},
         .gpu = {GPU_MODE_AUTO, 64 << 20},
         .limits = {UINT64_C(4) << 40, 262144, 131072, 4096, 1 << 30, 1024},
@@ -96,16 +101,21 @@ static void every_key_reaches_its_field(void **state)
                  .pkey = 0x8001,
                  .service_level = 3,
                  .traffic_class = 106,
-                 .retry_count = 7,
-                 .ack_timeout = 18},
+                 .retry_count = 5,
+                 .ack_timeout = 18,
+                 .queue_pairs = 4,
+                 .adaptive_routing = ADAPTIVE_ROUTING_OFF},
         .expected_nics = 8,
         .peers = {.allow = {.count = 2}, .ports = {7000, 7010}, .deadline = 120 * SECOND},
-        .engine = {4, 50 * MICROSECOND, 1500 * MILLISECOND, 1 << 20},
+        .engine = {4, .spin = 50 * MICROSECOND, 1500 * MILLISECOND, 1 << 20},
         .gpu = {GPU_MODE_STAGED, 8 << 20},
         .limits = {UINT64_C(3) << 29, 11, 12, 13, 4096, 15},
         .shares = {{2, {{"batch", 1}, {"serve", 1000}}}, {1, {{"1001", 5}}}},
         .log = {LOG_DEBUG},
     };
+    CPU_SET(2, &expected.engine.cores);
+    CPU_SET(3, &expected.engine.cores);
+    CPU_SET(1023, &expected.engine.cores);
     subnet_parse("10.1.0.0/16", &expected.nics.gid_subnet);
     socket_address_parse("[::]:7000", &expected.peers.listen);
     ip_parse("fd00::5", &expected.peers.advertise);
@@ -115,10 +125,11 @@ static void every_key_reaches_its_field(void **state)
 
     load("[nics]\ninclude=mlx5_0,mlx5_1:2\nexclude=Eth0\nbackend=verbs\nexpected=8\n"
          "gid_subnet=10.1.0.0/16\npkey=0x8001\nservice_level=3\ntraffic_class=106\n"
-         "retry_count=7\nack_timeout=18\nrelaxed_ordering=no\n"
+         "retry_count=5\nack_timeout=18\nrelaxed_ordering=no\n"
+         "queue_pairs=4\nadaptive_routing=no\nece=no\ndata_direct=no\n"
          "[peers]\nlisten=[::]:7000\nadvertise=fd00::5\nallow=10.0.0.0/8,fd00::/8\n"
          "ports=7000-7010\ndeadline=2min\n"
-         "[engine]\nworkers=4\nspin=50us\nstall=1.5s\nchunk=1MiB\n"
+         "[engine]\nworkers=4\ncores=2 - 3, 1023\nspin=50us\nstall=1.5s\nchunk=1MiB\n"
          "[memory]\nmap_host=no\n[gpu]\nmode=staged\nstaging=8MiB\n"
          "[limits]\npinned_bytes=1.5GiB\nregistrations=11\nconnections=12\nfds=13\n"
          "message_size=4096\nstrangers=15\n"

@@ -31,7 +31,8 @@ struct sim_queue *queue_enter(struct fabric_queue *queue)
 
 struct sim_link *link_enter(struct fabric_link *link)
 {
-    require(!SIM(link, link)->closed, "a closed link is used");
+    require(!SIM(link, link)->closing, "a closed link is used");
+    require(!SIM(link, link)->settling, "a link is used before it has settled");
     queue_enter(link->endpoint->queue);
     return SIM(link, link);
 }
@@ -251,6 +252,33 @@ static bool take_queue_pair(struct sim_fabric *fabric, struct sim_domain *domain
     return false;
 }
 
+static void settle(struct sim_link *link)
+{
+    link->settling = false;
+    if (habits.settles_later)
+        queue_notify_of(
+            link->endpoint->queue,
+            (struct fabric_event){.kind = FABRIC_SETTLED, .context = link->options.context}, NULL);
+}
+
+static void run_command(struct sim_link *link, void (*finish)(struct task *task))
+{
+    link->settling = true;
+    task_init(&link->command, running->process, finish);
+    if (habits.settles_later)
+        timer_set(&link->command.timer, world.now + pick_scale(MICROSECOND, 2 * MILLISECOND));
+    else
+        finish(&link->command);
+}
+
+static void finish_opening(struct task *task)
+{
+    struct sim_link *link = CONTAINER_OF(task, struct sim_link, command);
+    link->local->length = sizeof(void *);
+    memcpy(link->local->bytes, &link, sizeof(void *));
+    settle(link);
+}
+
 static struct fabric_link *link_open(struct fabric_endpoint *endpoint,
                                      const struct fabric_link_options *options,
                                      struct fabric_address *local, struct reason *why)
@@ -269,8 +297,8 @@ static struct fabric_link *link_open(struct fabric_endpoint *endpoint,
     list_append(&fabric->links, &link->in_fabric);
     link->endpoint->links++;
     fabric->objects++;
-    local->length = sizeof(void *);
-    memcpy(local->bytes, &link, sizeof(void *));
+    link->local = local;
+    run_command(link, finish_opening);
     return &link->base;
 }
 
@@ -282,6 +310,11 @@ static struct sim_route *find_route(const struct sim_link *link)
             other->remote->life == link->remote->life)
             return other->route;
     return WORLD_NEW(struct sim_route);
+}
+
+static void finish_connecting(struct task *task)
+{
+    settle(CONTAINER_OF(task, struct sim_link, command));
 }
 
 static bool link_connect(struct fabric_link *base, const struct fabric_address *remote,
@@ -297,6 +330,7 @@ static bool link_connect(struct fabric_link *base, const struct fabric_address *
     base->route = &link->route->base;
     trace("%s link %u on %s connects to link %u", running->process->name, link->number,
           link->fabric->card->info.name, link->remote->number);
+    run_command(link, finish_connecting);
     return true;
 }
 
@@ -312,19 +346,13 @@ static void fence_targets(struct sim_link *link)
     }
 }
 
-static void link_close(struct fabric_link *base, bool fence)
+static void finish_closing(struct task *task)
 {
-    struct sim_link *link = link_enter(base);
-    trace("%s link %u closes%s", running->process->name, link->number, fence ? " and fences" : "");
+    struct sim_link *link = CONTAINER_OF(task, struct sim_link, command);
+    trace("%s link %u closes%s", running->process->name, link->number,
+          link->fences ? " and fences" : "");
     link->closed = true;
-    list_remove(&link->in_fabric);
-    LIST_EACH (struct notice, notice, &link->endpoint->queue->notices, in_queue) {
-        if (notice->event.kind == FABRIC_BROKEN && notice->event.context == link->options.context) {
-            list_remove(&notice->in_queue);
-            free(notice);
-        }
-    }
-    if (fence && link->options.role == FABRIC_TARGET && !link->fenced)
+    if (link->fences && link->options.role == FABRIC_TARGET && !link->fenced)
         fence_targets(link);
     if (!habits.like_tcp)
         transit_cancel(link);
@@ -333,6 +361,22 @@ static void link_close(struct fabric_link *base, bool fence)
     account_return(&link->endpoint->domain->queue_pairs);
     link->endpoint->links--;
     link->fabric->objects--;
+    settle(link);
+}
+
+static void link_close(struct fabric_link *base, bool fence)
+{
+    struct sim_link *link = link_enter(base);
+    link->closing = true;
+    link->fences = fence;
+    list_remove(&link->in_fabric);
+    LIST_EACH (struct notice, notice, &link->endpoint->queue->notices, in_queue) {
+        if (notice->event.kind == FABRIC_BROKEN && notice->event.context == link->options.context) {
+            list_remove(&notice->in_queue);
+            free(notice);
+        }
+    }
+    run_command(link, finish_closing);
 }
 
 static const struct fabric_ops ops = {
@@ -366,6 +410,7 @@ struct fabric *card_open(struct card *card)
                                               .order = habits.order,
                                               .cpu_bound = habits.like_tcp,
                                               .registers_on_worker = habits.like_tcp,
+                                              .settles_later = habits.settles_later,
                                               .max_write = habits.max_write},
                                    .event_fd = -1};
     fabric->card = card;

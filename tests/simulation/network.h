@@ -11,6 +11,8 @@ struct habits {
     bool like_tcp;
     /* Otherwise one like TCP may be done with a write's memory long before the write lands. */
     bool holds_writes;
+    /* One like verbs opens, connects and closes links some time after the call. */
+    bool settles_later;
     bool has_wait_fd;
     /* NICs on different subnets reach each other. */
     bool routed;

@@ -64,6 +64,10 @@ struct sim_link {
     struct sim_link *remote;
     struct sim_route *route;
     bool closed, broken, fenced;
+    /* Does the rest of the call that has yet to settle. */
+    struct task command;
+    struct fabric_address *local;
+    bool settling, closing, fences;
 };
 
 #define SIM(kind, pointer) CONTAINER_OF(pointer, struct sim_##kind, base)

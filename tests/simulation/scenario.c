@@ -26,6 +26,7 @@ static bool stays_open;
 static void pick_habits(void)
 {
     habits.like_tcp = one_in(2);
+    habits.settles_later = !habits.like_tcp && !one_in(4);
     habits.holds_writes = one_in(3);
     habits.has_wait_fd = !one_in(6);
     habits.routed = one_in(2);

@@ -16,8 +16,10 @@ static struct ferryd *daemons[2];
 
 static struct load *start(const char *near_setting, const char *far_setting, struct load_plan plan)
 {
-    daemons[NEAR] = FERRYD_NEW(NEAR, "engine.spin=50us", "engine.chunk=8K", near_setting);
-    daemons[FAR] = FERRYD_NEW(FAR, "engine.spin=50us", "engine.chunk=8K", far_setting);
+    /* By default verbs waits out silence as congestion, which tests/rdma shows. */
+    const char *stall = "engine.stall=750ms";
+    daemons[NEAR] = FERRYD_NEW(NEAR, "engine.spin=50us", "engine.chunk=8K", stall, near_setting);
+    daemons[FAR] = FERRYD_NEW(FAR, "engine.spin=50us", "engine.chunk=8K", stall, far_setting);
     cable_lay(daemons[NEAR], daemons[FAR]);
     return load_start(daemons[NEAR], daemons[FAR], plan);
 }

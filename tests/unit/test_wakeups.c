@@ -31,7 +31,7 @@ static void run_producers(void *(*produce)(void *number))
 {
     struct reason why;
     pthread_t producers[PRODUCERS];
-    threads = threads_start(engine, (int[]){-1}, &why);
+    threads = threads_start(engine, &(cpu_set_t){0}, &why);
     CHECK(threads);
     for (uintptr_t i = 0; i < PRODUCERS; i++)
         CHECK(pthread_create(&producers[i], NULL, produce, (void *)i) == 0);

@@ -9,22 +9,6 @@ enum {
     BATCH = 32
 };
 
-void verbs_link_fail(struct verbs_link *link, const struct link_failure *failure)
-{
-    struct verbs_endpoint *endpoint = link->endpoint;
-    if (link->health.broken)
-        return;
-    if (link != endpoint->loopback) {
-        backlog_break(&endpoint->queue->backlog, &link->health, failure);
-        return;
-    }
-    link->health.broken = true;
-    LIST_EACH (struct verbs_link, other, &endpoint->links, in_endpoint) {
-        if (other->role == FABRIC_TARGET)
-            backlog_break(&endpoint->queue->backlog, &other->health, failure);
-    }
-}
-
 static const char *hint_for(enum ibv_wc_status status, enum nic_kind kind, bool on_gpu)
 {
     switch (status) {
@@ -50,9 +34,9 @@ static const char *hint_for(enum ibv_wc_status status, enum nic_kind kind, bool 
 static const char *work_name(enum verbs_work work)
 {
     return work == VERBS_RECEIVE ? "a receive from"
-           : work == VERBS_WRITE ? "a write to"
+           : work == VERBS_SEND  ? "a packet to"
            : work == VERBS_FLUSH ? "a flush through"
-                                 : "a packet to";
+                                 : "a write to";
 }
 
 /* Of a failed completion only wr_id, status, qp_num and vendor_err are valid. */
@@ -66,7 +50,7 @@ static void fail_link(struct verbs_link *link, const struct ibv_wc *completion,
     struct link_failure failure = {.unreachable = completion->status == IBV_WC_RETRY_EXC_ERR ||
                                                   !verbs_port_path(port).up};
     reason_set(&failure.why, "%s: %s %s failed with status %d (%s), vendor code %u: %s", port->name,
-               work_name(work), ip_format(&link->peer, peer), completion->status,
+               work_name(work), ip_format(&link->peer.gid, peer), completion->status,
                ibv_wc_status_str(completion->status), completion->vendor_err,
                hint_for(completion->status, port->kind, on_gpu));
     verbs_link_fail(link, &failure);
@@ -77,7 +61,7 @@ static void take_receive(struct verbs_queue *queue, struct verbs_receive *receiv
 {
     if (completion->status != IBV_WC_SUCCESS) {
         LIST_EACH (struct verbs_link, link, &receive->endpoint->links, in_endpoint) {
-            if (link->qp->qp_num == completion->qp_num)
+            if (link->qp_number == completion->qp_num)
                 fail_link(link, completion, VERBS_RECEIVE, false);
         }
     } else if (completion->opcode == IBV_WC_RECV_RDMA_WITH_IMM) {
@@ -112,7 +96,7 @@ bool verbs_read_completions(struct verbs_queue *queue, unsigned most)
 {
     struct ibv_wc completions[BATCH];
     int wanted = most < BATCH ? (int)most : BATCH;
-    int count = ibv_poll_cq(queue->cq, wanted, completions);
+    int count = queue->polled ? ibv_poll_cq(queue->polled, wanted, completions) : 0;
     for (int i = 0; i < count; i++) {
         void *work = (void *)(uintptr_t)completions[i].wr_id;
         if (*(enum verbs_work *)work == VERBS_RECEIVE)

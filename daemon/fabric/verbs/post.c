@@ -8,12 +8,32 @@
 
 enum {
     /* So that a peer that has stopped cannot take them all. */
-    SEND_BUFFERS_PER_LINK = VERBS_SEND_BUFFERS / 4
+    SEND_BUFFERS_PER_LINK = VERBS_SEND_BUFFERS / 4,
+    /* Switches route a write adaptively only if it has no immediate data. As in NCCL, longer ones
+     * are therefore sent as two requests. */
+    LONGEST_WHOLE_WRITE = 8192,
 };
 
-static bool has_room(const struct verbs_link *link)
+_Static_assert(VERBS_SEND_BUFFERS == 64, "an endpoint's `sending` has a bit for each");
+
+void verbs_link_fail(struct verbs_link *link, const struct link_failure *failure)
 {
-    return link->requests < VERBS_SEND_DEPTH && link->endpoint->queue->send_room;
+    if (link->parent) {
+        link->health.broken = true;
+        link = link->parent;
+    }
+    backlog_break(&link->endpoint->queue->backlog, &link->health, failure);
+}
+
+static bool has_room(const struct verbs_link *link, unsigned requests)
+{
+    return link->requests + requests <= VERBS_SEND_DEPTH &&
+           link->endpoint->queue->send_room >= requests;
+}
+
+static char *outgoing_buffer(const struct verbs_endpoint *endpoint, unsigned number)
+{
+    return endpoint->outgoing.bytes + (size_t)number * FABRIC_PACKET_MAX;
 }
 
 static struct verbs_request *add_request(struct verbs_link *link, enum verbs_work work,
@@ -28,7 +48,7 @@ static struct verbs_request *add_request(struct verbs_link *link, enum verbs_wor
     request->work = work;
     request->link = link;
     request->on_gpu = false;
-    request->buffer = NULL;
+    request->buffer = 0;
     request->wr = (struct ibv_send_wr){
         .wr_id = (uintptr_t)request, .sg_list = &request->piece, .num_sge = 1, .opcode = opcode};
 
@@ -46,10 +66,8 @@ void verbs_request_finish(struct verbs_request *request, bool failed)
     struct verbs_endpoint *endpoint = link->endpoint;
     if (request->work == VERBS_WRITE || request->work == VERBS_FLUSH)
         backlog_add_done(&endpoint->queue->backlog, request->context, failed);
-    if (request->buffer) {
-        endpoint->send_buffers[endpoint->free_send_buffers++] = request->buffer;
-        link->send_buffers--;
-    }
+    endpoint->sending &= ~request->buffer;
+    link->send_buffers -= request->buffer != 0;
     link->requests--;
     endpoint->queue->send_room++;
     list_remove(&request->member);
@@ -67,10 +85,10 @@ enum fabric_post verbs_send(struct fabric_link *base, const void *packet, uint32
     struct verbs_link *link = VERBS_LINK(base);
     struct verbs_endpoint *endpoint = link->endpoint;
     bool small = length <= link->inline_size;
-    bool has_buffer = endpoint->free_send_buffers && link->send_buffers < SEND_BUFFERS_PER_LINK;
+    bool has_buffer = ~endpoint->sending && link->send_buffers < SEND_BUFFERS_PER_LINK;
     if (link->health.broken)
         return FABRIC_FAILED;
-    if (!has_room(link) || !(small || has_buffer))
+    if (!has_room(link, 1) || !(small || has_buffer))
         return FABRIC_AGAIN;
 
     struct verbs_request *request = add_request(link, VERBS_SEND, IBV_WR_SEND);
@@ -78,54 +96,58 @@ enum fabric_post verbs_send(struct fabric_link *base, const void *packet, uint32
     if (small) {
         request->wr.send_flags = IBV_SEND_INLINE;
     } else {
-        copy = request->buffer = endpoint->send_buffers[--endpoint->free_send_buffers];
+        unsigned number = (unsigned)__builtin_ctzll(~endpoint->sending);
+        copy = outgoing_buffer(endpoint, number);
+        endpoint->sending |= request->buffer = UINT64_C(1) << number;
         link->send_buffers++;
     }
     memcpy(copy, packet, length);
-    request->piece = (struct ibv_sge){(uintptr_t)copy, length, endpoint->mr->lkey};
+    request->piece = (struct ibv_sge){(uintptr_t)copy, length, endpoint->outgoing.mr->lkey};
     return FABRIC_POSTED;
+}
+
+static struct verbs_request *add_write(struct verbs_link *link, enum verbs_work work,
+                                       const struct fabric_write *write)
+{
+    const struct verbs_mr *mr = VERBS_MR(write->mr);
+    struct verbs_request *request = add_request(
+        link, work, work == VERBS_BULK ? IBV_WR_RDMA_WRITE : IBV_WR_RDMA_WRITE_WITH_IMM);
+    request->context = write->context;
+    request->on_gpu = mr->memory.kind != FABRIC_MEMORY_HOST;
+    request->piece =
+        (struct ibv_sge){mr->base.remote_base + write->offset, write->length, mr->lkey};
+    request->wr.imm_data = htobe32(write->immediate);
+    request->wr.wr.rdma.remote_addr = write->remote_address;
+    request->wr.wr.rdma.rkey = (uint32_t)write->remote_key;
+    return request;
 }
 
 enum fabric_post verbs_write(struct fabric_link *base, const struct fabric_write *write)
 {
     struct verbs_link *link = VERBS_LINK(base);
-    const struct verbs_mr *mr = VERBS_MR(write->mr);
+    bool split =
+        write->length > LONGEST_WHOLE_WRITE && link->endpoint->queue->port->adaptive_routing;
     if (link->health.broken)
         return FABRIC_FAILED;
-    if (!has_room(link))
+    if (!has_room(link, 1 + split))
         return FABRIC_AGAIN;
-
-    struct verbs_request *request = add_request(link, VERBS_WRITE, IBV_WR_RDMA_WRITE_WITH_IMM);
-    request->context = write->context;
-    request->on_gpu = mr->on_gpu;
-    request->piece =
-        (struct ibv_sge){mr->base.remote_base + write->offset, write->length, mr->mr->lkey};
-    request->wr.imm_data = htobe32(write->immediate);
-    request->wr.wr.rdma.remote_addr = write->remote_address;
-    request->wr.wr.rdma.rkey = (uint32_t)write->remote_key;
+    if (split)
+        add_write(link, VERBS_BULK, write);
+    add_write(link, VERBS_WRITE, write)->wr.num_sge = !split;
     return FABRIC_POSTED;
 }
 
-enum fabric_post verbs_flush(struct fabric_link *base, struct fabric_mr *mr, uint64_t offset,
-                             void *context)
+enum fabric_post verbs_read(struct verbs_link *link, struct fabric_mr *mr, uint64_t offset,
+                            void *context)
 {
-    struct verbs_link *link = VERBS_LINK(base);
     struct verbs_endpoint *endpoint = link->endpoint;
-    if (link->health.broken)
-        return FABRIC_FAILED;
-    struct reason why;
-    struct verbs_link *loopback = verbs_loopback(endpoint, &why);
-    if (!loopback) {
-        verbs_link_fail(link, &(struct link_failure){.why = why});
-        return FABRIC_FAILED;
-    }
-    if (!has_room(loopback))
+    if (!has_room(link, 1))
         return FABRIC_AGAIN;
-
-    struct verbs_request *request = add_request(loopback, VERBS_FLUSH, IBV_WR_RDMA_READ);
+    struct verbs_request *request = add_request(link, VERBS_FLUSH, IBV_WR_RDMA_READ);
     request->context = context;
-    request->on_gpu = VERBS_MR(mr)->on_gpu;
-    request->piece = (struct ibv_sge){(uintptr_t)endpoint->scratch, 1, endpoint->mr->lkey};
+    request->on_gpu = VERBS_MR(mr)->memory.kind != FABRIC_MEMORY_HOST;
+    request->piece = (struct ibv_sge){(uintptr_t)outgoing_buffer(endpoint, VERBS_SEND_BUFFERS), 1,
+                                      endpoint->outgoing.mr->lkey};
     request->wr.wr.rdma.remote_addr = mr->remote_base + offset;
     request->wr.wr.rdma.rkey = (uint32_t)mr->key;
     return FABRIC_POSTED;
@@ -171,12 +193,4 @@ void verbs_submit(struct fabric_queue *base)
 {
     LIST_EACH (struct verbs_link, link, &VERBS_QUEUE(base)->busy, in_busy)
         submit_link(link);
-}
-
-void verbs_post_last(struct verbs_link *link)
-{
-    if (!has_room(link))
-        return;
-    add_request(link, VERBS_LAST, IBV_WR_SEND)->wr.num_sge = 0;
-    submit_link(link);
 }

@@ -1,8 +1,10 @@
 /* Devices and contexts. */
+#include <limits.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "tests/integration/fake_cuda/state.h"
 
@@ -42,9 +44,21 @@ int current_gpu(void)
     return (int)(current - contexts);
 }
 
+static bool has_trouble(const char *name)
+{
+    char path[PATH_MAX];
+    const char *directory = getenv("FAKE_CUDA_TROUBLES");
+    snprintf(path, sizeof path, "%s/%s", directory ? directory : "", name);
+    return directory && access(path, F_OK) == 0;
+}
+
 int fake_init(unsigned flags)
 {
     LOCKED;
+    while (has_trouble("hung"))
+        usleep(10000);
+    if (has_trouble("not-ready"))
+        return SYSTEM_NOT_READY;
     initialised = true;
     return flags ? INVALID_VALUE : CUDA_OK;
 }
@@ -71,9 +85,19 @@ int fake_device_uuid(uint8_t *uuid, int ordinal)
     return CUDA_OK;
 }
 
+int fake_device_attribute(int *value, int attribute, int ordinal)
+{
+    flip_ordinal(ordinal);
+    REQUIRE(attribute == CUDA_DEVICE_HAS_DMABUF);
+    *value = 1;
+    return CUDA_OK;
+}
+
 int fake_context_retain(void **context, int ordinal)
 {
     LOCKED;
+    if (has_trouble("full"))
+        return CUDA_OUT_OF_MEMORY;
     contexts[flip_ordinal(ordinal)] = true;
     *context = &contexts[flip_ordinal(ordinal)];
     return initialised ? CUDA_OK : NOT_INITIALIZED;

@@ -5,7 +5,9 @@
  * only when its event has been polled a few times.
  *
  *   FAKE_CUDA_REVERSED   numbers the GPUs the other way round
- *   FAKE_CUDA_PEERMEM    imported addresses can be touched, so that a NIC can pin them */
+ *   FAKE_CUDA_PEERMEM    imported addresses can be touched, so that a NIC can pin them
+ *   FAKE_CUDA_TROUBLES   a directory. While it has a file called "hung" or "not-ready", that is how
+ *                        the driver starts; with "full", no context can be made. */
 #pragma once
 
 #include <stdbool.h>

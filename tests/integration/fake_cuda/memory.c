@@ -282,7 +282,8 @@ int fake_address_range(uint64_t *base, size_t *size, uint64_t address)
 int fake_export_range(void *fd, uint64_t address, size_t size, int type, uint64_t flags)
 {
     LOCKED;
-    if ((address | size) % (size_t)getpagesize() || type != CUDA_RANGE_DMABUF_FD || flags)
+    if ((address | size) % (size_t)getpagesize() || type != CUDA_RANGE_DMABUF_FD ||
+        flags & ~CUDA_RANGE_OVER_PCIE)
         return INVALID_VALUE;
     memory_resolve(address, size, current_gpu());
     *(int *)fd = new_file("dmabuf", size);
@@ -336,6 +337,20 @@ static int give_handle(uint64_t *handle, struct memory *memory)
     handles++;
     *handle = (uintptr_t)memory;
     return CUDA_OK;
+}
+
+int fake_vmm_create(uint64_t *handle, size_t size, const struct cuda_allocation *wanted,
+                    uint64_t flags)
+{
+    LOCKED;
+    if (size % (size_t)getpagesize() || flags || wanted->type != CUDA_ALLOCATION_PINNED ||
+        wanted->location_type != CUDA_LOCATION_DEVICE)
+        return INVALID_VALUE;
+    int gpu = flip_ordinal(wanted->device);
+    bool shareable = wanted->handle_types & CUDA_HANDLE_POSIX_FD;
+    return give_handle(
+        handle, keep((struct memory){shareable ? FAKE_VMM : FAKE_VMM_UNSHAREABLE, gpu,
+                                     .fd = new_file(gpu ? "gpu1" : "gpu0", size), .size = size}));
 }
 
 int fake_vmm_retain(uint64_t *handle, void *address)

@@ -10,6 +10,7 @@ enum {
     ALREADY_MAPPED = 208,
     INVALID_HANDLE = 400,
     NOT_FOUND = 500,
+    SYSTEM_NOT_READY = 802,
 };
 
 int state_lock(void);
