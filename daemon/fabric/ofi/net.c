@@ -2,7 +2,6 @@
 
 #include <pthread.h>
 #include <string.h>
-#include <sys/resource.h>
 
 #include "daemon/base/alloc.h"
 #include "daemon/fabric/ofi/library.h"
@@ -10,20 +9,6 @@
 /* The provider's own operations, and copies in which one is replaced. */
 static struct fi_ops_fabric *own_fabric_ops, fabric_ops;
 static struct fi_ops_domain *own_domain_ops, domain_ops;
-
-/* The first call starts every provider, whatever FI_PROVIDER says, and the verbs provider then
- * spends 0.1 s on /proc/kallsyms. With no descriptors to be had, it gives up at once. */
-void net_start_library(void)
-{
-    struct rlimit files;
-    struct fi_info *providers = NULL;
-    if (getrlimit(RLIMIT_NOFILE, &files) != 0 ||
-        setrlimit(RLIMIT_NOFILE, &(struct rlimit){0, files.rlim_max}) != 0)
-        return;
-    libfabric.getinfo(ofi_api_version(), NULL, NULL, FI_PROV_ATTR_ONLY, NULL, &providers);
-    setrlimit(RLIMIT_NOFILE, &files);
-    libfabric.freeinfo(providers);
-}
 
 /* Frees all that `info` points to. The struct itself stays, since a patched library frees it. */
 static void hollow_out(struct fi_info *info)

@@ -3,9 +3,6 @@
 
 #include <rdma/fi_domain.h>
 
-/* Starts the library without its RDMA providers, unless it has started already. No other thread
- * may exist. */
-void net_start_library(void);
 /* The provider loses an fi_info for each endpoint and each accepted connection. These make it lose
  * a fifth as much. Any thread may adopt a domain, once its fabric has been adopted. */
 void net_adopt_fabric(struct fid_fabric *fabric);

@@ -118,8 +118,6 @@ struct fabric *ofi_tcp_open(const struct nic_info *nic, struct reason *why)
 {
     if (!ofi_library_load(why))
         return NULL;
-    if (is_net())
-        net_start_library();
     const char *name = is_net() ? "net" : "tcp";
     struct fi_info *info = find_native(name, nic);
     if (!info) {
