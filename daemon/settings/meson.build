@@ -9,5 +9,5 @@ settings = declare_dependency(
   link_with: static_library('settings',
     'encoding.c', 'file.c', 'keys.c', 'quantity.c', 'settings.c', 'spelling.c', 'value.c',
     c_args: settings_args,
-    dependencies: [base, inih, topology]),
+    dependencies: [base, common, inih, topology]),
   dependencies: [base, topology])

@@ -6,7 +6,6 @@
 #include <strings.h>
 
 #include "daemon/base/alloc.h"
-#include "daemon/base/clock.h"
 
 #define DIGITS "0123456789"
 
@@ -16,7 +15,7 @@ enum {
 
 struct unit {
     uint64_t scale;
-    const char *names[5];
+    const char *names[4];
 };
 
 static const struct unit size_units[] = {
@@ -26,16 +25,6 @@ static const struct unit size_units[] = {
     {UINT64_C(1) << 30, {"G", "GB", "Gi", "GiB"}},
     {UINT64_C(1) << 40, {"T", "TB", "Ti", "TiB"}},
     {UINT64_C(1) << 50, {"P", "PB", "Pi", "PiB"}},
-    {0},
-};
-
-static const struct unit time_units[] = {
-    {1, {"ns", "nsec"}},
-    {MICROSECOND, {"us", "usec", "\u00b5s", "\u03bcs", "microseconds"}},
-    {MILLISECOND, {"ms", "msec", "millisecond", "milliseconds"}},
-    {SECOND, {"s", "sec", "secs", "second", "seconds"}},
-    {60 * SECOND, {"m", "min", "mins", "minute", "minutes"}},
-    {3600 * SECOND, {"h", "hr", "hour", "hours"}},
     {0},
 };
 
@@ -71,9 +60,9 @@ static uint64_t amount_times(const struct amount *amount, uint64_t scale)
 }
 
 /* 0 for an unknown unit. */
-static uint64_t scale_of(const struct unit *units, const char *name)
+static uint64_t scale_of(const char *name)
 {
-    for (const struct unit *unit = units; unit->scale; unit++)
+    for (const struct unit *unit = size_units; unit->scale; unit++)
         for (size_t i = 0; i < COUNT_OF(unit->names) && unit->names[i]; i++)
             if (strcasecmp(name, unit->names[i]) == 0)
                 return unit->scale;
@@ -92,28 +81,8 @@ bool size_parse(const char *text, uint64_t *bytes)
     struct amount amount;
     if (!amount_parse(text, &amount))
         return false;
-    uint64_t scale = scale_of(size_units, amount.unit);
+    uint64_t scale = scale_of(amount.unit);
     *bytes = amount_times(&amount, scale);
     /* Bytes have no fractions: the point in 4.096 was meant to group thousands. */
     return scale > 1 || (scale == 1 && !amount.has_point);
-}
-
-static bool time_parse(const char *text, uint64_t bare_scale, uint64_t *nanoseconds)
-{
-    struct amount amount;
-    if (!amount_parse(text, &amount))
-        return false;
-    uint64_t scale = *amount.unit ? scale_of(time_units, amount.unit) : bare_scale;
-    *nanoseconds = amount_times(&amount, scale);
-    return scale || (!*amount.unit && !amount.billionths);
-}
-
-bool duration_parse(const char *text, uint64_t *nanoseconds)
-{
-    return time_parse(text, 0, nanoseconds);
-}
-
-bool seconds_parse(const char *text, uint64_t *nanoseconds)
-{
-    return time_parse(text, SECOND, nanoseconds);
 }

@@ -1,4 +1,4 @@
-/* Counts, sizes and times as people write them. Pure functions.
+/* Counts and sizes as people write them. Pure functions.
  *
  * A quantity too large for 64 bits reads as UINT64_MAX, and so fails the caller's range check. */
 #pragma once
@@ -10,7 +10,3 @@
 bool count_parse(const char *text, uint64_t *count);
 /* 4G, 4GB and 4 GiB are all 4 << 30. A bare number is bytes. */
 bool size_parse(const char *text, uint64_t *bytes);
-/* Only 0 may go without a unit. */
-bool duration_parse(const char *text, uint64_t *nanoseconds);
-/* The same, but a bare number is seconds. */
-bool seconds_parse(const char *text, uint64_t *nanoseconds);

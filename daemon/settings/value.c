@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/duration.h"
 #include "daemon/base/alloc.h"
 #include "daemon/settings/quantity.h"
 #include "daemon/settings/spelling.h"
