@@ -1,14 +1,31 @@
 # bash completion for ferryctl
 # shellcheck shell=bash
 
+# BEGIN words, written by scripts/generate from usage.c
+_ferryctl_commands='status nics jobs conns stats events top metrics doctor explain snapshot env run
+    ping drain undrain'
+_ferryctl_topics='gid gdr'
+_ferryctl_valued='--runtime-dir --timeout --sysfs --subnet'
+
+_ferryctl_options() {
+    echo --json --runtime-dir --timeout --help --version
+    case $1 in
+    'events') echo --follow ;;
+    'doctor') echo --sysfs ;;
+    'explain gid') echo --sysfs --subnet ;;
+    'explain gdr') echo --sysfs ;;
+    'snapshot') echo --sysfs ;;
+    esac
+}
+# END words
+
 _ferryctl() {
     local current=${COMP_WORDS[COMP_CWORD]} previous=${COMP_WORDS[COMP_CWORD - 1]}
     local command='' at word
     for ((at = 1; at < COMP_CWORD; at++)); do
         word=${COMP_WORDS[at]}
         case $word in
-        --runtime-dir | --timeout | --sysfs | --subnet) ((at++)) ;;
-        -* | help) ;;
+        -* | help) [[ " $_ferryctl_valued " != *" $word "* ]] || ((at++)) ;;
         *) command+=${command:+ }$word ;;
         esac
     done
@@ -19,24 +36,14 @@ _ferryctl() {
     --timeout:* | --subnet:*) ;;
     *:run\ *) compopt -o default 2>/dev/null ;;
     *:-*) choices=(-W "$(_ferryctl_options "$command")") ;;
-    *::*) choices=(-W 'status nics jobs conns stats events top metrics doctor explain snapshot env
-        run ping drain undrain') ;;
-    *:explain:*) choices=(-W 'gid gdr') ;;
+    *::*) choices=(-W "$_ferryctl_commands") ;;
+    *:explain:*) choices=(-W "$_ferryctl_topics") ;;
     *:snapshot:*) choices=(-d) ;;
     *:ping:*) choices=(-A hostname) ;;
     *:run:*) choices=(-c) ;;
     esac
     [[ ${choices[0]} != -d ]] || compopt -o filenames 2>/dev/null
     mapfile -t COMPREPLY < <(compgen "${choices[@]}" -- "$current")
-}
-
-_ferryctl_options() {
-    echo --json --runtime-dir --timeout --help --version
-    case $1 in
-    events) echo --follow ;;
-    'explain gid') echo --sysfs --subnet ;;
-    'explain gdr' | doctor | snapshot) echo --sysfs ;;
-    esac
 }
 
 complete -F _ferryctl ferryctl

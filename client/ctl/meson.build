@@ -1,14 +1,17 @@
-ferryctl = executable('ferryctl',
-  'ask.c', 'check_daemon.c', 'check_gpu.c', 'check_nics.c', 'check_plugin.c', 'check_variables.c',
-  'conns.c', 'describe.c', 'doctor.c', 'environment.c', 'events.c', 'explain_gdr.c',
-  'explain_gid.c', 'gdr.c', 'history.c', 'lists.c', 'main.c', 'message_json.c', 'node.c',
-  'output.c', 'ping.c', 'plugin.c', 'run.c', 'snapshot.c', 'stats.c', 'status.c', 'table.c',
-  'top.c',
-  c_args: [
-    '-DLIBDIR="@0@"'.format(get_option('libdir')),
-    '-DPREFIXED_LIBDIR="@0@"'.format(get_option('prefix') / get_option('libdir'))],
-  dependencies: [common, common_json, dl, proto, topology, dependency('ncursesw')],
-  install: true)
+ctl_libraries = [common, common_json, dl, proto, topology, dependency('ncursesw')]
+ctl = declare_dependency(
+  link_with: static_library('ctl',
+    'ask.c', 'check_daemon.c', 'check_gpu.c', 'check_nics.c', 'check_plugin.c', 'check_variables.c',
+    'conns.c', 'describe.c', 'doctor.c', 'environment.c', 'events.c', 'explain_gdr.c',
+    'explain_gid.c', 'gdr.c', 'history.c', 'lists.c', 'message_json.c', 'node.c', 'output.c',
+    'ping.c', 'plugin.c', 'run.c', 'snapshot.c', 'stats.c', 'status.c', 'table.c', 'top.c',
+    'usage.c',
+    c_args: [
+      '-DLIBDIR="@0@"'.format(get_option('libdir')),
+      '-DPREFIXED_LIBDIR="@0@"'.format(get_option('prefix') / get_option('libdir'))],
+    dependencies: ctl_libraries),
+  dependencies: ctl_libraries)
+ferryctl = executable('ferryctl', 'main.c', dependencies: ctl, install: true)
 
 install_man('ferryctl.1')
 install_data('ferryctl.bash', rename: 'ferryctl',

@@ -6,3 +6,4 @@ plugin = shared_module('nccl-net-ferry', 'plugin.c', 'process.c', 'protocols.c',
               '-Wl,--version-script=' + meson.current_source_dir() / 'exports.map'],
   link_depends: 'exports.map',
   install: true)
+install_man('ferry.7')

@@ -1,4 +1,5 @@
-/* The table of settings. Constant. */
+/* The table of settings. Constant. After a change, run scripts/generate, which writes ferryd.conf,
+ * its man page and the table in docs/settings.md from it. */
 #pragma once
 
 #include "daemon/settings/settings.h"
@@ -40,6 +41,8 @@ struct key {
     unsigned step;
     /* What a VALUE_CHOICE may be. For other types, words such as "auto" that zero the field. */
     const struct choice *words;
+    /* For the manuals, which add the default, the range and whether it is reloadable. */
+    const char *meaning;
 };
 
 enum {

@@ -1,4 +1,4 @@
-"""The manuals and the completion keep up with the program, and the documented example runs."""
+"""The completion offers what --help does, and the documented example runs."""
 
 import re
 import subprocess
@@ -14,14 +14,10 @@ def complete(line):
                                    text=True).split()
 
 
-def test_every_command_and_option_is_documented(ctl):
+def test_every_command_and_option_is_completed(ctl):
     usage = ctl("--help").stdout
     commands = re.findall(r"^  ([a-z]+(?: [a-z]+)?) ", usage, re.MULTILINE)
     assert "explain gdr" in commands
-    for manual in "docs/ferryctl.md", "client/ctl/ferryctl.1":
-        text = (SOURCE / manual).read_text().replace("\\-", "-")
-        assert [word for word in commands + re.findall(r"--[a-z-]+", usage)
-                if word not in text] == []
     assert set(complete("")) == {command.split()[0] for command in commands}
     for command in commands:
         options = re.findall(r"--[a-z-]+", ctl("help", *command.split()).stdout)

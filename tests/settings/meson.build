@@ -1,10 +1,5 @@
 test('settings', executable('test_settings', 'test_settings.c', dependencies: [settings, cmocka]),
   suite: 'settings', kwargs: tap)
-test('settings-manuals',
-  executable('test_settings_manuals', 'test_manuals.c',
-    c_args: '-DSOURCE_ROOT="@0@"'.format(meson.project_source_root()),
-    dependencies: [settings, cmocka]),
-  suite: 'settings', kwargs: tap)
 
 # Compiled in every build, so that it is linted and cannot rot.
 fuzz_settings = files('fuzz_settings.c')

@@ -1,0 +1,96 @@
+#include "client/ctl/usage.h"
+
+#include <stdio.h>
+
+#include "client/ctl/output.h"
+#include "proto/paths.h"
+
+const struct command_option command_options[] = {
+    {OPTION_JSON, "json", NULL, "Print JSON", NULL},
+    {OPTION_RUNTIME_DIR, "runtime-dir", "DIR", "Look for the daemon's sockets in DIR",
+     "The default is `FERRY_RUNTIME_DIR`, or else `" DEFAULT_RUNTIME_DIR "`."},
+    {OPTION_TIMEOUT, "timeout", "SECONDS", "Wait no longer than this",
+     "By default `ping` waits 40 seconds for its answer and other commands wait 5, but `drain` "
+     "waits for jobs with no limit. Times such as `500ms`, `2min` and `1h` work too."},
+    {OPTION_FOLLOW, "follow", NULL, "Keep printing events as they come",
+     "This carries on through a restart of the daemon."},
+    {OPTION_SYSFS, "sysfs", "DIR", "Read a snapshot or a copy of /sys instead",
+     "No daemon is asked."},
+    {OPTION_SUBNET, "subnet", "ADDRESS/BITS", "Choose the GID as nics.gid_subnet would", NULL},
+    {OPTION_HELP, "help", NULL, "Print the usage", NULL},
+    {OPTION_VERSION, "version", NULL, "Print the version", NULL},
+};
+
+const struct command commands[] = {
+    {"status", "", command_status, .summary = "Show whether the daemon is healthy",
+     .details = "It lists problems, warnings and the fabric, and exits with 1 if the daemon is "
+                "unhealthy."},
+    {"nics", "", command_nics, .summary = "List each NIC, and why it is not used"},
+    {"jobs", "", command_jobs, .summary = "List running and recently ended jobs",
+     .details = "Each process is shown with its user, container, Slurm job and traffic."},
+    {"conns", "", command_conns, .summary = "Show what transfers wait for, by peer",
+     .details = "The time is split between the sender, the receiver and the wire."},
+    {"stats", "", command_stats, .summary = "Show totals since the daemon started"},
+    {"events", "[--follow]", command_events, .options = OPTION_FOLLOW, .needs = ADMIN_ONLY,
+     .summary = "List flaps, failovers and errors"},
+    {"top", "", command_top, .summary = "Show live throughput by NIC and job",
+     .details = "Press `q` to quit. Off a terminal it prints one second's rates."},
+    {"metrics", "", command_metrics, .needs = ADMIN_ONLY,
+     .summary = "Print metrics in Prometheus's format"},
+    {"doctor", "[--sysfs DIR]", command_doctor, .options = OPTION_SYSFS, .needs = NO_DAEMON,
+     .summary = "Find what is wrong, and the remedy",
+     .details = "It checks the daemon, the plugin, the environment, NICs, memory and GPUDirect, "
+                "and exits with 1 if it finds a warning or an error."},
+    {"explain gid", "[--sysfs DIR]", command_explain_gid, .options = OPTION_SYSFS | OPTION_SUBNET,
+     .needs = NO_DAEMON, .summary = "Show which GID each port takes, and why",
+     .details = "Each entry of the GID table is listed with the reason that it won or lost."},
+    {"explain gdr", "[--sysfs DIR]", command_explain_gdr, .options = OPTION_SYSFS,
+     .needs = NO_DAEMON, .summary = "Show which GPUs and NICs use GPUDirect",
+     .details = "For each pair it gives the PCI path, the reason, and what would change it."},
+    {"snapshot", "DIR", command_snapshot, .options = OPTION_SYSFS, .takes = ONE_ARGUMENT,
+     .needs = NO_DAEMON, .summary = "Save what --sysfs reads, for a bug report",
+     .details = "The directory must be new or empty. The snapshot holds the node's addresses, and "
+                "only root can include ACS settings."},
+    {"env", "", command_env, .needs = NO_DAEMON,
+     .summary = "Print the environment that a job needs",
+     .details = "The output is for a shell's `eval`. It exits with 1 if the plugin is not found."},
+    {"run", "-- COMMAND...", command_run, .takes = COMMAND_LINE,
+     .summary = "Run a job, and say what Ferry carried for it",
+     .details = "It sets the job's environment, passes on signals, and exits as the job did. The "
+                "summary goes to standard error, and only that needs the daemon."},
+    {"ping", "HOST[:PORT]", command_ping, .takes = ONE_ARGUMENT, .needs = ADMIN_ONLY,
+     .summary = "Check each rail to another node",
+     .details = "The port is that of the other daemon, 7483 by default. It exits with 1 if a rail "
+                "fails."},
+    {"drain", "[--timeout SECONDS]", command_drain, .needs = ADMIN_ONLY,
+     .summary = "Refuse new jobs and wait for running ones",
+     .details = "If `--timeout` passes first, it exits with 1 and the daemon goes on draining."},
+    {"undrain", "", command_undrain, .needs = ADMIN_ONLY, .summary = "Accept jobs again"},
+    {0},
+};
+
+bool command_takes(const struct command *command, const struct command_option *option)
+{
+    return (command->options | OPTIONS_EVERYWHERE) & option->bit;
+}
+
+void print_help(const struct command *only)
+{
+    if (only) {
+        printf("Usage: ferryctl %s %s\n%s.\n", only->name, only->usage, only->summary);
+    } else {
+        puts("Usage: ferryctl COMMAND [OPTION]...\n\nCommands:");
+        for (const struct command *each = commands; each->name; each++)
+            printf("  %-32s %s\n", words("%s %s", each->name, each->usage).text, each->summary);
+    }
+    puts("\nOptions:");
+    for (size_t i = 0; i < OPTION_COUNT; i++) {
+        const struct command_option *option = &command_options[i];
+        if (!only || command_takes(only, option))
+            printf("  --%-30s %s\n",
+                   words("%s %s", option->name, option->value ? option->value : "").text,
+                   option->summary);
+    }
+    puts("\nThe sockets are in FERRY_RUNTIME_DIR by default, or else in " DEFAULT_RUNTIME_DIR ".\n"
+         "Exit status: 0 for success, 1 for a failure or finding, 2 for wrong usage.");
+}

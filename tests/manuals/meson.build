@@ -1,0 +1,1 @@
+executable('print-tables', 'print_tables.c', dependencies: [ctl, settings])
