@@ -26,6 +26,19 @@ def test_checked_data_crosses(nodes, request, mix):
         assert (daemon.ask("status")["fabric"] == "tcp") == (not nodes.emulator)
 
 
+@pytest.mark.parametrize("nodes", ["ib", "roce-rails"], indirect=True)
+@pytest.mark.parametrize("mix", ["release today", "today release"])
+def test_settings_that_the_released_peer_lacks(nodes, request, mix):
+    builds = [request.getfixturevalue(name) for name in mix.split()]
+    nodes.start_daemons(*builds, todays_settings=["nics.queue_pairs=4", "nics.adaptive_routing=yes",
+                                                  "nics.ece=yes"])
+    for rank in nodes.start_job(builds, SIZES, "--seconds=0.01"):
+        errors = rank.communicate(timeout=120)[1]
+        assert rank.returncode == 0, errors
+    for daemon in nodes.daemons:
+        assert daemon.messages() and not any(nic["faults"] for nic in daemon.ask("nics")["nics"])
+
+
 @pytest.mark.parametrize("order", [(0, 1), (1, 0)], ids=["sender first", "receiver first"])
 def test_a_running_job_lives_through_the_upgrade_of_each_node(nodes, release, today, order):
     daemons = nodes.start_daemons(release, release)

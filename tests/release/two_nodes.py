@@ -10,16 +10,17 @@ import rig
 
 
 class Daemon(rig.Daemon):
-    def __init__(self, build, home, node, launcher):
+    def __init__(self, build, home, node, launcher, options):
         super().__init__(build, home / str(node), [], home / f"ferryd{node}.log")
-        self.launcher = launcher
+        self.launcher, self.options = launcher, options
 
     def start(self):
         fabric = ["-o", "peers.listen=127.0.0.1:0"] if self.launcher else ["--loopback"]
         with open(self.log, "a") as log:
             self.process = subprocess.Popen(
                 [*self.launcher, self.build.ferryd, "--config", os.devnull, "--runtime-dir",
-                 self.directory, *fabric], stdin=subprocess.DEVNULL, stdout=log, stderr=log)
+                 self.directory, *fabric, *self.options],
+                stdin=subprocess.DEVNULL, stdout=log, stderr=log)
 
     def replace_with(self, build):
         self.stop()
@@ -58,9 +59,10 @@ class Nodes(contextlib.ExitStack):
     def launcher(self, node):
         return [*self.emulator, "enter", str(node), "--"] if self.emulator else []
 
-    def start_daemons(self, *builds):
+    def start_daemons(self, *builds, todays_settings=()):
         for node, build in enumerate(builds):
-            self.daemons.append(Daemon(build, self.home, node, self.launcher(node)))
+            options = ["-o" + each for each in todays_settings if build is self.today]
+            self.daemons.append(Daemon(build, self.home, node, self.launcher(node), options))
             self.callback(self.daemons[node].kill)
             self.daemons[node].start()
         for daemon in self.daemons:
