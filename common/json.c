@@ -6,7 +6,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "proto/text.h"
+#include "common/text.h"
 
 enum {
     INDENTED = JSON_C_TO_STRING_PRETTY | JSON_C_TO_STRING_SPACED

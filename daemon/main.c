@@ -94,13 +94,14 @@ static void raise_limit(int resource, rlim_t wanted)
     setrlimit(resource, &limit);
 }
 
-static bool open_gpus(const struct settings *settings, struct reason *why)
+static bool open_gpus(const struct settings *settings, struct error *why)
 {
     return settings->gpu.mode != GPU_MODE_STAGED || gpu_open_all(why) ||
-           refuse(why, "gpu.mode is staged, but %s; set gpu.mode to auto or off", why->text);
+           failed(why, ERROR_SETTINGS, "gpu.mode is staged, but %s; set gpu.mode to auto or off",
+                  why->text);
 }
 
-static bool serve(struct server_parts parts, struct reason *why)
+static bool serve(struct server_parts parts, struct error *why)
 {
     const struct settings *settings = parts.settings;
     for (;;) {
@@ -117,7 +118,7 @@ static bool serve(struct server_parts parts, struct reason *why)
 
 /* The order matters: what forks comes before threads and fabrics, and what needs privileges before
  * they are dropped. */
-static bool run(const struct arguments *arguments, struct settings *settings, struct reason *why)
+static bool run(const struct arguments *arguments, struct settings *settings, struct error *why)
 {
     static struct gpu_direct gpu_direct;
     struct runtime_dir runtime_dir;
@@ -146,7 +147,7 @@ static bool run(const struct arguments *arguments, struct settings *settings, st
 static int start(const struct arguments *arguments)
 {
     static struct settings settings;
-    struct reason why;
+    struct error why;
     if (settings_load(&settings, &arguments->source, &why)) {
         log_set_level(settings.log.level);
         if (arguments->check_only ? puts("The settings are valid.") >= 0

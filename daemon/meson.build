@@ -1,5 +1,4 @@
 subdir('base')
-subdir('topology')
 subdir('settings')
 subdir('fabric')
 subdir('memory')

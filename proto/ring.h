@@ -1,9 +1,10 @@
 /* The memory that a plugin shares with the daemon: one arena for each device that it uses, holding
  * a bell and the ring of each connection.
  *
- * The plugin owns the arena, which outlives daemons. Each field has one writer. In the daemon a
- * ring belongs to the connection's home worker while traffic runs, and to the control thread
- * otherwise. The daemon trusts nothing here: it reads a field once, then checks it.
+ * The plugin owns the arena, which outlives daemons. A field has one writer unless it says
+ * otherwise. In the daemon a ring belongs to the connection's home worker while traffic runs, and
+ * to the control thread otherwise. The daemon trusts nothing here: it reads a field once, then
+ * checks it.
  *
  * This layout is part of the client protocol (version.h). */
 #pragma once
@@ -92,8 +93,11 @@ struct ring {
     /* Set by a worker that has stopped watching; cleared by the plugin as it rings. */
     alignas(4096) uint32_t wants_bell;
     uint32_t connected;
-    /* An enum failure, published after `error`, once the daemon has let go of every buffer. */
+    /* An enum failure, published after `error`, once the daemon has let go of every buffer. The
+     * plugin writes it in the daemon's place when that is gone. */
     uint32_t failure;
+    /* An enum error_code, set with `error`; 0 from a daemon that has none. */
+    uint32_t error_code;
 
     /* What a daemon leaves for its successor. */
     alignas(CACHE_LINE) uint64_t send_cursor;

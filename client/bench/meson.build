@@ -4,7 +4,7 @@ plugin_loader = declare_dependency(
   dependencies: dl)
 
 # What ferry-bench shares with the benchmarks under tests/.
-bench_libraries = [common, common_json, threads]
+bench_libraries = [common_json, threads]
 bench_support = declare_dependency(
   link_with: static_library('bench-support',
     'cpu_time.c', 'histogram.c', 'parse.c', 'pattern.c', 'watchdog.c',

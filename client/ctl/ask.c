@@ -7,8 +7,8 @@
 
 #include "client/ctl/message_json.h"
 #include "common/clock.h"
-#include "daemon/topology/sysfs.h"
-#include "proto/frame.h"
+#include "common/frame.h"
+#include "common/topology/sysfs.h"
 #include "proto/paths.h"
 
 enum {

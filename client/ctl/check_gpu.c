@@ -4,7 +4,7 @@
 #include "client/ctl/describe.h"
 #include "client/ctl/doctor.h"
 #include "client/ctl/gdr.h"
-#include "daemon/topology/sysfs.h"
+#include "common/topology/sysfs.h"
 
 static bool has_gpu(const struct node *node)
 {

@@ -5,9 +5,9 @@
 
 #include "client/ctl/describe.h"
 #include "client/ctl/doctor.h"
-#include "daemon/topology/address.h"
-#include "daemon/topology/selection.h"
-#include "daemon/topology/sysfs.h"
+#include "common/topology/address.h"
+#include "common/topology/selection.h"
+#include "common/topology/sysfs.h"
 
 #define LINK_REMEDY                                                                            \
     "check the cable, the switch port and, on InfiniBand, the subnet manager; if the port is " \

@@ -3,7 +3,7 @@
 
 #include <stdbool.h>
 
-#include "daemon/topology/nic.h"
+#include "common/topology/nic.h"
 
 enum {
     /* A failure or a finding is EXIT_FAILURE. */

@@ -7,7 +7,7 @@
 
 #include "client/ctl/plugin.h"
 #include "common/json.h"
-#include "daemon/topology/sysfs.h"
+#include "common/topology/sysfs.h"
 #include "proto/paths.h"
 
 enum {

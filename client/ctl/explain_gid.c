@@ -4,7 +4,7 @@
 #include "client/ctl/node.h"
 #include "client/ctl/table.h"
 #include "common/json.h"
-#include "daemon/topology/address.h"
+#include "common/topology/address.h"
 
 /* -1 unless a daemon is using the port. */
 static int index_in_use(const struct node *node, const struct rdma_port *port)

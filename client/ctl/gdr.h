@@ -2,7 +2,7 @@
 #pragma once
 
 #include "client/ctl/node.h"
-#include "daemon/topology/route.h"
+#include "common/topology/route.h"
 
 #define ACS_REMEDY                                                                            \
     "on bare metal, turn ACS off in the firmware or with `setpci -s BRIDGE ECAP_ACS+6.w=0`, " \

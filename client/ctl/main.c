@@ -8,7 +8,7 @@
 #include "client/ctl/usage.h"
 #include "common/clock.h"
 #include "common/duration.h"
-#include "daemon/topology/address.h"
+#include "common/topology/address.h"
 #include "proto/paths.h"
 
 struct parser {

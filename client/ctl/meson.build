@@ -1,4 +1,4 @@
-ctl_libraries = [common, common_json, dl, proto, topology, dependency('ncursesw')]
+ctl_libraries = [common_json, dl, topology, dependency('ncursesw')]
 ctl = declare_dependency(
   link_with: static_library('ctl',
     'ask.c', 'check_daemon.c', 'check_gpu.c', 'check_nics.c', 'check_plugin.c', 'check_variables.c',

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "client/ctl/ask.h"
-#include "daemon/topology/pci_tree.h"
-#include "daemon/topology/topology.h"
+#include "common/topology/pci_tree.h"
+#include "common/topology/topology.h"
 
 /* A snapshot's first line is its format, which rises when an older ferryctl would misread it. */
 #define SNAPSHOT_FILE "ferry-snapshot"

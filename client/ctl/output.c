@@ -6,7 +6,7 @@
 #include <string.h>
 #include <time.h>
 
-#include "proto/text.h"
+#include "common/text.h"
 
 void *must(void *allocated)
 {

@@ -4,7 +4,7 @@
 #include "client/ctl/ask.h"
 #include "client/ctl/message_json.h"
 #include "client/ctl/table.h"
-#include "daemon/topology/address.h"
+#include "common/topology/address.h"
 #include "proto/paths.h"
 
 /* HOST, HOST:PORT, an IPv6 address, or one in brackets with or without :PORT. */

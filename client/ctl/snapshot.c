@@ -1,4 +1,4 @@
-/* snapshot: copies the files of /sys that daemon/topology reads, in the same layout. */
+/* snapshot: copies the files of /sys that common/topology reads, in the same layout. */
 #include <errno.h>
 #include <stdio.h>
 #include <string.h>
@@ -7,8 +7,8 @@
 
 #include "client/ctl/node.h"
 #include "common/json.h"
-#include "daemon/topology/address.h"
-#include "daemon/topology/sysfs.h"
+#include "common/topology/address.h"
+#include "common/topology/sysfs.h"
 
 #define NAMES(...) ((const char *const[]){__VA_ARGS__, NULL})
 

@@ -6,7 +6,7 @@
 #include "client/ctl/describe.h"
 #include "client/ctl/message_json.h"
 #include "client/ctl/table.h"
-#include "proto/text.h"
+#include "common/text.h"
 
 /* The bound of the bucket that holds the quantile. */
 static struct words quantile(const Ferry__Histogram *histogram, uint64_t total, double fraction)

@@ -30,18 +30,18 @@ void detach(struct attachment *attachment)
 static enum attach_result explain_absence(const char *dir, int number, struct error *error)
 {
     if (number == ENOENT || number == ENOTDIR)
-        error_set(error, FAILURE_SYSTEM,
+        error_set(error, ERROR_NO_DAEMON,
                   "there is no ferryd socket at %s/" CLIENT_SOCKET
                   "; start ferryd, mount that directory into the container, or set "
                   "FERRY_RUNTIME_DIR",
                   dir);
     else if (number == ECONNREFUSED)
-        error_set(error, FAILURE_SYSTEM,
+        error_set(error, ERROR_NO_DAEMON,
                   "the socket %s/" CLIENT_SOCKET
                   " is stale: ferryd is not running; start it (systemctl start ferryd)",
                   dir);
     else
-        error_set(error, FAILURE_SYSTEM,
+        error_set(error, ERROR_NO_DAEMON,
                   "cannot connect to ferryd at %s/" CLIENT_SOCKET
                   ": %s; `ferryctl doctor` may help",
                   dir, strerror(number));
@@ -105,7 +105,7 @@ static enum attach_result await_welcome(struct attachment *attachment, const cha
            ms_until(until))
         poll(&readable, 1, ms_until(until));
     if (status == FRAME_AGAIN || status == FRAME_CLOSED) {
-        error_set(error, FAILURE_SYSTEM,
+        error_set(error, ERROR_DAEMON_SILENT,
                   "ferryd at %s/" CLIENT_SOCKET " does not answer; check it with `ferryctl status`",
                   dir);
         return ATTACH_ABSENT;
@@ -114,15 +114,16 @@ static enum attach_result await_welcome(struct attachment *attachment, const cha
     const Ferry__Welcome *welcome =
         reply && reply->kind_case == FERRY__REPLY__KIND_WELCOME ? reply->welcome : NULL;
     if (reply && reply->kind_case == FERRY__REPLY__KIND_ERROR) {
-        error_set(error, FAILURE_USAGE, "ferryd refused this job: %s", reply->error);
+        error_set(error, ERROR_JOB_REFUSED, "ferryd refused this job: %s", reply->error);
     } else if (welcome &&
                (welcome->version < CLIENT_VERSION_OLDEST || welcome->version > CLIENT_VERSION)) {
-        error_set(error, FAILURE_USAGE,
+        error_set(error, ERROR_VERSION,
                   "ferryd chose protocol version %u, but this plugin (" FERRY_VERSION
                   ") speaks %d to %d; upgrade the older of the two",
                   welcome->version, CLIENT_VERSION_OLDEST, CLIENT_VERSION);
     } else if (!welcome || !read_welcome(welcome, daemon)) {
-        error_set(error, FAILURE_SYSTEM, "what listens at %s/" CLIENT_SOCKET " is not ferryd", dir);
+        error_set(error, ERROR_NO_DAEMON, "what listens at %s/" CLIENT_SOCKET " is not ferryd",
+                  dir);
     } else {
         attachment->pidfd = frame_take_fd(&attachment->reader.frame, 0);
         return ATTACHED;

@@ -3,8 +3,8 @@
 
 #include <limits.h>
 
-#include "client/lib/error.h"
-#include "proto/frame.h"
+#include "common/error.h"
+#include "common/frame.h"
 #include "proto/local.pb-c.h"
 
 enum {

@@ -120,10 +120,10 @@ bool client_register(struct end *end, const struct memory *memory,
     *registration = NULL;
     if ((memory->size && !memory->address) ||
         __builtin_add_overflow((uintptr_t)memory->address, memory->size, &last))
-        return failed(error, FAILURE_USAGE, "cannot register %zu bytes at %p", memory->size,
+        return failed(error, ERROR_USAGE, "cannot register %zu bytes at %p", memory->size,
                       memory->address);
     if (memory->on_gpu && end->device->info.gpu_way == FERRY__GPU_WAY__GPU_WAY_NONE)
-        return failed(error, FAILURE_USAGE,
+        return failed(error, ERROR_USAGE,
                       "NIC %s does not take GPU memory; `ferryctl doctor` says why",
                       end->device->info.name);
 

@@ -85,14 +85,13 @@ static bool describe_joined(const struct client *client, const int *members, int
                             struct device_info *info, struct error *error)
 {
     if (count < 1 || count > RAILS_MAX)
-        return failed(error, FAILURE_USAGE, "a device joins 1 to %d NICs, not %d", RAILS_MAX,
-                      count);
+        return failed(error, ERROR_USAGE, "a device joins 1 to %d NICs, not %d", RAILS_MAX, count);
     uint64_t seen = 0;
     for (int i = 0; i < count; i++) {
         unsigned index = (unsigned)members[i];
         if (index >= client->session->first.nic_count || index >= client->device_count ||
             seen >> index & 1)
-            return failed(error, FAILURE_USAGE, "device %d is not a NIC, or is named twice",
+            return failed(error, ERROR_USAGE, "device %d is not a NIC, or is named twice",
                           members[i]);
         seen |= UINT64_C(1) << index;
         const struct device_info *member = &client->devices[index]->info;
@@ -126,7 +125,7 @@ static bool find_or_add(struct client *client, const struct device_info *info, u
             return true;
     }
     return add_device(client, info) ||
-           failed(error, FAILURE_SYSTEM, "there is no room for another device");
+           failed(error, ERROR_SYSTEM, "there is no room for another device");
 }
 
 bool client_join_devices(struct client *client, const int *members, int count, unsigned *index,
@@ -168,7 +167,7 @@ bool device_open(struct device *device, struct error *error)
     if (device->object.ops && !device->object.refused)
         return true;
     if (device->bell_fd < 0 && (device->bell_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) < 0)
-        return failed(error, FAILURE_SYSTEM, "cannot create an eventfd: %s", strerror(errno));
+        return failed(error, ERROR_SYSTEM, "cannot create an eventfd: %s", strerror(errno));
     if (!device->arena &&
         (!memfd_ensure(&device->arena_fd, "ferry-rings", sizeof(struct arena), error) ||
          !(device->arena = memfd_map(device->arena_fd, 0, sizeof(struct arena), error))))

@@ -48,7 +48,8 @@ static void mark_failed(struct end *end, const struct error *error)
     if (SHARED_ACQUIRE(ring->failure))
         return;
     memccpy(ring->error, error->text, '\0', sizeof ring->error - 1);
-    SHARED_PUBLISH(ring->failure, error->failure);
+    ring->error_code = error->code;
+    SHARED_PUBLISH(ring->failure, error_failure(error->code));
 }
 
 static void lose(struct object *object, const struct error *error)
@@ -64,7 +65,7 @@ bool end_check(const struct end *end, struct error *error)
 {
     const struct ring *ring = end->queue.ring;
     uint32_t failure = SHARED_ACQUIRE(ring->failure);
-    return !failure || failed(error, failure <= FAILURE_USAGE ? failure : FAILURE_SYSTEM, "%.*s",
+    return !failure || failed(error, error_code_from(ring->error_code, failure), "%.*s",
                               (int)sizeof ring->error, ring->error);
 }
 
@@ -79,9 +80,8 @@ static bool take_ring(struct end *end, struct error *error)
         queue_init(&end->queue, device->arena, word * 64 + bit, device->bell_fd);
         return true;
     }
-    return failed(error, FAILURE_SYSTEM,
-                  "this process has %d connections on %s, which is the limit", ARENA_RINGS,
-                  device->info.name);
+    return failed(error, ERROR_LIMIT, "this process has %d connections on %s, which is the limit",
+                  ARENA_RINGS, device->info.name);
 }
 
 static void free_end(struct end *end)
@@ -94,14 +94,14 @@ static void free_end(struct end *end)
 static bool fill_randomly(void *bytes, size_t size, struct error *error)
 {
     return TEMP_FAILURE_RETRY(getrandom(bytes, size, 0)) == (ssize_t)size ||
-           failed(error, FAILURE_SYSTEM, "cannot get random bytes: %s", strerror(errno));
+           failed(error, ERROR_SYSTEM, "cannot get random bytes: %s", strerror(errno));
 }
 
 static struct end *end_new(struct client *client, unsigned device, const struct end *shape,
                            struct error *error)
 {
     if (device >= client->device_count) {
-        error_set(error, FAILURE_USAGE, "there is no device %d", (int)device);
+        error_set(error, ERROR_USAGE, "there is no device %d", (int)device);
         return NULL;
     }
     struct end *end = malloc(sizeof *end);
@@ -132,7 +132,7 @@ bool end_shut(struct end *end, const char *why, struct error *error)
         return true;
     end->unconfirmed = !session_close(session, &end->object, error);
     struct error reason;
-    error_set(&reason, FAILURE_USAGE, "%s", why);
+    error_set(&reason, ERROR_USAGE, "%s", why);
     mark_failed(end, &reason);
     end->shut = true;
     pthread_cond_broadcast(&session->changed);
@@ -200,17 +200,17 @@ static bool check_handle(const struct client *client, const struct handle *handl
 {
     unsigned own = client->session->first.fabric;
     if (memcmp(handle->magic, HANDLE_MAGIC, sizeof handle->magic) != 0)
-        return failed(error, FAILURE_USAGE,
+        return failed(error, ERROR_BAD_HANDLE,
                       "this rank uses Ferry, but the other rank's handle is from another network "
                       "plugin; set NCCL_NET_PLUGIN=ferry and NCCL_NET=ferry on every rank");
     if (handle->version != HANDLE_VERSION)
-        return failed(error, FAILURE_USAGE,
+        return failed(error, ERROR_VERSION,
                       "the other rank's handle has version %u, but this plugin (" FERRY_VERSION
                       ") reads version %d; upgrade the older of the two plugins",
                       handle->version, HANDLE_VERSION);
     return handle->fabric == own ||
            failed(
-               error, FAILURE_USAGE,
+               error, ERROR_USAGE,
                "the other rank's node uses %s, but this one uses %s; run `ferryctl nics` on both",
                fabric_name(handle->fabric), fabric_name(own));
 }
@@ -269,7 +269,7 @@ bool client_accept(struct end *listener, struct end **receiver, struct error *er
 {
     *receiver = NULL;
     if (listener->accepted)
-        return failed(error, FAILURE_USAGE, "a listener takes one connection; listen again");
+        return failed(error, ERROR_BAD_HANDLE, "a listener takes one connection; listen again");
     bool alive = end_check(listener, error);
     if (!SHARED_ACQUIRE(listener->queue.ring->connected))
         return alive;

@@ -5,9 +5,9 @@
 #pragma once
 
 #include "client/lib/client.h"
+#include "common/cuda.h"
+#include "common/frame.h"
 #include "proto/client.pb-c.h"
-#include "proto/cuda.h"
-#include "proto/frame.h"
 
 /* All that a daemon needs to reach a range, kept so that its successor can be told too. */
 struct gpu_export {

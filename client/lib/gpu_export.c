@@ -9,7 +9,7 @@
 static bool gpu_check(int result, const char *doing, struct error *error)
 {
     return result == CUDA_OK ||
-           failed(error, FAILURE_SYSTEM, "cannot %s: %s", doing, cuda_error_name(result));
+           failed(error, ERROR_GPU, "cannot %s: %s", doing, cuda_error_name(result));
 }
 
 static void keep_fd(struct gpu_export *export, int fd)
@@ -41,7 +41,7 @@ static bool export_allocation(struct gpu_export *export, const struct cuda *cuda
     int fd;
     if (cuda->vmm_retain(&handle, (void *)allocation->address) != CUDA_OK) {
         if (export->allocation_count > 1)
-            return failed(error, FAILURE_SYSTEM,
+            return failed(error, ERROR_GPU,
                           "the GPU buffer spans several cudaMalloc allocations, which CUDA IPC "
                           "cannot join");
         allocation->legacy_handle =
@@ -67,7 +67,7 @@ static bool export_allocations(struct gpu_export *export, const struct cuda *cud
     export->allocations = calloc(ALLOCATIONS_MAX, sizeof(Ferry__GpuAllocation *));
     for (uint64_t at = address; at < address + size;) {
         if (export->allocation_count == ALLOCATIONS_MAX)
-            return failed(error, FAILURE_SYSTEM, "the GPU buffer spans more than %d allocations",
+            return failed(error, ERROR_GPU, "the GPU buffer spans more than %d allocations",
                           ALLOCATIONS_MAX);
         Ferry__GpuAllocation *allocation = export->allocations ? malloc(sizeof *allocation) : NULL;
         size_t length;
@@ -102,7 +102,7 @@ static bool export_with_cuda(struct gpu_export *export, uint64_t address, size_t
     const char *missing;
     const struct cuda *cuda = cuda_load(&missing);
     if (!cuda)
-        return failed(error, FAILURE_SYSTEM, "cannot share GPU memory: %s", missing);
+        return failed(error, ERROR_GPU, "cannot share GPU memory: %s", missing);
     /* Otherwise these calls could spoil a graph that another thread is capturing. */
     int mode = CUDA_CAPTURE_RELAXED;
     cuda->capture_mode_swap(&mode);
@@ -118,7 +118,7 @@ static bool keep_given_dmabuf(struct gpu_export *export, int fd, uint64_t offset
 {
     int copy = fcntl(fd, F_DUPFD_CLOEXEC, 0);
     if (copy < 0)
-        return failed(error, FAILURE_SYSTEM, "cannot keep the dma-buf: %s", strerror(errno));
+        return failed(error, ERROR_GPU, "cannot keep the dma-buf: %s", strerror(errno));
     keep_fd(export, copy);
     export->has_dmabuf = true;
     export->dmabuf_offset = offset;

@@ -12,20 +12,20 @@ bool memfd_ensure(int *fd, const char *name, uint64_t size, struct error *error)
     /* Going over this limit would not fail, but kill the job. */
     struct rlimit limit;
     if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && size > limit.rlim_cur)
-        return failed(error, FAILURE_SYSTEM,
+        return failed(error, ERROR_SYSTEM,
                       "the file size limit is too low for shared memory; raise `ulimit -f`");
     if (*fd < 0)
         *fd = memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING);
     return (*fd >= 0 && ftruncate(*fd, (off_t)size) == 0 &&
             fcntl(*fd, F_ADD_SEALS, F_SEAL_SHRINK) == 0) ||
-           failed(error, FAILURE_SYSTEM, "cannot create shared memory: %s", strerror(errno));
+           failed(error, ERROR_SYSTEM, "cannot create shared memory: %s", strerror(errno));
 }
 
 void *memfd_map(int fd, uint64_t offset, uint64_t size, struct error *error)
 {
     void *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, (off_t)offset);
     if (memory == MAP_FAILED) {
-        error_set(error, FAILURE_SYSTEM, "cannot map shared memory: %s", strerror(errno));
+        error_set(error, ERROR_SYSTEM, "cannot map shared memory: %s", strerror(errno));
         return NULL;
     }
     madvise(memory, size, MADV_DONTDUMP);

@@ -1,7 +1,7 @@
 /* Sparse memory files that the daemon can trust not to shrink. */
 #pragma once
 
-#include "client/lib/error.h"
+#include "common/error.h"
 
 /* Creates `*fd` if it is -1, and makes it at least `size` long. */
 bool memfd_ensure(int *fd, const char *name, uint64_t size, struct error *error);

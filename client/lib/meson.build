@@ -1,9 +1,9 @@
 client_lib = declare_dependency(
   link_with: static_library('client',
-    'attach.c', 'cache.c', 'devices.c', 'ends.c', 'error.c', 'gpu_export.c',
+    'attach.c', 'cache.c', 'devices.c', 'ends.c', 'gpu_export.c',
     'memfd.c', 'monitor.c', 'queue.c', 'regions.c', 'requests.c', 'session.c',
     c_args: ['-ffunction-sections', '-fdata-sections'],
-    dependencies: [proto_code, protobuf_c.partial_dependency(compile_args: true)],
+    dependencies: [common_code, protobuf_c.partial_dependency(compile_args: true)],
     gnu_symbol_visibility: 'hidden',
     pic: true),
-  dependencies: [proto_code, threads])
+  dependencies: [common_code, threads])

@@ -52,7 +52,7 @@ static void tell(struct session *session)
             list_append(&session->unanswered, &object->in_queue);
             continue;
         }
-        error_set(&error, FAILURE_SYSTEM, "cannot send a request to ferryd: %s", strerror(errno));
+        error_set(&error, ERROR_SYSTEM, "cannot send a request to ferryd: %s", strerror(errno));
         object_settle(object, &error);
         pthread_cond_broadcast(&session->changed);
     }
@@ -65,7 +65,7 @@ static void take_outcome(struct session *session, const Ferry__Outcome *outcome)
             continue;
         struct error error;
         bool refused = outcome->failure || outcome->use_shadow;
-        error_set(&error, outcome->failure == FAILURE_USAGE ? FAILURE_USAGE : FAILURE_SYSTEM, "%s",
+        error_set(&error, error_code_from(outcome->error_code, outcome->failure), "%s",
                   outcome->error);
         object->use_shadow = outcome->use_shadow;
         object->accepted |= !refused;
@@ -87,7 +87,7 @@ static enum parting hear(struct session *session, uint64_t *heard_at, struct err
         } else if (reply->kind_case == FERRY__REPLY__KIND_PULSE && reply->pulse->deadline_ms) {
             session->deadline_ms = reply->pulse->deadline_ms;
         } else if (reply->kind_case == FERRY__REPLY__KIND_ERROR) {
-            error_set(why, FAILURE_SYSTEM, "ferryd has dropped this job: %s", reply->error);
+            error_set(why, ERROR_JOB_DROPPED, "ferryd has dropped this job: %s", reply->error);
             return PARTED_DISMISSED;
         }
     }
@@ -115,7 +115,7 @@ static enum parting converse(struct session *session, struct error *why)
         /* If the whole machine was paused, the daemon gets a moment to speak. */
         int left = ms_until(heard_at + session->deadline_ms);
         if (!left && overdue && !ms_until(heard_at + session->deadline_ms + LAST_LOOK_MS)) {
-            error_set(why, FAILURE_SYSTEM,
+            error_set(why, ERROR_DAEMON_SILENT,
                       "ferryd has been silent for %.1f s; check it with `ferryctl status`",
                       session->deadline_ms / 1000.0);
             return PARTED_SILENT;
@@ -158,7 +158,8 @@ static void reattach(struct session *session, uint64_t until)
             break;
         }
         if (!session->lost && !ms_until(until)) {
-            error_set(&error, FAILURE_SYSTEM, "ferryd went away and was not back within %.1f s: %s",
+            error_set(&error, ERROR_NO_DAEMON,
+                      "ferryd went away and was not back within %.1f s: %s",
                       session->deadline_ms / 1000.0, error.text);
             lose_everything(session, &error);
         }
@@ -190,7 +191,7 @@ void *monitor_run(void *argument)
         session->released = parting == PARTED_DISMISSED ||
                             (parting == PARTED_CLOSED && await_death(session, until));
         if (parting == PARTED_CLOSED && !session->released)
-            error_set(&why, FAILURE_SYSTEM, "ferryd closed its socket but has not exited");
+            error_set(&why, ERROR_DAEMON_SILENT, "ferryd closed its socket but has not exited");
         if (parting != PARTED_CLOSED || !session->released)
             lose_everything(session, &why);
         pthread_cond_broadcast(&session->changed);

@@ -20,7 +20,7 @@ static inline bool locate(const struct buffer *buffer, size_t size, struct exten
     if (!size)
         return true;
     if (!region || start < region->start || start > region->end || size > region->end - start)
-        return failed(error, FAILURE_USAGE, "%zu bytes at %p are not within their registration",
+        return failed(error, ERROR_BAD_BUFFER, "%zu bytes at %p are not within their registration",
                       size, buffer->address);
     extent->region = region->object.id;
     extent->offset = start - region->start;
@@ -54,7 +54,7 @@ bool client_send(struct end *sender, const struct buffer *message, struct reques
     struct extent extent;
     *request = NULL;
     if (!sender->sends || message->size > MESSAGE_MAX)
-        return failed(error, FAILURE_USAGE,
+        return failed(error, ERROR_USAGE,
                       sender->sends ? "a message of %zu bytes is over the limit of 1 GiB"
                                     : "cannot send %zu bytes on a receiving connection",
                       message->size);
@@ -81,7 +81,7 @@ bool client_receive(struct end *receiver, const struct buffer *buffers, unsigned
     struct extent extents[GROUP_MAX];
     *request = NULL;
     if (receiver->sends || count < 1 || count > GROUP_MAX)
-        return failed(error, FAILURE_USAGE,
+        return failed(error, ERROR_USAGE,
                       "a receive takes a receiving connection and 1 to %d buffers", GROUP_MAX);
     if (!is_alive(receiver, error))
         return false;
@@ -125,7 +125,7 @@ bool client_flush(struct end *receiver, const struct buffer *buffers, unsigned c
         return true;
     struct request *flush = &receiver->requests[receiver->queue.flushes % FLUSH_SLOTS];
     if (flush->kind != REQUEST_FREE)
-        return failed(error, FAILURE_USAGE, "more than %d flushes are unfinished", FLUSH_SLOTS);
+        return failed(error, ERROR_USAGE, "more than %d flushes are unfinished", FLUSH_SLOTS);
     if (!locate(last, 1, &extent, error))
         return false;
     flush->end = receiver;
@@ -183,7 +183,7 @@ bool client_test(struct request *request, bool *done, int *sizes, struct error *
     struct end *end = request->end;
     *done = false;
     if (request->kind == REQUEST_FREE)
-        return failed(error, FAILURE_USAGE, "that request has finished already");
+        return failed(error, ERROR_USAGE, "that request has finished already");
     if (!daemon_is_done(request)) {
         if (is_alive(end, error))
             return true;

@@ -53,7 +53,7 @@ static bool start_monitor(struct session *session, struct error *error)
         return true;
     }
     session_disown(session);
-    return failed(error, FAILURE_SYSTEM, "cannot start the plugin's thread: %s", strerror(number));
+    return failed(error, ERROR_SYSTEM, "cannot start the plugin's thread: %s", strerror(number));
 }
 
 void session_adopt(struct session *session, const struct daemon_info *daemon)
@@ -136,7 +136,7 @@ static bool wait_for_answer(struct session *session, struct object *object, stru
     bool over_when_released = object->closing && object->ops->kind == OBJECT_REGION;
     while (!object->answered && !(over_when_released && session->released))
         if (pthread_cond_timedwait(&session->changed, &session->lock, &limit) == ETIMEDOUT)
-            return failed(error, FAILURE_SYSTEM,
+            return failed(error, ERROR_DAEMON_SILENT,
                           "ferryd has not answered a request in time; see `ferryctl events`");
     return true;
 }

@@ -14,7 +14,7 @@ static enum net_result outcome(bool succeeded, const struct error *error)
 static enum net_result misuse(const char *what)
 {
     struct error error;
-    error_set(&error, FAILURE_USAGE, "%s", what);
+    error_set(&error, ERROR_USAGE, "%s", what);
     process_report(&error);
     return NET_INVALID_ARGUMENT;
 }

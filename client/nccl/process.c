@@ -20,7 +20,7 @@ static pthread_mutex_t init_lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_mutex_t report_lock = PTHREAD_MUTEX_INITIALIZER;
 static _Atomic(net_logger) nccl_logger;
 static _Atomic(struct client *) client;
-static struct error absence = {FAILURE_USAGE, "the plugin has not been initialised"};
+static struct error absence = {ERROR_USAGE, "the plugin has not been initialised"};
 
 static void log_to_nccl(int level, const char *text)
 {
@@ -46,9 +46,10 @@ static void warn(const char *text)
 enum net_result process_report(const struct error *error)
 {
     warn(error->text);
-    return error->failure == FAILURE_USAGE    ? NET_INVALID_USAGE
-           : error->failure == FAILURE_REMOTE ? NET_REMOTE_ERROR
-                                              : NET_SYSTEM_ERROR;
+    enum failure failure = error_failure(error->code);
+    return failure == FAILURE_USAGE    ? NET_INVALID_USAGE
+           : failure == FAILURE_REMOTE ? NET_REMOTE_ERROR
+                                       : NET_SYSTEM_ERROR;
 }
 
 static const char *variable(const char *name)
@@ -110,7 +111,7 @@ static void warn_of_ignored_variables(void)
     if (*variable("NCCL_IB_GID_INDEX"))
         warn("NCCL_IB_GID_INDEX is ignored: ferryd chooses GIDs (see `ferryctl explain gid`)");
     for (size_t i = 0; i < sizeof settings / sizeof *settings; i++) {
-        error_set(&note, FAILURE_NONE, "%s is ignored: the node's setting is %s, in ferryd.conf",
+        error_set(&note, ERROR_NONE, "%s is ignored: the node's setting is %s, in ferryd.conf",
                   settings[i][0], settings[i][1]);
         if (*variable(settings[i][0]))
             warn(note.text);
@@ -122,11 +123,11 @@ static void introduce(struct client *attached)
     struct error note;
     for (unsigned i = 0; i < client_device_count(attached); i++) {
         const struct device_info *device = client_device(attached, i);
-        error_set(&note, FAILURE_NONE, "version " FERRY_VERSION ", device %u: %s, %u Mbit/s%s", i,
+        error_set(&note, ERROR_NONE, "version " FERRY_VERSION ", device %u: %s, %u Mbit/s%s", i,
                   device->name, device->speed_mbps, device->gpu_way ? ", takes GPU memory" : "");
         log_to_nccl(NET_LOG_INFO, note.text);
     }
-    error_set(&note, FAILURE_NONE, "%s", client_warning(attached));
+    error_set(&note, ERROR_NONE, "%s", client_warning(attached));
     if (*note.text)
         warn(note.text);
     warn_of_ignored_variables();

@@ -11,8 +11,8 @@
 #include <systemd/sd-journal.h>
 #include <unistd.h>
 
-#include "daemon/base/clock.h"
-#include "proto/text.h"
+#include "common/clock.h"
+#include "common/text.h"
 
 enum {
     LINES_PER_SECOND = 200

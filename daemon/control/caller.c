@@ -35,7 +35,7 @@ static unsigned charged_fds(const struct caller *caller)
 
 struct caller *caller_new(const struct caller *who)
 {
-    struct reason why;
+    struct error why;
     if (user_take(who->node, who->uid, RESOURCE_FDS, charged_fds(who), &why))
         return alloc_copy(who, sizeof *who);
     reply_error(who, why.text);
@@ -97,7 +97,7 @@ static void drain(struct caller *caller, bool on)
 void caller_receive(struct caller *caller, struct frame *frame)
 {
     const Ferry__Request *request = (const Ferry__Request *)frame->message;
-    struct reason why;
+    struct error why;
     if (caller->job) {
         job_receive(caller->job, frame);
     } else if (request->kind_case == FERRY__REQUEST__KIND_QUERY) {

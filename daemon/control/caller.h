@@ -1,8 +1,8 @@
 /* Whoever is at the other end of admin.sock or ferry.sock. The host creates one for each socket. */
 #pragma once
 
+#include "common/frame.h"
 #include "daemon/control/node.h"
-#include "proto/frame.h"
 #include "proto/local.pb-c.h"
 
 struct caller {

@@ -100,7 +100,7 @@ static void find_listener(struct connection *connection, const Ferry__End *reque
 {
     struct node *node = connection->node;
     struct socket_address address = {.port = (uint16_t)request->peer_port};
-    struct reason why;
+    struct error why;
     memcpy(&address.ip, request->peer_ip.data, sizeof address.ip);
     connection->traffic_class = request->traffic_class;
     connection->peer_incarnation = SHARED_GET(connection->ring->peer_incarnation);
@@ -128,7 +128,7 @@ static void take_up_ring(struct connection *connection)
         connection_trouble(connection, -1, false, "this node's daemon was restarted");
 }
 
-static struct connection *open_end(struct job *job, const Ferry__End *request, struct reason *why)
+static struct connection *open_end(struct job *job, const Ferry__End *request, struct error *why)
 {
     struct device *device = devices_find(job, request->device);
     struct ring *ring =
@@ -137,7 +137,7 @@ static struct connection *open_end(struct job *job, const Ferry__End *request, s
         request->token.len != TOKEN_SIZE ||
         (request->sends && (!request->nonce || request->peer_ip.len != sizeof(struct ip_address) ||
                             request->peer_port > UINT16_MAX))) {
-        reason_set(why, "the request for a connection is not valid");
+        error_set(why, ERROR_BAD_REQUEST, "the request for a connection is not valid");
         return NULL;
     }
     if (!user_take(job->node, job->owner.uid, RESOURCE_CONNECTIONS, 1, why))
@@ -146,7 +146,7 @@ static struct connection *open_end(struct job *job, const Ferry__End *request, s
         connection_new(job, request->sends, request->token.data, request->nonce);
     if (!connection) {
         user_give_back(job->node, job->owner.uid, RESOURCE_CONNECTIONS, 1);
-        reason_set(why, "that connection exists already");
+        error_set(why, ERROR_BAD_REQUEST, "that connection exists already");
         return NULL;
     }
     connection->id = request->id;
@@ -162,7 +162,7 @@ static struct connection *open_end(struct job *job, const Ferry__End *request, s
 
 void connection_request(struct job *job, const Ferry__End *request)
 {
-    struct reason why;
+    struct error why;
     struct connection *connection = map_get(&job->connection_ids, request->id);
     if (!connection && !(connection = open_end(job, request, &why))) {
         job_answer(job, request->id, request->close, FAILURE_SYSTEM,

@@ -54,14 +54,14 @@ struct trouble {
     bool after_silence;
     uint64_t since, progress;
     unsigned attempts;
-    struct reason first_cause;
+    struct error first_cause;
     char nic[NIC_NAME_SIZE];
 };
 
 struct ending {
     /* What this end's requests fail with, and the peer's. */
     enum failure failure, peer_failure;
-    struct reason why, told_to_peer;
+    struct error why, told_to_peer;
     uint64_t since, acknowledge_by, close_again_at, delivered;
     /* The circuit is gone, and the ring says so. */
     bool settled;

@@ -30,10 +30,10 @@ static bool is_eventfd(int fd)
 }
 
 static bool find_nics(const struct job *job, const Ferry__Device *request, struct device *device,
-                      struct reason *why)
+                      struct error *why)
 {
     if (!request->n_nics || request->n_nics > RAILS_MAX)
-        return refuse(why, "a device has 1 to %d NICs", RAILS_MAX);
+        return failed(why, ERROR_BAD_REQUEST, "a device has 1 to %d NICs", RAILS_MAX);
     /* After a restart some may be gone; the rest still serve. */
     for (size_t i = 0; i < request->n_nics; i++) {
         int nic = node_find_nic(job->node, request->nics[i]);
@@ -41,15 +41,15 @@ static bool find_nics(const struct job *job, const Ferry__Device *request, struc
             device->nics[device->nic_count++] = (unsigned)nic;
     }
     return device->nic_count ||
-           refuse(why, "the job's NIC is no longer usable; `ferryctl nics` says why");
+           failed(why, ERROR_NIC, "the job's NIC is no longer usable; `ferryctl nics` says why");
 }
 
 static bool open_device(struct job *job, const Ferry__Device *request, struct frame *frame,
-                        struct device *device, struct reason *why)
+                        struct device *device, struct error *why)
 {
     if (devices_find(job, request->id) || request->order > ORDER_LL128 || frame->fd_count != 2 ||
         !is_eventfd(frame->fds[1]))
-        return refuse(why, "the request for a device is not valid");
+        return failed(why, ERROR_BAD_REQUEST, "the request for a device is not valid");
     if (!find_nics(job, request, device, why) ||
         !sealed_check(frame->fds[0], 0, sizeof(struct arena), why) ||
         !user_take(job->node, job->owner.uid, RESOURCE_FDS, 1, why))
@@ -57,7 +57,7 @@ static bool open_device(struct job *job, const Ferry__Device *request, struct fr
     void *arena =
         mmap(NULL, sizeof(struct arena), PROT_READ | PROT_WRITE, MAP_SHARED, frame->fds[0], 0);
     if (arena == MAP_FAILED) {
-        reason_set(why, "cannot map the rings: %s", strerror(errno));
+        error_set(why, ERROR_SYSTEM, "cannot map the rings: %s", strerror(errno));
         user_give_back(job->node, job->owner.uid, RESOURCE_FDS, 1);
         return false;
     }
@@ -98,7 +98,7 @@ static void finish_adding(struct job *job)
 void devices_add(struct job *job, const Ferry__Device *request, struct frame *frame)
 {
     struct device device = {.id = request->id};
-    struct reason why;
+    struct error why;
     if (!open_device(job, request, frame, &device, &why)) {
         job_answer(job, request->id, false, FAILURE_SYSTEM, why.text);
         return;

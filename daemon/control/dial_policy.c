@@ -30,12 +30,13 @@ static bool port_is_allowed(const struct settings *settings, uint16_t port)
 }
 
 bool dial_is_allowed(const struct settings *settings, const struct ip_address *own,
-                     const struct socket_address *target, struct reason *why)
+                     const struct socket_address *target, struct error *why)
 {
     char text[SOCKET_TEXT_SIZE];
     const char *key = !address_is_allowed(settings, own, &target->ip) ? "allow"
                       : !port_is_allowed(settings, target->port)      ? "ports"
                                                                       : NULL;
-    return !key || refuse(why, "ferryd may not dial %s; peers.%s in its settings decides that",
+    return !key || failed(why, ERROR_BAD_HANDLE,
+                          "ferryd may not dial %s; peers.%s in its settings decides that",
                           socket_address_format(target, text), key);
 }

@@ -9,4 +9,4 @@
 #include "daemon/settings/settings.h"
 
 bool dial_is_allowed(const struct settings *settings, const struct ip_address *own,
-                     const struct socket_address *target, struct reason *why);
+                     const struct socket_address *target, struct error *why);

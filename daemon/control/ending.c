@@ -22,8 +22,8 @@ void connection_end(struct connection *connection, enum failure failure, const c
     struct ending *ending = NEW(struct ending);
     ending->failure = failure;
     ending->peer_failure = peer_failure;
-    reason_set(&ending->why, "%s", why);
-    reason_set(&ending->told_to_peer, "%s", told_to_peer);
+    error_set(&ending->why, ERROR_SYSTEM, "%s", why);
+    error_set(&ending->told_to_peer, ERROR_SYSTEM, "%s", told_to_peer);
     ending->since = node_now(connection->node);
     ending->peer_done = !connection->nonce || (connection->sends && !connection->peer);
     if (connection->trouble.active && connection->trouble.first_cause.text[0] &&
@@ -72,7 +72,7 @@ static void publish_failure(struct connection *connection)
     if (!matters)
         return;
     node->totals.connections_failed++;
-    reason_set(&connection->job->record.last_error, "%s", error);
+    error_set(&connection->job->record.last_error, ERROR_SYSTEM, "%s", error);
     events_add(node, EVENT_ERROR,
                &(struct event_subject){nic, connection->peer_name, connection->job}, "%s", error);
 }

@@ -29,7 +29,7 @@ struct event {
     uint64_t id, unix_ms, job;
     const char *kind;
     char nic[NIC_NAME_SIZE], peer[SOCKET_TEXT_SIZE];
-    struct reason what;
+    struct error what;
 };
 
 struct event_log {

@@ -10,8 +10,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "common/list.h"
 #include "daemon/base/alloc.h"
-#include "proto/list.h"
 
 enum {
     CLOSERS_MAX = 256

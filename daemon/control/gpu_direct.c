@@ -14,10 +14,10 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "common/text.h"
+#include "common/topology/sysfs.h"
 #include "daemon/base/alloc.h"
 #include "daemon/base/log.h"
-#include "daemon/topology/sysfs.h"
-#include "proto/text.h"
 
 /* A line for each NIC and way: GUID, port, way, whether it works, evidence, and the reason. */
 #define SAVED "gpu-trial"
@@ -31,17 +31,18 @@ enum {
 static void load(struct gpu_direct *direct)
 {
     FILE *file = fdopen(openat(direct->dir->fd, SAVED, O_RDONLY | O_CLOEXEC | O_NOFOLLOW), "r");
-    char line[2 * sizeof(struct reason)];
+    char line[2 * sizeof(struct error)];
     while (file && fgets(line, sizeof line, file)) {
         struct gpu_verdict verdict = {0};
         uint64_t guid;
         unsigned port, way, works;
-        if (sscanf(line, "%" SCNx64 " %u %u %u %u %399[^\n]", &guid, &port, &way, &works,
+        if (sscanf(line, "%" SCNx64 " %u %u %u %u %639[^\n]", &guid, &port, &way, &works,
                    &verdict.evidence, verdict.why.text) < 5 ||
             way >= DIRECT_WAYS || verdict.evidence > EVIDENCE_TRIED)
             continue;
         struct gpu_trial_result *result = gpu_trial_result_for(&direct->known, guid, port);
         verdict.works = works;
+        verdict.why.code = works ? ERROR_NONE : ERROR_GPU;
         if (result)
             result->ways[way] = verdict;
     }
@@ -114,7 +115,7 @@ static bool start_helper(struct gpu_direct *direct, const struct nic_options *ni
     if (direct->latest == MAP_FAILED ||
         socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) != 0 ||
         (direct->helper = fork()) < 0)
-        return refuse(&direct->known.skipped, "cannot run the trial registration: %s",
+        return failed(&direct->known.skipped, ERROR_GPU, "cannot run the trial registration: %s",
                       strerror(errno));
     if (direct->helper == 0)
         serve(direct, pair[1], nics);
@@ -134,7 +135,8 @@ static bool end_trial(struct gpu_direct *direct)
 {
     direct->running = false;
     if (recv(direct->socket, &(char){0}, 1, MSG_DONTWAIT) != 1)
-        return refuse(&direct->known.skipped, "the trial's helper has died; restart ferryd");
+        return failed(&direct->known.skipped, ERROR_GPU,
+                      "the trial's helper has died; restart ferryd");
     take_latest(direct);
     return true;
 }
@@ -144,12 +146,13 @@ void gpu_direct_open(struct gpu_direct *direct, const struct settings *settings,
 {
     *direct = (struct gpu_direct){.dir = dir, .socket = -1, .due = true};
     if (settings->gpu.mode != GPU_MODE_AUTO) {
-        reason_set(&direct->known.skipped, "gpu.mode is %s", gpu_mode_name(settings->gpu.mode));
+        error_set(&direct->known.skipped, ERROR_SETTINGS, "gpu.mode is %s",
+                  gpu_mode_name(settings->gpu.mode));
         return;
     }
     if (settings->nics.backend == BACKEND_TCP || !start_helper(direct, &settings->nics))
         return;
-    reason_set(&direct->known.skipped, "the trial registration has not finished");
+    error_set(&direct->known.skipped, ERROR_GPU, "the trial registration has not finished");
     load(direct);
     if (dir->had_daemon || !sysfs_exists(SYSFS_ROOT, "class/infiniband"))
         return;
@@ -171,15 +174,15 @@ static void apply_to(const struct gpu_trial *trial, enum gpu_mode mode, struct n
 {
     struct gpu_verdict *dmabuf = &nic->gpu[0], *peermem = &nic->gpu[1], *staged = &nic->gpu[2];
     *dmabuf = (struct gpu_verdict){0};
-    reason_set(&dmabuf->why, "%s",
-               nic->fabric->traits.cpu_bound ? "TCP cannot reach GPU memory" : trial->skipped.text);
+    error_set(&dmabuf->why, ERROR_GPU, "%s",
+              nic->fabric->traits.cpu_bound ? "TCP cannot reach GPU memory" : trial->skipped.text);
     *peermem = *dmabuf;
     for (unsigned i = 0; i < trial->count; i++)
         if (trial->results[i].guid == nic->info.guid && trial->results[i].port == nic->info.port)
             memcpy(nic->gpu, trial->results[i].ways, sizeof trial->results[i].ways);
     staged->works = mode == GPU_MODE_STAGED;
     if (!staged->works)
-        reason_set(&staged->why, "gpu.mode is %s", gpu_mode_name(mode));
+        error_set(&staged->why, ERROR_SETTINGS, "gpu.mode is %s", gpu_mode_name(mode));
     nic->gpu_way = dmabuf->works    ? FERRY__GPU_WAY__GPU_WAY_DMABUF
                    : peermem->works ? FERRY__GPU_WAY__GPU_WAY_PEERMEM
                    : staged->works  ? FERRY__GPU_WAY__GPU_WAY_STAGED

@@ -8,9 +8,9 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "common/frame.h"
 #include "daemon/base/alloc.h"
 #include "daemon/memory/gpu.h"
-#include "proto/frame.h"
 
 enum {
     TRIAL_BYTES = 2 << 20,
@@ -58,7 +58,7 @@ static void hand_over(int socket, const struct gpu *gpu, Ferry__GpuAllocation *a
 /* Peer memory must take what CUDA IPC has imported, so another process plays the job. */
 static _Noreturn void own_memory(int socket, int ordinal)
 {
-    struct reason why;
+    struct error why;
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     struct gpu *gpu = gpu_open_ordinal(ordinal, &why);
     if (!gpu)
@@ -84,10 +84,10 @@ static _Noreturn void own_memory(int socket, int ordinal)
 static struct sample import_sample(int socket)
 {
     struct sample sample = {0};
-    struct reason *why = &sample.verdict.why;
+    struct error *why = &sample.verdict.why;
     struct frame_reader reader = {&ferry__region__descriptor, .max_length = FRAME_MAX_REQUEST};
     if (frame_read(&reader, socket) != FRAME_READY) {
-        reason_set(why, "cannot export GPU memory through CUDA IPC");
+        error_set(why, ERROR_GPU, "cannot export GPU memory through CUDA IPC");
         return sample;
     }
     Ferry__Region *request = (Ferry__Region *)reader.frame.message;
@@ -148,10 +148,11 @@ static void probe_dmabuf(struct fabric_domain *domain, int ordinal, struct gpu_v
     if (!domain->fabric->ops->probe_dmabuf)
         return;
     *verdict = (struct gpu_verdict){.evidence = EVIDENCE_PROBED};
-    verdict->works = domain->fabric->ops->probe_dmabuf(domain, &verdict->why) &&
-                     (gpu_has_dmabuf(ordinal) ||
-                      refuse(&verdict->why, "the GPU's driver exports no dma-bufs (it takes the "
-                                            "open kernel modules)"));
+    verdict->works =
+        domain->fabric->ops->probe_dmabuf(domain, &verdict->why) &&
+        (gpu_has_dmabuf(ordinal) || failed(&verdict->why, ERROR_GPU,
+                                           "the GPU's driver exports no dma-bufs (it takes the "
+                                           "open kernel modules)"));
 }
 
 /* A NIC need not reach every GPU. */
@@ -192,7 +193,7 @@ static struct samples make_samples(int ordinal, int from_owner)
     struct sample none = {0};
     struct gpu *gpu = from_owner < 0 ? NULL : gpu_open_ordinal(ordinal, &none.verdict.why);
     if (from_owner < 0)
-        reason_set(&none.verdict.why, "it will be tried once no job is running");
+        error_set(&none.verdict.why, ERROR_GPU, "it will be tried once no job is running");
     struct samples samples = {none, none, none};
     if (gpu) {
         gpu_enter(gpu);
@@ -244,7 +245,7 @@ void gpu_trial_run(struct gpu_trial *trial, const struct nic_options *nics, bool
 {
     uint64_t until = clock_now() + GPU_TRIAL_SECONDS * SECOND, now;
     *trial = (struct gpu_trial){0};
-    reason_set(&trial->skipped, "the trial registration crashed or hung");
+    error_set(&trial->skipped, ERROR_GPU, "the trial registration crashed or hung");
     for (int ordinal = 0, status = 0; (now = clock_now()) + SECOND < until; ordinal++) {
         pid_t child = fork();
         if (child == 0) {
@@ -253,7 +254,8 @@ void gpu_trial_run(struct gpu_trial *trial, const struct nic_options *nics, bool
             _exit(try_gpu(trial, nics, ordinal, may_use_gpus) ? EXIT_TRY_NEXT : 0);
         }
         if (child < 0)
-            reason_set(&trial->skipped, "cannot run the trial registration: %s", strerror(errno));
+            error_set(&trial->skipped, ERROR_GPU, "cannot run the trial registration: %s",
+                      strerror(errno));
         if (child < 0 || TEMP_FAILURE_RETRY(waitpid(child, &status, 0)) != child ||
             !WIFEXITED(status) || WEXITSTATUS(status) != EXIT_TRY_NEXT)
             return;

@@ -11,7 +11,7 @@ enum {
 
 struct gpu_trial {
     /* Why a NIC has no result. */
-    struct reason skipped;
+    struct error skipped;
     unsigned count;
     struct gpu_trial_result {
         uint64_t guid;

@@ -291,8 +291,8 @@ static void take_confirm(struct connection *connection, const Ferry__Confirm *co
 
 static void take_close(struct connection *connection, const Ferry__Close *close)
 {
-    struct reason why;
-    reason_set(&why, "the peer says: %s", close->cause);
+    struct error why;
+    error_set(&why, ERROR_PEER_CLOSED, "the peer says: %s", close->cause);
     enum failure failure = close->failure == FAILURE_USAGE ? FAILURE_USAGE : FAILURE_REMOTE;
     connection_end(connection, failure, why.text, FAILURE_REMOTE, "it has closed");
     connection->ending->peer_closed = true;
@@ -319,7 +319,7 @@ static struct connection *find_addressee(struct peer *peer, const Ferry__PeerMes
     struct connection *connection =
         connection_find(peer->node, peer->dialled, message->token.data, message->nonce);
     bool is_offer = message->kind_case == FERRY__PEER_MESSAGE__KIND_OFFER && !peer->dialled;
-    struct reason why;
+    struct error why;
     if (connection && (peer->dialled ? connection->peer == peer
                                      : !connection->nonce || connection->nonce == message->nonce))
         return connection;

@@ -4,8 +4,8 @@
 
 #include <protobuf-c/protobuf-c.h>
 
+#include "common/topology/address.h"
 #include "daemon/base/mailbox.h"
-#include "daemon/topology/address.h"
 
 struct peer;
 /* A stream to a caller or a peer. The host owns it; it is valid until hang_up. */

@@ -158,11 +158,12 @@ static void send_welcome(struct job *job)
     welcome.n_nics = count;
     welcome.nics = list;
     welcome.deadline_ms = node_deadline_ms(node);
-    struct reason warning = {0};
+    struct error warning = {0};
     if (node->discovery->tcp_fallback.text[0])
-        reason_set(&warning, TCP_FALLBACK_WARNING, node->discovery->tcp_fallback.text);
+        error_set(&warning, ERROR_SYSTEM, TCP_FALLBACK_WARNING, node->discovery->tcp_fallback.text);
     else if (node->awaits_gpu_trial)
-        reason_set(&warning, "this job goes without GPUDirect, which ferryd is still trying out");
+        error_set(&warning, ERROR_SYSTEM,
+                  "this job goes without GPUDirect, which ferryd is still trying out");
     welcome.warning = warning.text;
 
     Ferry__Reply reply = FERRY__REPLY__INIT;
@@ -186,22 +187,22 @@ static void welcome(struct job *job)
         send_welcome(job);
 }
 
-bool job_start(struct caller *caller, const Ferry__Hello *hello, struct reason *why)
+bool job_start(struct caller *caller, const Ferry__Hello *hello, struct error *why)
 {
     struct node *node = caller->node;
     uint32_t version = version_agree(CLIENT_VERSION_OLDEST, CLIENT_VERSION, hello->oldest_version,
                                      hello->newest_version);
     if (!version)
-        return refuse(why,
+        return failed(why, ERROR_VERSION,
                       "the plugin (%.32s) speaks protocol versions %u to %u, but ferryd %s speaks "
                       "%d to %d; upgrade the older of the two",
                       hello->release, hello->oldest_version, hello->newest_version, FERRY_VERSION,
                       CLIENT_VERSION_OLDEST, CLIENT_VERSION);
     if (node->draining && !hello->resuming)
-        return refuse(why,
+        return failed(why, ERROR_JOB_REFUSED,
                       "this node is draining and takes no new jobs; `ferryctl undrain` ends that");
     if (!node->nic_count)
-        return refuse(why, "this node has no usable NIC; `ferryctl nics` says why");
+        return failed(why, ERROR_NIC, "this node has no usable NIC; `ferryctl nics` says why");
 
     struct job *job = caller->job = job_new(node);
     job->id = ++node->last_job_id;
@@ -230,7 +231,7 @@ void job_answer(struct job *job, uint32_t id, bool gone, enum failure failure, c
         outcome.use_shadow = true;
     } else if (error) {
         outcome.failure = failure;
-        reason_set(&job->record.last_error, "%s", error);
+        error_set(&job->record.last_error, ERROR_SYSTEM, "%s", error);
     }
     outcome.error = (char *)(error ? error : "");
     Ferry__Reply reply = FERRY__REPLY__INIT;
@@ -316,7 +317,7 @@ void job_end(struct job *job, const char *why)
     if (job_is_ending(job))
         return;
     bool was_busy = job->busy;
-    reason_set(&job->ending, "%s", why);
+    error_set(&job->ending, ERROR_SYSTEM, "%s", why);
     /* So that the last connection to go does not free the job under this loop. */
     set_busy(job, true);
     LIST_EACH (struct connection, connection, &job->connections, in_job)
@@ -330,7 +331,7 @@ void job_dismiss(struct job *job, const char *why)
     if (job_is_ending(job))
         return;
     job->dismissed = true;
-    reason_set(&job->record.last_error, "%s", why);
+    error_set(&job->record.last_error, ERROR_SYSTEM, "%s", why);
     events_add(job->node, EVENT_ERROR, &(struct event_subject){.job = job}, "%s", why);
     job_end(job, why);
 }

@@ -27,7 +27,7 @@ struct job_record {
     uint64_t cache_hits;
     uint64_t ways[WAYS_COUNTED];
     unsigned weight;
-    struct reason last_error;
+    struct error last_error;
 };
 
 struct job {
@@ -45,7 +45,7 @@ struct job {
     struct tenant *tenant;
     /* The NICs on which it has a domain and its regions are registered, and those that it needs. */
     uint64_t nics, wanted_nics;
-    struct reason nic_error;
+    struct error nic_error;
     /* The node's NICs when it was welcomed. It uses none that came later. */
     unsigned nic_count;
     /* It has had NICs reach into a GPU's memory, which those in the mask have refused. */
@@ -59,7 +59,7 @@ struct job {
     struct region *staging;
 
     /* Why it is ending; empty while it runs. The plugin is told only if it was dismissed. */
-    struct reason ending;
+    struct error ending;
     bool dismissed;
 
     bool busy;
@@ -71,7 +71,7 @@ struct job {
     void *task;
 };
 
-bool job_start(struct caller *caller, const Ferry__Hello *hello, struct reason *why);
+bool job_start(struct caller *caller, const Ferry__Hello *hello, struct error *why);
 struct job *job_new_prober(struct node *node);
 void job_receive(struct job *job, struct frame *frame);
 /* Fails its connections, frees all that it holds, and then lists it as ended. */

@@ -6,9 +6,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/clock.h"
+#include "common/text.h"
 #include "daemon/base/alloc.h"
-#include "daemon/base/clock.h"
-#include "proto/text.h"
 
 /* One number of a message. Its name ends in _total if it is a counter. Arrays end with {0}. */
 struct metric {

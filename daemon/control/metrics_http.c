@@ -7,8 +7,8 @@
 #include <sys/param.h>
 #include <unistd.h>
 
+#include "common/clock.h"
 #include "daemon/base/alloc.h"
-#include "daemon/base/clock.h"
 
 /* The library's own timeout starts again with every byte, so a slow sender could stay for ever. */
 struct visit {
@@ -127,7 +127,7 @@ static void on_readable(uv_poll_t *poll, int status, int events)
     serve(poll->data);
 }
 
-static int open_listener(const struct socket_address *address, struct reason *why)
+static int open_listener(const struct socket_address *address, struct error *why)
 {
     struct sockaddr_storage system;
     socklen_t size = socket_address_to_system(address, &system);
@@ -137,8 +137,8 @@ static int open_listener(const struct socket_address *address, struct reason *wh
         return fd;
     const char *cause = strerror(errno);
     char text[SOCKET_TEXT_SIZE];
-    reason_set(why, "cannot serve metrics on %s: %s; change metrics.listen",
-               socket_address_format(address, text), cause);
+    error_set(why, ERROR_SYSTEM, "cannot serve metrics on %s: %s; change metrics.listen",
+              socket_address_format(address, text), cause);
     if (fd >= 0)
         close(fd);
     return -1;
@@ -161,14 +161,14 @@ static bool start_library(struct metrics_http *server, uv_loop_t *loop, int list
 
 struct metrics_http *metrics_http_start(uv_loop_t *loop, const struct socket_address *address,
                                         char *(*render)(void *context), void *context,
-                                        struct reason *why)
+                                        struct error *why)
 {
     int listener = open_listener(address, why);
     if (listener < 0)
         return NULL;
     struct metrics_http *server = NEW(struct metrics_http);
     if (!start_library(server, loop, listener)) {
-        reason_set(why, "cannot start the metrics server: %s", strerror(errno));
+        error_set(why, ERROR_SYSTEM, "cannot start the metrics server: %s", strerror(errno));
         free(server);
         return NULL;
     }

@@ -4,8 +4,8 @@
 
 #include <uv.h>
 
-#include "daemon/base/reason.h"
-#include "daemon/topology/address.h"
+#include "common/error.h"
+#include "common/topology/address.h"
 
 enum {
     /* More wait their turn in the kernel. */
@@ -19,6 +19,6 @@ struct metrics_http;
 /* `render` gives malloc'd text for each request, or NULL for a failure. */
 struct metrics_http *metrics_http_start(uv_loop_t *loop, const struct socket_address *address,
                                         char *(*render)(void *context), void *context,
-                                        struct reason *why);
+                                        struct error *why);
 /* Frees the port at once, and the memory as the loop runs on. NULL is allowed. */
 void metrics_http_stop(struct metrics_http *server);

@@ -2,9 +2,9 @@
 
 #include <stdlib.h>
 
+#include "common/topology/sysfs.h"
 #include "daemon/base/log.h"
 #include "daemon/control/events.h"
-#include "daemon/topology/sysfs.h"
 
 enum {
     TICK_MS = 500,

@@ -22,7 +22,7 @@ bool node_add_nic(struct node *node, const struct discovered_nic *found)
     return true;
 }
 
-bool node_start(struct node *node, unsigned cores, struct copier *copier, struct reason *why)
+bool node_start(struct node *node, unsigned cores, struct copier *copier, struct error *why)
 {
     struct engine_options options = {.spin = node->settings.engine.spin,
                                      .stall = node_stall(node),

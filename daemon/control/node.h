@@ -2,7 +2,7 @@
  * this folder's other headers describe. */
 #pragma once
 
-#include "daemon/base/clock.h"
+#include "common/clock.h"
 #include "daemon/control/host.h"
 #include "daemon/engine/circuit.h"
 #include "daemon/fabric/discover.h"
@@ -29,7 +29,7 @@ enum gpu_evidence {
 struct gpu_verdict {
     bool works;
     enum gpu_evidence evidence;
-    struct reason why;
+    struct error why;
 };
 
 /* A NIC with a fabric. Its index is the same in the engine. */
@@ -78,7 +78,7 @@ struct node {
     /* Sent to plugins, so that they can tell when this process is gone. -1 if there is none. */
     int pidfd;
     bool maps_host_memory;
-    struct reason host_memory_why;
+    struct error host_memory_why;
     bool draining, stopping;
 
     struct list jobs, ended_jobs, users, peers;
@@ -97,7 +97,7 @@ struct node {
 
 /* The caller fills in host, settings, discovery, address, pidfd and mailbox.wake_fd first.
  * `cores` is how many the process may use, and `copier` may be NULL. */
-bool node_start(struct node *node, unsigned cores, struct copier *copier, struct reason *why);
+bool node_start(struct node *node, unsigned cores, struct copier *copier, struct error *why);
 /* Lets go of every job without failing its connections, since a successor may take them up. */
 void node_stop(struct node *node);
 /* After node_stop: whether node_finish may be called. */

@@ -3,10 +3,10 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "common/topology/route.h"
 #include "daemon/base/alloc.h"
 #include "daemon/control/placement.h"
 #include "daemon/control/probe.h"
-#include "daemon/topology/route.h"
 
 Ferry__Rail *rail_to_message(const struct rail *rail, struct rail_message *message)
 {
@@ -132,11 +132,11 @@ static void read_avoided(const Ferry__Offer *offer, const struct rail_set *own,
     }
 }
 
-static bool keeps_order(const struct rail_set *set, enum write_order order, struct reason *why)
+static bool keeps_order(const struct rail_set *set, enum write_order order, struct error *why)
 {
     for (unsigned i = 0; i < set->device_count; i++)
         if (set->rails[i].order < order)
-            return refuse(why,
+            return failed(why, ERROR_MISMATCH,
                           "one of the jobs may use NCCL's %s protocol, but NIC %s keeps only %s "
                           "correct; set NCCL_PROTO=%s on every rank",
                           write_order_name(order), set->rails[i].name,
@@ -145,12 +145,12 @@ static bool keeps_order(const struct rail_set *set, enum write_order order, stru
     return true;
 }
 
-static bool has_same_fabric(const struct node *node, const Ferry__Offer *offer, struct reason *why)
+static bool has_same_fabric(const struct node *node, const Ferry__Offer *offer, struct error *why)
 {
     const struct nic *nic = node->nics;
     return (offer->fabric == nic->info.kind &&
             strcmp(offer->backend, nic->fabric->traits.backend) == 0) ||
-           refuse(why,
+           failed(why, ERROR_MISMATCH,
                   "the sender's node uses %s through %.48s, but the receiver's uses %s through %s; "
                   "give both the same nics.backend and kind of NIC",
                   nic_kind_name(offer->fabric), offer->backend, nic_kind_name(nic->info.kind),
@@ -170,7 +170,7 @@ static unsigned fewest(unsigned a, unsigned b)
 }
 
 struct plan *offer_to_plan(const struct connection *connection, const Ferry__Offer *offer,
-                           enum failure *failure, struct reason *why)
+                           enum failure *failure, struct error *why)
 {
     struct node *node = connection->node;
     struct rail_set theirs, own;
@@ -180,7 +180,7 @@ struct plan *offer_to_plan(const struct connection *connection, const Ferry__Off
 
     *failure = FAILURE_USAGE;
     if (!read_rails(offer, &theirs)) {
-        reason_set(why, "the peer's offer is not valid");
+        error_set(why, ERROR_PEER_PROTOCOL, "the peer's offer is not valid");
         return NULL;
     }
     enum write_order order =

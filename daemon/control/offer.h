@@ -20,7 +20,7 @@ void offer_own_rails(const struct connection *connection, struct rail_set *set,
 
 /* NULL if there is no plan. `failure` then says whether that is for good. */
 struct plan *offer_to_plan(const struct connection *connection, const Ferry__Offer *offer,
-                           enum failure *failure, struct reason *why);
+                           enum failure *failure, struct error *why);
 /* NULL if the Answer is not valid. */
 struct plan *answer_to_plan(const struct connection *connection, const Ferry__Answer *answer);
 bool plan_take_lanes(struct plan *plan, Ferry__Lane *const *lanes, size_t count);

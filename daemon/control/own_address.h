@@ -1,7 +1,7 @@
 /* The address at which other nodes are likeliest to reach this one. It sends nothing. */
 #pragma once
 
-#include "daemon/topology/address.h"
+#include "common/topology/address.h"
 
 /* That of the default route's interface, else of the first interface that is up, else loopback.
  * IPv4 is preferred. */

@@ -130,7 +130,7 @@ static void close_channel(struct peer *peer)
 
 static void lose(struct peer *peer, const char *why, uint64_t since, bool for_good)
 {
-    reason_set(&peer->lost, "%s", why);
+    error_set(&peer->lost, ERROR_CHANNEL, "%s", why);
     close_channel(peer);
     LIST_EACH (struct connection, connection, &peer->connections, in_peer)
         connection_lose_channel(connection, peer->lost.text, since, for_good);
@@ -152,12 +152,12 @@ static void take_greeting(struct peer *peer, const Ferry__Greeting *greeting)
     if (!peer->dialled && socket_address_parse(greeting->address, &claimed))
         socket_address_format(&claimed, peer->name);
     if (!peer->version) {
-        struct reason why;
-        reason_set(&why,
-                   "its ferryd (%.32s) speaks protocol versions %u to %u, but this one (%s) speaks "
-                   "%d to %d; upgrade the older of the two",
-                   greeting->release, greeting->oldest_version, greeting->newest_version,
-                   FERRY_VERSION, PEER_VERSION_OLDEST, PEER_VERSION);
+        struct error why;
+        error_set(&why, ERROR_VERSION,
+                  "its ferryd (%.32s) speaks protocol versions %u to %u, but this one (%s) speaks "
+                  "%d to %d; upgrade the older of the two",
+                  greeting->release, greeting->oldest_version, greeting->newest_version,
+                  FERRY_VERSION, PEER_VERSION_OLDEST, PEER_VERSION);
         lose(peer, why.text, node_now(peer->node), true);
         return;
     }

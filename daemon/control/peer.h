@@ -20,7 +20,7 @@ struct peer {
     bool stranger;
     uint64_t opened_at, heard_at, spoke_at, dial_at, their_deadline;
     /* Why the last channel closed. */
-    struct reason lost;
+    struct error lost;
 
     /* Pairs of NICs that have stopped answering (probe.h). */
     struct list bad_paths;

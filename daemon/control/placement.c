@@ -1,6 +1,6 @@
 #include "daemon/control/placement.h"
 
-#include "daemon/topology/cores.h"
+#include "common/topology/cores.h"
 
 enum {
     MOST_WORKERS_BY_DEFAULT = 8,

@@ -22,7 +22,7 @@ struct ping {
         char remote_nic[NIC_NAME_SIZE];
         bool answered;
         uint64_t round_trip;
-        struct reason why;
+        struct error why;
     } results[NICS_MAX];
 };
 
@@ -78,13 +78,14 @@ static int choose_nic(const struct node *node, const Ferry__Offer *offer)
 }
 
 struct connection *probe_accept(struct node *node, const Ferry__PeerMessage *offer,
-                                struct reason *why)
+                                struct error *why)
 {
     int nic = choose_nic(node, offer->offer);
     struct connection *connection = NULL;
     if (nic >= 0 && node->probe_count < PROBES_MAX)
         connection = probe_new(node, false, offer->token.data, offer->nonce, (unsigned)nic);
-    reason_set(why, nic < 0 ? "it has no such usable NIC" : "it is busy with other probes");
+    error_set(why, ERROR_LIMIT,
+              nic < 0 ? "it has no such usable NIC" : "it is busy with other probes");
     return connection;
 }
 
@@ -196,16 +197,16 @@ void probe_finish(struct connection *connection)
     free(ping);
 }
 
-bool ping_start(struct caller *caller, const char *address, struct reason *why)
+bool ping_start(struct caller *caller, const char *address, struct error *why)
 {
     struct node *node = caller->node;
     struct socket_address target;
     if (!socket_address_parse(address, &target))
-        return refuse(why, "\"%.64s\" is not a numeric ADDRESS:PORT", address);
+        return failed(why, ERROR_BAD_REQUEST, "\"%.64s\" is not a numeric ADDRESS:PORT", address);
     if (caller->ping || node->stopping)
-        return refuse(why, "the last ping has not finished");
+        return failed(why, ERROR_BAD_REQUEST, "the last ping has not finished");
     if (!node->nic_count)
-        return refuse(why, "this node has no usable NIC; `ferryctl nics` says why");
+        return failed(why, ERROR_NIC, "this node has no usable NIC; `ferryctl nics` says why");
     if (!dial_is_allowed(&node->settings, &node->address.ip, &target, why))
         return false;
 

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "daemon/topology/address.h"
+#include "common/topology/address.h"
 
 bool rails_share_subnet(const struct rail *a, const struct rail *b)
 {
@@ -98,7 +98,7 @@ static bool find_spare(const struct rail_set *senders, const struct rail_set *re
 
 bool rails_pair(const struct rail_set *senders, const struct rail_set *receivers,
                 const uint64_t avoid[NICS_MAX], enum write_order order, struct pairing *pairing,
-                struct reason *why)
+                struct error *why)
 {
     struct pair preferred[RAILS_MAX] = {0};
     unsigned count = preferred_pairs(senders, receivers, preferred);
@@ -126,6 +126,6 @@ bool rails_pair(const struct rail_set *senders, const struct rail_set *receivers
     }
     const struct rail *from = &senders->rails[preferred[0].sender];
     return pairing->count ||
-           refuse(why, "the %s's port %s is down", from->up ? "receiver" : "sender",
+           failed(why, ERROR_NO_PATH, "the %s's port %s is down", from->up ? "receiver" : "sender",
                   from->up ? receivers->rails[preferred[0].receiver].name : from->name);
 }

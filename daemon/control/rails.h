@@ -1,8 +1,8 @@
 /* Which of a sender's NICs talks to which of a receiver's. Pure functions over plain values. */
 #pragma once
 
+#include "common/topology/nic.h"
 #include "daemon/engine/circuit.h"
-#include "daemon/topology/nic.h"
 
 /* One NIC, on either node. */
 struct rail {
@@ -40,5 +40,5 @@ struct pairing {
  * False, with the reason, if no pair has both ports up. */
 bool rails_pair(const struct rail_set *senders, const struct rail_set *receivers,
                 const uint64_t avoid[NICS_MAX], enum write_order order, struct pairing *pairing,
-                struct reason *why);
+                struct error *why);
 bool rails_share_subnet(const struct rail *a, const struct rail *b);

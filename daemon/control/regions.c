@@ -25,7 +25,7 @@ struct addition {
     /* The NICs that must take the region, and those that have refused it. */
     uint64_t needed, refusing;
     bool imported, registered, dmabuf_checked;
-    struct reason why;
+    struct error why;
 };
 
 struct removal {
@@ -33,15 +33,15 @@ struct removal {
     /* Told once they are gone, if id is not 0. */
     uint32_t id;
     bool was_refused;
-    struct reason why;
+    struct error why;
 };
 
 struct extension {
     uint64_t wanted, opened, refusing;
-    struct reason domain_error, region_error;
+    struct error domain_error, region_error;
 };
 
-static bool charge(struct job *job, const struct region *region, struct reason *why)
+static bool charge(struct job *job, const struct region *region, struct error *why)
 {
     const uint64_t amounts[RESOURCES] = {
         [RESOURCE_PINNED_BYTES] = region->length, [RESOURCE_REGISTRATIONS] = 1};
@@ -129,14 +129,14 @@ void regions_release_all(struct job *job)
 
 /* Returns the NICs that refused. `why` is about one of the `needed`, if any of those did. */
 static uint64_t register_on(struct job *job, struct region *region, uint64_t nics, uint64_t needed,
-                            struct reason *why)
+                            struct error *why)
 {
     uint64_t refusing = 0;
     EACH_NIC (nic, nics) {
         if (refusing & needed ||
             region_register(region, (unsigned)nic, job->tenant->domains[nic], why))
             continue;
-        reason_set(why, "NIC %s: %s", job->node->nics[nic].info.name, why->text);
+        error_reword(why, "NIC %s: %s", job->node->nics[nic].info.name, why->text);
         refusing |= UINT64_C(1) << nic;
     }
     return refusing;
@@ -152,7 +152,7 @@ static void import_and_register(struct job *job)
     struct addition *addition = job->task;
     const struct frame *frame = &addition->frame;
     struct region *region = addition->region, *staging = addition->staging;
-    struct reason *why = &addition->why;
+    struct error *why = &addition->why;
     if (request_of(addition)->dmabuf) {
         addition->dmabuf_checked =
             dmabuf_check(frame->fd_count ? frame->fds[0] : -1, request_of(addition), why);
@@ -185,7 +185,7 @@ static void free_addition(struct addition *addition)
     free(addition);
 }
 
-static void undo_addition(struct job *job, const struct reason *why)
+static void undo_addition(struct job *job, const struct error *why)
 {
     struct addition *addition = job->task;
     struct removal *removal = job->task = NEW(struct removal);
@@ -248,15 +248,15 @@ static void share_addition(struct job *job)
 }
 
 static bool choose_way(const struct job *job, const Ferry__Region *request, enum way *way,
-                       struct reason *why)
+                       struct error *why)
 {
     if (!request->id || request->id == STAGING_REGION_ID || !request->length ||
         map_get(&job->region_ids, request->id) || request->n_allocations > FRAME_MAX_FDS ||
         request->kind > FERRY__REGION__KIND__GPU ||
         (request->dmabuf && request->kind != FERRY__REGION__KIND__GPU))
-        return refuse(why, "the request to register memory is not valid");
+        return failed(why, ERROR_BAD_REQUEST, "the request to register memory is not valid");
     if (!job->nics)
-        return refuse(why, "the job has no NIC open: %s", job->nic_error.text);
+        return failed(why, ERROR_NIC, "the job has no NIC open: %s", job->nic_error.text);
     if (request->kind != FERRY__REGION__KIND__GPU) {
         *way = request->kind == FERRY__REGION__KIND__HOST ? WAY_HOST_MAPPED : WAY_HOST_SHADOW;
         return true;
@@ -271,7 +271,8 @@ static bool choose_way(const struct job *job, const Ferry__Region *request, enum
                      (!request->n_allocations || nic->gpu_way == FERRY__GPU_WAY__GPU_WAY_DMABUF);
     *way = by_dmabuf ? WAY_GPU_DMABUF : WAY_GPU_PEERMEM;
     return (job->node->settings.gpu.mode == GPU_MODE_AUTO && !nic->fabric->traits.cpu_bound) ||
-           refuse(why, "the job's NICs do not take GPU memory; `ferryctl doctor` says why");
+           failed(why, ERROR_GPU,
+                  "the job's NICs do not take GPU memory; `ferryctl doctor` says why");
 }
 
 /* Some chipsets let only the NICs on a GPU's own switch reach it. */
@@ -285,7 +286,7 @@ static uint64_t needed_nics(const struct job *job, const Ferry__Region *request,
 }
 
 static struct region *new_charged_region(struct job *job, uint32_t id, enum way way,
-                                         uint64_t length, struct reason *why)
+                                         uint64_t length, struct error *why)
 {
     struct region *region = region_new(id, length, job->nic_count);
     region->way = way;
@@ -312,7 +313,7 @@ static struct addition *new_addition(const Ferry__Region *request, struct frame 
 
 void regions_add(struct job *job, const Ferry__Region *request, struct frame *frame)
 {
-    struct reason why;
+    struct error why;
     enum way way;
     struct region *region = NULL;
     if (request->kind == FERRY__REGION__KIND__HOST && !job->node->maps_host_memory) {

@@ -5,9 +5,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/text.h"
 #include "daemon/base/alloc.h"
 #include "daemon/control/metrics.h"
-#include "proto/text.h"
 
 void *report_alloc(struct report *report, size_t count, size_t size)
 {

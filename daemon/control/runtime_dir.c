@@ -45,7 +45,7 @@ void runtime_dir_save(const struct runtime_dir *dir, const char *name, unsigned 
         close(fd);
 }
 
-static bool make_directory(const char *path, struct reason *why)
+static bool make_directory(const char *path, struct error *why)
 {
     char partial[PATH_MAX];
     snprintf(partial, sizeof partial, "%s/", path);
@@ -55,14 +55,15 @@ static bool make_directory(const char *path, struct reason *why)
         if (mkdir(partial, 0755) == 0)
             chmod(partial, 0755);
         else if (errno != EEXIST && access(partial, F_OK) != 0)
-            return refuse(why, "cannot create %s: %s; choose another place with --runtime-dir",
-                          partial, strerror(errno));
+            return failed(why, ERROR_SYSTEM,
+                          "cannot create %s: %s; choose another place with --runtime-dir", partial,
+                          strerror(errno));
         *slash = '/';
     }
     return true;
 }
 
-static bool claim(struct runtime_dir *dir, struct reason *why)
+static bool claim(struct runtime_dir *dir, struct error *why)
 {
     char clients[PATH_MAX];
     snprintf(clients, sizeof clients, "%s/" CLIENT_DIR, dir->path);
@@ -72,12 +73,14 @@ static bool claim(struct runtime_dir *dir, struct reason *why)
     if (dir->fd >= 0)
         dir->lock = openat(dir->fd, "lock", O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600);
     if (dir->lock < 0)
-        return refuse(why, "cannot use %s: %s; choose another place with --runtime-dir", dir->path,
+        return failed(why, ERROR_SYSTEM,
+                      "cannot use %s: %s; choose another place with --runtime-dir", dir->path,
                       strerror(errno));
     for (int attempt = 0; attempt < CLAIM_ATTEMPTS; attempt++, usleep(CLAIM_PAUSE_US))
         if (flock(dir->lock, LOCK_EX | LOCK_NB) == 0)
             return true;
-    return refuse(why, "another ferryd is using %s; stop it, or choose another --runtime-dir",
+    return failed(why, ERROR_SYSTEM,
+                  "another ferryd is using %s; stop it, or choose another --runtime-dir",
                   dir->path);
 }
 
@@ -89,7 +92,7 @@ static int find_activated(const char *path)
     return -1;
 }
 
-static bool listen_locally(struct runtime_dir *dir, enum listener which, struct reason *why)
+static bool listen_locally(struct runtime_dir *dir, enum listener which, struct error *why)
 {
     const char *name = socket_names[which];
     char path[PATH_MAX];
@@ -97,7 +100,8 @@ static bool listen_locally(struct runtime_dir *dir, enum listener which, struct 
     int fd = dir->listeners[which] = find_activated(path);
     dir->activated[which] = fd >= 0;
     if (fd >= 0)
-        return fcntl(fd, F_SETFL, O_NONBLOCK) == 0 || refuse(why, "%s: %s", path, strerror(errno));
+        return fcntl(fd, F_SETFL, O_NONBLOCK) == 0 ||
+               failed(why, ERROR_SYSTEM, "%s: %s", path, strerror(errno));
 
     struct sockaddr_un address = {.sun_family = AF_UNIX};
     if (strlen(path) < sizeof address.sun_path)
@@ -110,7 +114,7 @@ static bool listen_locally(struct runtime_dir *dir, enum listener which, struct 
     bool bound = fd >= 0 && bind(fd, (struct sockaddr *)&address, sizeof address) == 0;
     umask(mask);
     return (bound && listen(fd, SOMAXCONN) == 0) ||
-           refuse(why, "cannot listen on %s: %s", path, strerror(errno));
+           failed(why, ERROR_SYSTEM, "cannot listen on %s: %s", path, strerror(errno));
 }
 
 /* Sets the address's port to the one that it got. */
@@ -138,7 +142,7 @@ static int listen_at(struct socket_address *address)
 }
 
 static bool listen_for_peers(struct runtime_dir *dir, const struct settings *settings,
-                             struct reason *why)
+                             struct error *why)
 {
     struct socket_address address = settings->peers.listen;
     int *fd = &dir->listeners[LISTENER_PEER];
@@ -154,7 +158,8 @@ static bool listen_for_peers(struct runtime_dir *dir, const struct settings *set
         }
     }
     if (*fd < 0 && (*fd = listen_at(&address)) < 0)
-        return refuse(why, "cannot listen for peers on %s: %s; choose another peers.listen",
+        return failed(why, ERROR_SYSTEM,
+                      "cannot listen for peers on %s: %s; choose another peers.listen",
                       socket_address_format(&address, text), strerror(errno));
     runtime_dir_save(dir, "peer-port", address.port);
 
@@ -167,7 +172,7 @@ static bool listen_for_peers(struct runtime_dir *dir, const struct settings *set
 }
 
 bool runtime_dir_open(struct runtime_dir *dir, const char *path, const struct settings *settings,
-                      struct reason *why)
+                      struct error *why)
 {
     *dir = (struct runtime_dir){.path = path, .fd = -1, .lock = -1, .listeners = {-1, -1, -1}};
     if (claim(dir, why) && listen_for_peers(dir, settings, why) &&

@@ -24,7 +24,7 @@ struct runtime_dir {
 };
 
 bool runtime_dir_open(struct runtime_dir *dir, const char *path, const struct settings *settings,
-                      struct reason *why);
+                      struct error *why);
 void runtime_dir_close(struct runtime_dir *dir);
 
 /* Small numbers that outlive the daemon. One that was never saved is 0. */

@@ -13,6 +13,7 @@
 #include <systemd/sd-daemon.h>
 #include <unistd.h>
 
+#include "common/topology/sysfs.h"
 #include "daemon/base/alloc.h"
 #include "daemon/base/log.h"
 #include "daemon/control/events.h"
@@ -23,7 +24,6 @@
 #include "daemon/control/report.h"
 #include "daemon/control/wire.h"
 #include "daemon/engine/threads.h"
-#include "daemon/topology/sysfs.h"
 
 enum {
     ACCEPTS_PER_TURN = 32,
@@ -223,7 +223,7 @@ static void reload(struct server *server)
 {
     struct settings *loaded = NEW(struct settings);
     struct event_subject none = {0};
-    struct reason why;
+    struct error why;
     sd_notifyf(0, "RELOADING=1\nMONOTONIC_USEC=%" PRIu64, clock_now() / MICROSECOND);
     if (!settings_load(loaded, server->parts->source, &why))
         events_add(&server->node, EVENT_ERROR, &none, "keeping the old settings: %s", why.text);
@@ -327,7 +327,7 @@ static char *render_metrics(void *node)
     return report_metrics(node);
 }
 
-static bool serve(struct server *server, struct reason *why)
+static bool serve(struct server *server, struct error *why)
 {
     struct node *node = &server->node;
     cpu_set_t cores[WORKERS_MAX];
@@ -359,7 +359,7 @@ static unsigned count_cores(void)
     return sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? (unsigned)CPU_COUNT(&allowed) : 1;
 }
 
-static bool start_copier(struct server *server, struct reason *why)
+static bool start_copier(struct server *server, struct error *why)
 {
     const struct settings *settings = &server->node.settings;
     return settings->gpu.mode != GPU_MODE_STAGED ||
@@ -374,7 +374,7 @@ static void stop_copier(struct server *server)
     server->copier = NULL;
 }
 
-enum server_end server_run(const struct server_parts *parts, struct reason *why)
+enum server_end server_run(const struct server_parts *parts, struct error *why)
 {
     struct server *server = NEW(struct server);
     struct node *node = &server->node;
@@ -398,7 +398,7 @@ enum server_end server_run(const struct server_parts *parts, struct reason *why)
     int error = uv_loop_init(&server->loop);
     server->loop.data = server;
     if (error) {
-        reason_set(why, "cannot create the event loop: %s", uv_strerror(error));
+        error_set(why, ERROR_SYSTEM, "cannot create the event loop: %s", uv_strerror(error));
     } else if (start_copier(server, why) && node_start(node, count_cores(), server->copier, why)) {
         served = serve(server, why);
         if (!served)

@@ -14,7 +14,7 @@ struct server_parts {
     struct discovery *discovery;
     struct gpu_direct *gpu_direct;
     bool maps_host_memory;
-    struct reason host_memory_why;
+    struct error host_memory_why;
 };
 
 enum server_end {
@@ -24,4 +24,4 @@ enum server_end {
     SERVER_OUTGROWN,
 };
 
-enum server_end server_run(const struct server_parts *parts, struct reason *why);
+enum server_end server_run(const struct server_parts *parts, struct error *why);

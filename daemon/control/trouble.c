@@ -22,24 +22,23 @@ static struct event_subject subject_of(const struct connection *connection)
     return (struct event_subject){*nic ? nic : NULL, connection->peer_name, connection->job};
 }
 
-static void add_hints(struct reason *cause, const struct node *node,
-                      const struct planned_rail *rail)
+static void add_hints(struct error *cause, const struct node *node, const struct planned_rail *rail)
 {
     const struct nic *nic = &node->nics[rail->nic];
     char own[IP_TEXT_SIZE], theirs[IP_TEXT_SIZE];
-    reason_set(cause, "%s (from %s to %s, %s)", cause->text,
-               ip_format(&nic->info.subnet.address, own), rail->remote.name,
-               ip_format(&rail->remote.subnet.address, theirs));
+    error_reword(cause, "%s (from %s to %s, %s)", cause->text,
+                 ip_format(&nic->info.subnet.address, own), rail->remote.name,
+                 ip_format(&rail->remote.subnet.address, theirs));
     if (nic->flaps && node_now(node) - nic->flapped_at < RECENT_FLAP)
-        reason_set(cause, "%s; the port has gone down %" PRIu64 " time(s), last within a minute",
-                   cause->text, nic->flaps);
+        error_reword(cause, "%s; the port has gone down %" PRIu64 " time(s), last within a minute",
+                     cause->text, nic->flaps);
     if (subnet_contains(&nic->info.subnet, &rail->remote.subnet.address))
         return;
     for (unsigned i = 0; i < node->nic_count; i++) {
         const struct nic_info *other = &node->nics[i].info;
         if (subnet_contains(&other->subnet, &rail->remote.subnet.address)) {
-            reason_set(cause, "%s; these are on different subnets, and %s (%s) would match",
-                       cause->text, other->name, ip_format(&other->subnet.address, own));
+            error_reword(cause, "%s; these are on different subnets, and %s (%s) would match",
+                         cause->text, other->name, ip_format(&other->subnet.address, own));
             return;
         }
     }
@@ -55,7 +54,7 @@ static void begin_trouble(struct connection *connection, const struct planned_ra
                                 .since = node_now(node),
                                 .progress = SHARED_GET(connection->counters.messages)};
     snprintf(trouble->nic, sizeof trouble->nic, "%s", node->nics[nic].info.name);
-    reason_set(&trouble->first_cause, "%s", cause);
+    error_set(&trouble->first_cause, ERROR_NO_PATH, "%s", cause);
     if (rail)
         add_hints(&trouble->first_cause, node, rail);
 }
@@ -145,8 +144,9 @@ bool connection_leave_unsafe_nics(struct connection *connection)
     if (!plan || offer_may_use(connection, plan->rails[0].nic))
         return false;
     struct fault fault = {.rail = -1};
-    reason_set(&fault.why, "its own NIC has failed, and the spare %s cannot serve the job's memory",
-               connection->node->nics[plan->rails[0].nic].info.name);
+    error_set(&fault.why, ERROR_NO_PATH,
+              "its own NIC has failed, and the spare %s cannot serve the job's memory",
+              connection->node->nics[plan->rails[0].nic].info.name);
     trouble_report(connection, &fault);
     return true;
 }
@@ -156,7 +156,7 @@ void connection_lose_nic(struct connection *connection, unsigned nic, const char
     for (unsigned i = 0; connection->plan && i < connection->plan->rail_count; i++) {
         if (connection->plan->rails[i].nic == nic && !connection->circuit_is_stale) {
             struct fault fault = {.rail = (int)i};
-            reason_set(&fault.why, "%s", why);
+            error_set(&fault.why, ERROR_NO_PATH, "%s", why);
             trouble_report(connection, &fault);
         }
     }
@@ -234,10 +234,10 @@ void trouble_check_deadline(struct connection *connection)
         announce(connection);
     if (waited <= deadline)
         return;
-    struct reason why;
-    reason_set(&why, "no recovery within %.1f s; the first cause, on NIC %s: %s",
-               (double)deadline / SECOND, trouble->nic,
-               trouble->first_cause.text[0] ? trouble->first_cause.text
-                                            : "the peer's daemon did not answer");
+    struct error why;
+    error_set(&why, ERROR_NO_RECOVERY, "no recovery within %.1f s; the first cause, on NIC %s: %s",
+              (double)deadline / SECOND, trouble->nic,
+              trouble->first_cause.text[0] ? trouble->first_cause.text
+                                           : "the peer's daemon did not answer");
     connection_end(connection, FAILURE_REMOTE, why.text, FAILURE_REMOTE, why.text);
 }

@@ -22,7 +22,7 @@ static struct user *find(struct node *node, uid_t uid)
 }
 
 bool user_take(struct node *node, uid_t uid, enum resource resource, uint64_t amount,
-               struct reason *why)
+               struct error *why)
 {
     const struct {
         const char *key;
@@ -38,10 +38,10 @@ bool user_take(struct node *node, uid_t uid, enum resource resource, uint64_t am
     if (!amount)
         return true;
     if (amount > most || held > most - amount) {
-        reason_set(why,
-                   "user %u asked for %" PRIu64 " more while holding %" PRIu64
-                   ", but limits.%s is %" PRIu64,
-                   uid, amount, held, limits[resource].key, most);
+        error_set(why, ERROR_LIMIT,
+                  "user %u asked for %" PRIu64 " more while holding %" PRIu64
+                  ", but limits.%s is %" PRIu64,
+                  uid, amount, held, limits[resource].key, most);
         node->totals.limit_refusals++;
         events_add(node, EVENT_LIMIT, &(struct event_subject){0}, "%s", why->text);
         return false;

@@ -13,5 +13,5 @@ enum resource {
 
 /* Takes `amount` for the user, or says what was asked, what is held and the limit. */
 bool user_take(struct node *node, uid_t uid, enum resource resource, uint64_t amount,
-               struct reason *why);
+               struct error *why);
 void user_give_back(struct node *node, uid_t uid, enum resource resource, uint64_t amount);

@@ -92,8 +92,8 @@ static void read_frames(struct wire *wire)
 
 static void lose_to_error(struct wire *wire, int error)
 {
-    struct reason why;
-    reason_set(&why, "cannot reach its daemon: %s", strerror(error));
+    struct error why;
+    error_set(&why, ERROR_CHANNEL, "cannot reach its daemon: %s", strerror(error));
     lose(wire, why.text);
 }
 

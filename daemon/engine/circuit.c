@@ -111,7 +111,7 @@ void circuit_lane_fault(struct worker *worker, struct lane *lane, bool suspect, 
     uint64_t tick = worker->engine->options.stall / TICKS_PER_STALL;
     struct fault fault = {
         .rail = (int)lane->rail, .suspect = suspect, .silence = lane->silent_ticks * tick};
-    reason_set(&fault.why, "%s", why);
+    error_set(&fault.why, ERROR_SYSTEM, "%s", why);
     report_fault(worker, lane->circuit, &fault);
 }
 

@@ -37,7 +37,7 @@ struct fault {
     /* The rail on which it was seen, or -1; and whether that rail is to blame. */
     int rail;
     bool suspect;
-    struct reason why;
+    struct error why;
     /* For how long the rail had been silent by then. */
     uint64_t silence;
 };

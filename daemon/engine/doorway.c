@@ -14,7 +14,7 @@ static void watch(struct call *call)
     if (epoll_ctl(call->worker->bells_fd, EPOLL_CTL_ADD, doorway->bell_fd, &edge) == 0)
         list_append(&call->worker->doorways, &doorway->in_worker);
     else
-        reason_set(&call->why, "cannot watch the bell: %s", strerror(errno));
+        error_set(&call->why, ERROR_SYSTEM, "cannot watch the bell: %s", strerror(errno));
     call_finish(call);
 }
 

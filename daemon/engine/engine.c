@@ -2,7 +2,7 @@
 
 #include "daemon/engine/worker.h"
 
-struct engine *engine_new(const struct engine_options *options, struct reason *why)
+struct engine *engine_new(const struct engine_options *options, struct error *why)
 {
     struct engine *engine = NEW(struct engine);
     engine->options = *options;

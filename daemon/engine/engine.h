@@ -45,7 +45,7 @@ struct engine_counters {
 struct calls {
     unsigned pending;
     bool failed;
-    struct reason why;
+    struct error why;
     void (*done)(struct calls *calls);
 };
 
@@ -80,7 +80,7 @@ struct doorway {
 };
 
 /* Its workers do not run until threads.h starts them, or a simulation turns them. */
-struct engine *engine_new(const struct engine_options *options, struct reason *why);
+struct engine *engine_new(const struct engine_options *options, struct error *why);
 void engine_free(struct engine *engine);
 /* Adds one worker's counters to `sum`, and returns the bytes that this worker has sent. */
 uint64_t engine_add_counters(const struct engine *engine, unsigned worker,

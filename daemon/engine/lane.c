@@ -50,11 +50,11 @@ static struct lane *find_lane(const struct worker *worker, uint32_t id)
     return id < worker->lanes.capacity ? worker->lanes.entries[id].lane : NULL;
 }
 
-static bool open_link(struct worker *worker, struct lane *lane, struct reason *why)
+static bool open_link(struct worker *worker, struct lane *lane, struct error *why)
 {
     struct circuit *circuit = lane->circuit;
     if (!take_id(&worker->lanes, lane))
-        return refuse(why, "a worker has %d lanes, which is its limit", LANE_IDS - 1);
+        return failed(why, ERROR_LIMIT, "a worker has %d lanes, which is its limit", LANE_IDS - 1);
     struct fabric_endpoint *endpoint = port_take(worker, circuit->tenant, lane_nic(lane), why);
     if (!endpoint)
         return false;
@@ -86,7 +86,7 @@ void lane_settled(struct lane *lane, const char *error)
 static void finish_opening(struct call *call, const char *error)
 {
     if (error)
-        reason_set(&call->why, "%s", error);
+        error_set(&call->why, ERROR_SYSTEM, "%s", error);
     call_finish(call);
 }
 
@@ -122,7 +122,7 @@ static void finish_connecting(struct call *call, const char *error)
 void lane_connect(struct call *call)
 {
     struct lane *lane = call->subject;
-    struct reason why;
+    struct error why;
     if (lane->link->endpoint->queue->fabric->ops->link_connect(lane->link, lane->remote_address,
                                                                &why))
         after_settling(call, finish_connecting);

@@ -49,7 +49,7 @@ void tenant_free(struct tenant *tenant)
 }
 
 struct fabric_endpoint *port_take(struct worker *worker, struct tenant *tenant, unsigned nic,
-                                  struct reason *why)
+                                  struct error *why)
 {
     struct port *port = &lodger_of(worker, tenant)->ports[nic];
     if (!port->endpoint) {

@@ -40,7 +40,7 @@ static inline struct lodger *lodger_of(const struct worker *worker, const struct
 
 /* Opens the endpoint for its first link, and closes it after its last. */
 struct fabric_endpoint *port_take(struct worker *worker, struct tenant *tenant, unsigned nic,
-                                  struct reason *why);
+                                  struct error *why);
 void port_give_back(struct worker *worker, struct tenant *tenant, unsigned nic);
 
 /* Finishes the retirements and drains that have nothing more to wait for. */

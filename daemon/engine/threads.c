@@ -103,7 +103,7 @@ static int start_thread(struct thread *thread, const cpu_set_t *cores)
     return error;
 }
 
-struct threads *threads_start(struct engine *engine, const cpu_set_t *cores, struct reason *why)
+struct threads *threads_start(struct engine *engine, const cpu_set_t *cores, struct error *why)
 {
     unsigned count = engine->options.worker_count;
     struct threads *threads = alloc_zeroed(1, sizeof *threads + count * sizeof(struct thread *));
@@ -112,9 +112,9 @@ struct threads *threads_start(struct engine *engine, const cpu_set_t *cores, str
         thread->worker = engine->workers[threads->count];
         int error = start_thread(thread, &cores[threads->count]);
         if (error) {
-            reason_set(why, "cannot start a worker: %s",
-                       error == EINVAL ? "engine.cores names a core that ferryd may not use"
-                                       : strerror(error));
+            error_set(why, ERROR_SYSTEM, "cannot start a worker: %s",
+                      error == EINVAL ? "engine.cores names a core that ferryd may not use"
+                                      : strerror(error));
             free(thread);
             threads_stop(threads);
             return NULL;

@@ -6,7 +6,7 @@
 #include "daemon/engine/engine.h"
 
 /* `cores` gives, for each worker, where it may run; an empty set is anywhere. */
-struct threads *threads_start(struct engine *engine, const cpu_set_t *cores, struct reason *why);
+struct threads *threads_start(struct engine *engine, const cpu_set_t *cores, struct error *why);
 void threads_stop(struct threads *threads);
 /* Pokes each worker, asleep or not. False if one has not answered since the last call. */
 bool threads_are_turning(struct threads *threads);

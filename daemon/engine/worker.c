@@ -22,7 +22,7 @@ enum {
 #define RETRY_SOONEST (50 * MICROSECOND)
 #define RETRY_LATEST MILLISECOND
 
-struct worker *worker_new(struct engine *engine, unsigned index, struct reason *why)
+struct worker *worker_new(struct engine *engine, unsigned index, struct error *why)
 {
     struct worker *worker = aligned_alloc(alignof(struct worker), sizeof *worker);
     if (worker) {
@@ -32,7 +32,7 @@ struct worker *worker_new(struct engine *engine, unsigned index, struct reason *
         if (worker->mailbox.wake_fd >= 0 && worker->bells_fd >= 0)
             return worker;
     }
-    reason_set(why, "cannot create a worker: %s", strerror(errno));
+    error_set(why, ERROR_SYSTEM, "cannot create a worker: %s", strerror(errno));
     worker_free(worker);
     return NULL;
 }
@@ -55,7 +55,7 @@ void worker_free(struct worker *worker)
     free(worker);
 }
 
-struct fabric_queue *worker_queue(struct worker *worker, unsigned nic, struct reason *why)
+struct fabric_queue *worker_queue(struct worker *worker, unsigned nic, struct error *why)
 {
     struct fabric *fabric = worker->engine->options.fabrics[nic];
     if (!worker->nics[nic].queue)

@@ -4,7 +4,7 @@
 
 #include <poll.h>
 
-#include "daemon/base/clock.h"
+#include "common/clock.h"
 #include "daemon/base/pool.h"
 #include "daemon/engine/circuit.h"
 
@@ -65,7 +65,7 @@ struct worker {
     uint64_t bytes_posted;
 };
 
-struct worker *worker_new(struct engine *engine, unsigned index, struct reason *why);
+struct worker *worker_new(struct engine *engine, unsigned index, struct error *why);
 void worker_free(struct worker *worker);
 /* Does whatever can be done without waiting. False if there was nothing. */
 bool worker_turn(struct worker *worker, uint64_t now);
@@ -74,7 +74,7 @@ bool worker_turn(struct worker *worker, uint64_t now);
 uint64_t worker_prepare_sleep(struct worker *worker);
 unsigned worker_wait_fds(const struct worker *worker, struct pollfd fds[WORKER_WAIT_FDS]);
 void worker_woke(struct worker *worker);
-struct fabric_queue *worker_queue(struct worker *worker, unsigned nic, struct reason *why);
+struct fabric_queue *worker_queue(struct worker *worker, unsigned nic, struct error *why);
 
 /* A request from the control thread. Its handler must come to call_finish, now or later. */
 struct call {
@@ -86,7 +86,7 @@ struct call {
     const struct region *region;
     uint64_t number;
     /* Set by a handler that fails. */
-    struct reason why;
+    struct error why;
 };
 
 /* Sends a copy of `call`, which has `handle` and its arguments set. The control thread. */

@@ -3,8 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/list.h"
 #include "daemon/base/alloc.h"
-#include "proto/list.h"
 
 struct backlog_error {
     struct backlog_error *next;

@@ -21,7 +21,7 @@ struct link_health {
 };
 
 struct link_failure {
-    struct reason why;
+    struct error why;
     bool unreachable;
 };
 

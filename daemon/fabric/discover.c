@@ -4,14 +4,14 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/topology/selection.h"
+#include "common/topology/sysfs.h"
 #include "daemon/base/alloc.h"
 #include "daemon/base/log.h"
 #include "daemon/fabric/explain.h"
 #include "daemon/fabric/ofi/library.h"
 #include "daemon/fabric/ofi/ofi.h"
 #include "daemon/fabric/verbs/verbs.h"
-#include "daemon/topology/selection.h"
-#include "daemon/topology/sysfs.h"
 
 #define NODE_DIRECTORY "/dev/infiniband"
 
@@ -39,13 +39,13 @@ struct search {
 };
 
 static struct fabric *open_fabric(const struct search *search,
-                                  const struct nic_candidate *candidate, struct reason *why)
+                                  const struct nic_candidate *candidate, struct error *why)
 {
     const struct nic_info *info = &candidate->info;
     if (info->kind == NIC_TCP)
         return ofi_tcp_open(info, why);
     if (info->kind == NIC_EFA && search->options->backend == BACKEND_VERBS) {
-        reason_set(why, "EFA works only through libfabric, but nics.backend is verbs");
+        error_set(why, ERROR_NIC, "EFA works only through libfabric, but nics.backend is verbs");
         return NULL;
     }
     struct fabric *fabric = info->kind == NIC_EFA ? ofi_efa_open(info, why)
@@ -70,14 +70,14 @@ static void add_nic(struct search *search, const struct nic_candidate *candidate
     nic->info = candidate->info;
     nic->left_out = candidate->verdict == NIC_LEFT_OUT;
     nic->info.up &= !candidate->awaited;
-    struct reason why = {0};
+    struct error why = {0};
     if (candidate->verdict == NIC_SELECTED || candidate->awaited)
         nic->fabric = open_fabric(search, candidate, &why);
     if (candidate->awaited && !nic->fabric)
-        reason_set(&nic->unusable, "%s (%s)", candidate->reason, why.text);
+        error_set(&nic->unusable, ERROR_NIC, "%s (%s)", candidate->reason, why.text);
     else
-        reason_set(&nic->unusable, "%s",
-                   *candidate->reason || nic->fabric ? candidate->reason : why.text);
+        error_set(&nic->unusable, ERROR_NIC, "%s",
+                  *candidate->reason || nic->fabric ? candidate->reason : why.text);
     search->usable += nic->fabric != NULL;
 }
 
@@ -92,9 +92,9 @@ static void or_exit(bool had_memory)
 /* For RDMA ports that looked usable but would not open. */
 static void fall_back_to_tcp(struct search *search, const struct discovered_nic *example)
 {
-    struct reason why;
-    reason_set(&why, "no RDMA NIC can be used (%s: %s)", example->info.name,
-               example->unusable.text);
+    struct error why;
+    error_set(&why, ERROR_NIC, "no RDMA NIC can be used (%s: %s)", example->info.name,
+              example->unusable.text);
     struct nic_selection selection;
     struct nic_rules rules = rules_from(search->options);
     rules.wish = WISH_TCP;
@@ -119,7 +119,7 @@ static void open_nics(struct search *search)
             first_port = (int)i;
     }
     if (search->usable)
-        reason_set(&search->found->tcp_fallback, "%s", selection.tcp_fallback);
+        error_set(&search->found->tcp_fallback, ERROR_NIC, "%s", selection.tcp_fallback);
     else if (first_port >= 0 && rules.wish == WISH_ANY && !rules.include.count)
         fall_back_to_tcp(search, &search->found->nics[first_port]);
     nic_selection_free(&selection);

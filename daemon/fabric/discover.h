@@ -11,7 +11,7 @@ struct discovered_nic {
     struct fabric *fabric;
     /* Left out on purpose (by a setting, or as another kind of fabric) rather than faulty. */
     bool left_out;
-    struct reason unusable;
+    struct error unusable;
 };
 
 /* NICs are in PCI order, followed by any that came later. The usable ones are all of one kind, and
@@ -20,7 +20,7 @@ struct discovery {
     struct discovered_nic *nics;
     unsigned count;
     /* Not empty if TCP was taken without being asked for: says why no RDMA NIC was. */
-    struct reason tcp_fallback;
+    struct error tcp_fallback;
     char libfabric_version[16];
 };
 

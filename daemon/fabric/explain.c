@@ -6,7 +6,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-#include "daemon/topology/sysfs.h"
+#include "common/topology/sysfs.h"
 
 static bool find_node(char path[PATH_MAX], const char *device, const char *sysfs_root,
                       const char *node_directory)
@@ -24,21 +24,21 @@ static bool find_node(char path[PATH_MAX], const char *device, const char *sysfs
     return found;
 }
 
-void explain_device_node(struct reason *why, const char *device, const char *sysfs_root,
+void explain_device_node(struct error *why, const char *device, const char *sysfs_root,
                          const char *node_directory)
 {
     char path[PATH_MAX];
     if (!find_node(path, device, sysfs_root, node_directory)) {
-        reason_set(why, "it has no uverbs device; load the ib_uverbs kernel module");
+        error_set(why, ERROR_NIC, "it has no uverbs device; load the ib_uverbs kernel module");
         return;
     }
     int fd = open(path, O_RDWR | O_CLOEXEC);
     if (fd >= 0)
         close(fd);
     else
-        reason_set(why, "cannot open %s: %s; %s", path, strerror(errno),
-                   errno == ENOENT ? "in a container, pass the device in"
-                                   : "ferryd's user and device policy must allow it");
+        error_set(why, ERROR_NIC, "cannot open %s: %s; %s", path, strerror(errno),
+                  errno == ENOENT ? "in a container, pass the device in"
+                                  : "ferryd's user and device policy must allow it");
 }
 
 static const char *kind_name(enum fabric_memory_kind kind)
@@ -48,26 +48,26 @@ static const char *kind_name(enum fabric_memory_kind kind)
                                         : "a dma-buf";
 }
 
-void explain_registration(struct reason *why, const char *nic, const struct fabric_memory *memory,
+void explain_registration(struct error *why, const char *nic, const struct fabric_memory *memory,
                           int error)
 {
-    reason_set(why, "%s cannot register %zu bytes of %s: %s", nic, memory->length,
-               kind_name(memory->kind), strerror(error));
+    error_set(why, ERROR_REGISTRATION, "%s cannot register %zu bytes of %s: %s", nic,
+              memory->length, kind_name(memory->kind), strerror(error));
 
     struct rlimit locked;
     bool short_of_memory = error == ENOMEM || error == EPERM || error == EAGAIN;
     bool unsupported = error == EOPNOTSUPP || error == EPROTONOSUPPORT || error == ENOSYS;
     if (memory->kind == FABRIC_MEMORY_HOST && short_of_memory &&
         getrlimit(RLIMIT_MEMLOCK, &locked) == 0 && locked.rlim_cur != RLIM_INFINITY)
-        reason_set(why,
-                   "%s; ferryd's locked-memory limit is %ju bytes in all "
-                   "(raise it with LimitMEMLOCK=infinity or ulimit -l)",
-                   why->text, (uintmax_t)locked.rlim_cur);
+        error_reword(why,
+                     "%s; ferryd's locked-memory limit is %ju bytes in all "
+                     "(raise it with LimitMEMLOCK=infinity or ulimit -l)",
+                     why->text, (uintmax_t)locked.rlim_cur);
     else if (error == ENOMEM)
-        reason_set(why, "%s; the NIC may have run out of registrations or pages", why->text);
+        error_reword(why, "%s; the NIC may have run out of registrations or pages", why->text);
     else if (memory->kind == FABRIC_MEMORY_DMABUF && unsupported)
-        reason_set(why, "%s; the NIC's driver, rdma-core or the kernel has no dma-buf support",
-                   why->text);
+        error_reword(why, "%s; the NIC's driver, rdma-core or the kernel has no dma-buf support",
+                     why->text);
     else if (memory->kind == FABRIC_MEMORY_CUDA && error == EFAULT)
-        reason_set(why, "%s; no peer-memory module (nvidia-peermem) took the address", why->text);
+        error_reword(why, "%s; no peer-memory module (nvidia-peermem) took the address", why->text);
 }

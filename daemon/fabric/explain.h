@@ -10,8 +10,8 @@
 
 /* For a device that would not open: replaces `why` if its uverbs node is at fault. libibverbs
  * tries a second path, and reports that one's errno. */
-void explain_device_node(struct reason *why, const char *device, const char *sysfs_root,
+void explain_device_node(struct error *why, const char *device, const char *sysfs_root,
                          const char *node_directory);
 /* Says why a NIC would not register `memory`, given the errno. */
-void explain_registration(struct reason *why, const char *nic, const struct fabric_memory *memory,
+void explain_registration(struct error *why, const char *nic, const struct fabric_memory *memory,
                           int error);

@@ -15,8 +15,8 @@
 
 #include <stddef.h>
 
-#include "daemon/base/reason.h"
-#include "daemon/topology/nic.h"
+#include "common/error.h"
+#include "common/topology/nic.h"
 #include "proto/order.h"
 
 enum {
@@ -184,16 +184,16 @@ struct fabric_ops {
 
     /* `holder` names the client in the error when the NIC's resources run out. */
     struct fabric_domain *(*domain_open)(struct fabric *fabric, const char *holder,
-                                         struct reason *why);
+                                         struct error *why);
     void (*domain_close)(struct fabric_domain *domain);
     /* `queue` is the calling worker's if traits.registers_on_worker, and NULL otherwise. */
     struct fabric_mr *(*mr_open)(struct fabric_domain *domain, struct fabric_queue *queue,
-                                 const struct fabric_memory *memory, struct reason *why);
+                                 const struct fabric_memory *memory, struct error *why);
     void (*mr_close)(struct fabric_mr *mr);
     /* Whether the driver knows dma-bufs, asked without one. NULL where only trying tells. */
-    bool (*probe_dmabuf)(struct fabric_domain *domain, struct reason *why);
+    bool (*probe_dmabuf)(struct fabric_domain *domain, struct error *why);
 
-    struct fabric_queue *(*queue_open)(struct fabric *fabric, struct reason *why);
+    struct fabric_queue *(*queue_open)(struct fabric *fabric, struct error *why);
     void (*queue_close)(struct fabric_queue *queue);
     /* Starts whatever posts were held back for batching. */
     void (*submit)(struct fabric_queue *queue);
@@ -203,7 +203,7 @@ struct fabric_ops {
     bool (*arm)(struct fabric_queue *queue);
 
     struct fabric_endpoint *(*endpoint_open)(struct fabric_queue *queue,
-                                             struct fabric_domain *domain, struct reason *why);
+                                             struct fabric_domain *domain, struct error *why);
     /* Stops the operations that closed links left behind. It may break every open link. */
     void (*endpoint_cancel)(struct fabric_endpoint *endpoint);
     void (*endpoint_close)(struct fabric_endpoint *endpoint);
@@ -212,9 +212,9 @@ struct fabric_ops {
      * connected, which brings its options down to those agreed. */
     struct fabric_link *(*link_open)(struct fabric_endpoint *endpoint,
                                      const struct fabric_link_options *options,
-                                     struct fabric_address *local, struct reason *why);
+                                     struct fabric_address *local, struct error *why);
     bool (*link_connect)(struct fabric_link *link, const struct fabric_address *remote,
-                         struct reason *why);
+                         struct error *why);
     /* With `fence`, on a target, no write sent over this link lands once the call is done. That
      * may break the endpoint's other targets, but never its writers: otherwise one fence could
      * set off the next, round a ring of nodes, for ever. Without it nothing else is disturbed,

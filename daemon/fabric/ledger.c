@@ -53,19 +53,19 @@ static void rank(const struct account *top[HOLDERS_NAMED], const struct account 
     }
 }
 
-void ledger_explain(struct ledger *ledger, struct reason *why)
+void ledger_explain(struct ledger *ledger, struct error *why)
 {
     const struct account *top[HOLDERS_NAMED] = {0};
     pthread_mutex_lock(&ledger->lock);
     LIST_EACH (struct account, account, &ledger->accounts, in_ledger)
         rank(top, account);
     unsigned left = ledger->total;
-    reason_set(why, "%s; queue pairs held by ferryd: %u", why->text, left);
+    error_reword(why, "%s; queue pairs held by ferryd: %u", why->text, left);
     for (int i = 0; i < HOLDERS_NAMED && top[i]; i++) {
-        reason_set(why, "%s, %u for %s", why->text, top[i]->count, top[i]->holder);
+        error_reword(why, "%s, %u for %s", why->text, top[i]->count, top[i]->holder);
         left -= top[i]->count;
     }
     pthread_mutex_unlock(&ledger->lock);
     if (left)
-        reason_set(why, "%s, %u for others", why->text, left);
+        error_reword(why, "%s, %u for others", why->text, left);
 }

@@ -3,8 +3,8 @@
 
 #include <pthread.h>
 
-#include "daemon/base/reason.h"
-#include "proto/list.h"
+#include "common/error.h"
+#include "common/list.h"
 
 /* A zeroed one is empty. */
 struct ledger {
@@ -26,4 +26,4 @@ void account_close(struct account *account);
 bool account_take(struct account *account, unsigned budget);
 void account_return(struct account *account);
 /* Adds the total and the largest holders to `why`. */
-void ledger_explain(struct ledger *ledger, struct reason *why);
+void ledger_explain(struct ledger *ledger, struct error *why);

@@ -1,7 +1,7 @@
 /* The [nics] settings. Plain values. */
 #pragma once
 
-#include "daemon/topology/nic.h"
+#include "common/topology/nic.h"
 
 enum {
     NAME_LIST_MAX = 64

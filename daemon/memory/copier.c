@@ -7,8 +7,8 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
+#include "common/clock.h"
 #include "daemon/base/alloc.h"
-#include "daemon/base/clock.h"
 
 enum {
     SPARE_EVENTS = 128
@@ -155,14 +155,14 @@ static void *run(void *argument)
     return NULL;
 }
 
-struct copier *copier_start(uint64_t spin, struct reason *why)
+struct copier *copier_start(uint64_t spin, struct error *why)
 {
     struct copier *copier = NEW(struct copier);
     copier->spin = spin;
     copier->mailbox.wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     if (copier->mailbox.wake_fd >= 0 && pthread_create(&copier->thread, NULL, run, copier) == 0)
         return copier;
-    reason_set(why, "cannot start the thread that copies GPU memory");
+    error_set(why, ERROR_SYSTEM, "cannot start the thread that copies GPU memory");
     free(copier);
     return NULL;
 }

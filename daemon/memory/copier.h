@@ -2,10 +2,10 @@
  * The control thread starts and stops it; any thread submits. */
 #pragma once
 
+#include "common/list.h"
 #include "daemon/base/mailbox.h"
 #include "daemon/memory/gpu.h"
 #include "daemon/memory/small_copy.h"
-#include "proto/list.h"
 
 /* The copier's from copier_submit until `finished` runs on the owner of `reply_to`. */
 struct gpu_copy {
@@ -27,7 +27,7 @@ struct gpu_copy {
 };
 
 /* When idle, it polls for `spin` nanoseconds before it sleeps. */
-struct copier *copier_start(uint64_t spin, struct reason *why);
+struct copier *copier_start(uint64_t spin, struct error *why);
 /* No copy may be unfinished. */
 void copier_stop(struct copier *copier);
 void copier_submit(struct copier *copier, struct gpu_copy *copy);

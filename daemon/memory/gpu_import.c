@@ -35,13 +35,13 @@ unsigned gpu_import_count(void)
 }
 
 static bool open_legacy(struct gpu_import *import, const ProtobufCBinaryData *bytes,
-                        struct reason *why)
+                        struct error *why)
 {
     const struct cuda *cuda = import->gpu->cuda;
     struct cuda_ipc_handle handle;
     uint64_t base;
     if (bytes->len != sizeof handle)
-        return refuse(why, "the CUDA IPC handle has the wrong size");
+        return failed(why, ERROR_GPU, "the CUDA IPC handle has the wrong size");
     memcpy(&handle, bytes->data, sizeof handle);
     if (!gpu_check(cuda->ipc_open(&import->address, handle, CUDA_IPC_LAZY_PEER_ACCESS),
                    "open the CUDA IPC handle", why))
@@ -54,12 +54,12 @@ static bool open_legacy(struct gpu_import *import, const ProtobufCBinaryData *by
 
 static struct gpu_import *take_import(struct gpu *gpu, struct map *imports,
                                       const Ferry__GpuAllocation *allocation, int fd,
-                                      struct reason *why)
+                                      struct error *why)
 {
     bool legacy = allocation->legacy_handle.len;
     struct gpu_import *import = map_get(imports, allocation->id);
     if (!allocation->id || (import && (import->gpu != gpu || import->legacy != legacy))) {
-        reason_set(why, "the GPU allocation's id is not valid");
+        error_set(why, ERROR_BAD_REQUEST, "the GPU allocation's id is not valid");
         return NULL;
     }
     if (!import) {
@@ -109,7 +109,7 @@ static uint64_t covering_size(const Ferry__Region *request)
 }
 
 static bool map_side_by_side(struct gpu_mapping *mapping, const Ferry__Region *request,
-                             uint64_t size, struct reason *why)
+                             uint64_t size, struct error *why)
 {
     const struct cuda *cuda = mapping->gpu->cuda;
     if (!gpu_check(cuda->vmm_reserve(&mapping->reserved, size, 0, 0, 0), "reserve GPU addresses",
@@ -132,11 +132,11 @@ static bool map_side_by_side(struct gpu_mapping *mapping, const Ferry__Region *r
 }
 
 static bool fill(struct gpu_mapping *mapping, struct map *imports, const Ferry__Region *request,
-                 const int *fds, unsigned fd_count, uint64_t *address, struct reason *why)
+                 const int *fds, unsigned fd_count, uint64_t *address, struct error *why)
 {
     uint64_t size = covering_size(request);
     if (!size)
-        return refuse(why, "the GPU allocations do not cover the range");
+        return failed(why, ERROR_GPU, "the GPU allocations do not cover the range");
     for (unsigned i = 0; i < request->n_allocations; i++) {
         mapping->parts[i].import = take_import(mapping->gpu, imports, request->allocations[i],
                                                i < fd_count ? fds[i] : -1, why);
@@ -149,7 +149,7 @@ static bool fill(struct gpu_mapping *mapping, struct map *imports, const Ferry__
     if (first->legacy) {
         *address = first->address + lead;
         return lead + request->length <= first->size ||
-               refuse(why, "the range runs past the end of its GPU allocation");
+               failed(why, ERROR_GPU, "the range runs past the end of its GPU allocation");
     }
     bool mapped = map_side_by_side(mapping, request, size, why);
     *address = mapping->reserved + lead;
@@ -158,7 +158,7 @@ static bool fill(struct gpu_mapping *mapping, struct map *imports, const Ferry__
 
 struct gpu_mapping *gpu_mapping_open(struct gpu *gpu, struct map *imports,
                                      const Ferry__Region *request, const int *fds,
-                                     unsigned fd_count, uint64_t *address, struct reason *why)
+                                     unsigned fd_count, uint64_t *address, struct error *why)
 {
     struct gpu_mapping *mapping =
         alloc_zeroed(1, sizeof *mapping + request->n_allocations * sizeof mapping->parts[0]);

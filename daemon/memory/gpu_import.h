@@ -11,7 +11,7 @@
 /* Sets `address` to the request's first byte. The fds stay the caller's. */
 struct gpu_mapping *gpu_mapping_open(struct gpu *gpu, struct map *imports,
                                      const Ferry__Region *request, const int *fds,
-                                     unsigned fd_count, uint64_t *address, struct reason *why);
+                                     unsigned fd_count, uint64_t *address, struct error *why);
 void gpu_mapping_close(struct gpu_mapping *mapping, struct map *imports);
 /* Allocations imported now, for all clients. Any thread. */
 unsigned gpu_import_count(void);

@@ -19,7 +19,7 @@ static void *_Atomic losses[64];
 static bool find_own_mapping(const void *address, struct mapping *mapping)
 {
     struct map_request request = {.pid = getpid(), .address = (uintptr_t)address, .length = 1};
-    struct reason why;
+    struct error why;
     return map_files_find(&request, mapping, &why);
 }
 

@@ -24,7 +24,7 @@ static bool parse_line(const char *line, struct mapping *mapping)
     return true;
 }
 
-bool map_files_find(const struct map_request *request, struct mapping *mapping, struct reason *why)
+bool map_files_find(const struct map_request *request, struct mapping *mapping, struct error *why)
 {
     char path[64], *line = NULL;
     size_t capacity = 0;
@@ -33,7 +33,8 @@ bool map_files_find(const struct map_request *request, struct mapping *mapping, 
     snprintf(path, sizeof path, "/proc/%d/maps", request->pid);
     FILE *maps = fopen(path, "re");
     if (!maps)
-        return refuse(why, "cannot read %s: %s (it takes CAP_SYS_PTRACE)", path, strerror(errno));
+        return failed(why, ERROR_HOST_MEMORY, "cannot read %s: %s (it takes CAP_SYS_PTRACE)", path,
+                      strerror(errno));
     while (!found && getline(&line, &capacity, maps) > 0)
         found = parse_line(line, mapping) && mapping->end > request->address;
     free(line);
@@ -41,37 +42,38 @@ bool map_files_find(const struct map_request *request, struct mapping *mapping, 
 
     if (!found || mapping->start > request->address ||
         request->length > mapping->end - request->address)
-        return refuse(why, "the range is not within one of the job's mappings");
+        return failed(why, ERROR_HOST_MEMORY, "the range is not within one of the job's mappings");
     return true;
 }
 
 /* The mapping may have been replaced since its line was read. */
 static bool is_that_mapping(int handle, const struct map_request *request,
-                            const struct mapping *mapping, uint64_t offset, struct reason *why)
+                            const struct mapping *mapping, uint64_t offset, struct error *why)
 {
     struct stat file;
     if (fstat(handle, &file) != 0 || !S_ISREG(file.st_mode) || file.st_ino != mapping->inode ||
         file.st_dev != makedev(mapping->major, mapping->minor))
-        return refuse(why, "the mapping changed while it was being opened");
+        return failed(why, ERROR_HOST_MEMORY, "the mapping changed while it was being opened");
     if (file.st_uid != request->uid)
-        return refuse(why, "the memory belongs to another user");
+        return failed(why, ERROR_HOST_MEMORY, "the memory belongs to another user");
     /* mremap can make a mapping longer than its file. */
     if (offset > (uint64_t)file.st_size || request->length > (uint64_t)file.st_size - offset)
-        return refuse(why, "the range runs past the end of its memory");
+        return failed(why, ERROR_HOST_MEMORY, "the range runs past the end of its memory");
 
     /* While the process lives, its number cannot have gone to another. */
     struct pollfd exited = {.fd = request->pidfd, .events = POLLIN};
-    return (request->pidfd >= 0 && poll(&exited, 1, 0) == 0) || refuse(why, "the job has exited");
+    return (request->pidfd >= 0 && poll(&exited, 1, 0) == 0) ||
+           failed(why, ERROR_HOST_MEMORY, "the job has exited");
 }
 
-int map_files_open(const struct map_request *request, uint64_t *offset, struct reason *why)
+int map_files_open(const struct map_request *request, uint64_t *offset, struct error *why)
 {
     struct mapping mapping;
     char path[96];
     if (!map_files_find(request, &mapping, why))
         return -1;
     if (!mapping.shared_anonymous) {
-        reason_set(why, "the range is not shared anonymous memory");
+        error_set(why, ERROR_HOST_MEMORY, "the range is not shared anonymous memory");
         return -1;
     }
     *offset = mapping.offset + (request->address - mapping.start);
@@ -81,17 +83,17 @@ int map_files_open(const struct map_request *request, uint64_t *offset, struct r
              mapping.start, mapping.end);
     int handle = open(path, O_PATH | O_CLOEXEC);
     if (handle < 0) {
-        reason_set(why,
-                   "cannot open /proc/PID/map_files: %s (it takes CAP_CHECKPOINT_RESTORE, and for "
-                   "other users CAP_SYS_PTRACE and CAP_DAC_READ_SEARCH)",
-                   strerror(errno));
+        error_set(why, ERROR_HOST_MEMORY,
+                  "cannot open /proc/PID/map_files: %s (it takes CAP_CHECKPOINT_RESTORE, and for "
+                  "other users CAP_SYS_PTRACE and CAP_DAC_READ_SEARCH)",
+                  strerror(errno));
         return -1;
     }
     int fd = -1;
     if (is_that_mapping(handle, request, &mapping, *offset, why)) {
         snprintf(path, sizeof path, "/proc/self/fd/%d", handle);
         if ((fd = open(path, O_RDWR | O_CLOEXEC)) < 0)
-            reason_set(why, "cannot reopen the memory: %s", strerror(errno));
+            error_set(why, ERROR_HOST_MEMORY, "cannot reopen the memory: %s", strerror(errno));
     }
     close(handle);
     return fd;

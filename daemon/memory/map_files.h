@@ -5,7 +5,7 @@
 #include <stdint.h>
 #include <sys/types.h>
 
-#include "daemon/base/reason.h"
+#include "common/error.h"
 
 /* The process and its user come from the kernel; the range comes from the client. */
 struct map_request {
@@ -23,6 +23,6 @@ struct mapping {
 };
 
 /* Finds the one mapping that holds the range. The daemon uses this on itself too. */
-bool map_files_find(const struct map_request *request, struct mapping *mapping, struct reason *why);
+bool map_files_find(const struct map_request *request, struct mapping *mapping, struct error *why);
 /* Returns the file behind the range, which starts at `offset` in it, or -1. */
-int map_files_open(const struct map_request *request, uint64_t *offset, struct reason *why);
+int map_files_open(const struct map_request *request, uint64_t *offset, struct error *why);

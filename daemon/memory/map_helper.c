@@ -26,7 +26,7 @@ enum {
  * carries the client's pidfd, and an answer the opened file. */
 struct answer {
     uint64_t offset;
-    struct reason why;
+    struct error why;
 };
 
 union one_fd {
@@ -106,11 +106,12 @@ static _Noreturn void serve(int socket)
     _exit(0);
 }
 
-static bool fork_helper(struct reason *why)
+static bool fork_helper(struct error *why)
 {
     int pair[2];
     if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) != 0 || (helper = fork()) < 0)
-        return refuse(why, "cannot start the mapping helper: %s", strerror(errno));
+        return failed(why, ERROR_HOST_MEMORY, "cannot start the mapping helper: %s",
+                      strerror(errno));
     if (helper == 0) {
         close(pair[0]);
         serve(pair[1]);
@@ -121,7 +122,7 @@ static bool fork_helper(struct reason *why)
 }
 
 /* Only trying tells: user namespaces, seccomp and LSMs all have a say. */
-static bool try_on_own_memory(struct reason *why)
+static bool try_on_own_memory(struct error *why)
 {
     uint64_t offset;
     void *page = mmap(NULL, 1, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
@@ -135,10 +136,10 @@ static bool try_on_own_memory(struct reason *why)
     return fd >= 0;
 }
 
-bool map_helper_start(bool wanted, struct reason *why)
+bool map_helper_start(bool wanted, struct error *why)
 {
-    bool works =
-        wanted ? fork_helper(why) && try_on_own_memory(why) : refuse(why, "memory.map_host is off");
+    bool works = wanted ? fork_helper(why) && try_on_own_memory(why)
+                        : failed(why, ERROR_HOST_MEMORY, "memory.map_host is off");
     if (!works)
         map_helper_stop();
     privilege_drop();
@@ -174,14 +175,15 @@ static int take_opener(void)
 }
 
 int map_helper_open(pid_t pid, int pidfd, uid_t uid, uint64_t address, uint64_t length,
-                    uint64_t *offset, struct reason *why)
+                    uint64_t *offset, struct error *why)
 {
     struct map_request request = {.pid = pid, .uid = uid, .address = address, .length = length};
     struct answer answer;
     int fd = -1;
     if (requests < 0 || pidfd < 0) {
-        reason_set(why, requests < 0 ? "the daemon has no mapping helper"
-                                     : "the daemon cannot see the job's process");
+        error_set(why, ERROR_HOST_MEMORY,
+                  requests < 0 ? "the daemon has no mapping helper"
+                               : "the daemon cannot see the job's process");
         return -1;
     }
     struct pollfd opener = {.fd = take_opener(), .events = POLLIN};
@@ -193,7 +195,7 @@ int map_helper_open(pid_t pid, int pidfd, uid_t uid, uint64_t address, uint64_t 
         keep_opener(opener.fd);
         return fd;
     }
-    reason_set(why, "the mapping helper did not answer");
+    error_set(why, ERROR_HOST_MEMORY, "the mapping helper did not answer");
     if (opener.fd >= 0)
         close(opener.fd);
     return -1;

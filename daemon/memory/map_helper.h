@@ -5,14 +5,14 @@
 #include <stdint.h>
 #include <sys/types.h>
 
-#include "daemon/base/reason.h"
+#include "common/error.h"
 
 /* Forks the helper if `wanted`, and drops this process's capabilities. Call it before any thread
  * or fabric exists. False, with the reason, if host memory will have to be copied. */
-bool map_helper_start(bool wanted, struct reason *why);
+bool map_helper_start(bool wanted, struct error *why);
 void map_helper_stop(void);
 
 /* Returns a file whose bytes at `offset` are the process's at `address`, or -1. It blocks, for a
  * bounded time. Any thread. */
 int map_helper_open(pid_t pid, int pidfd, uid_t uid, uint64_t address, uint64_t length,
-                    uint64_t *offset, struct reason *why);
+                    uint64_t *offset, struct error *why);

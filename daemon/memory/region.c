@@ -27,14 +27,15 @@ struct region *region_new(uint32_t id, uint64_t length, unsigned nic_count)
 }
 
 /* Maps only the pages that hold the region. */
-static bool map_pages(struct region *region, int fd, uint64_t offset, struct reason *why)
+static bool map_pages(struct region *region, int fd, uint64_t offset, struct error *why)
 {
     uint64_t lead = offset % (uint64_t)getpagesize();
     void *mapping =
         mmap(NULL, lead + region->length, PROT_READ | PROT_WRITE,
              fd < 0 ? MAP_PRIVATE | MAP_ANONYMOUS : MAP_SHARED, fd, (off_t)(offset - lead));
     if (mapping == MAP_FAILED)
-        return refuse(why, "cannot map %" PRIu64 " bytes: %s", region->length, strerror(errno));
+        return failed(why, ERROR_REGISTRATION, "cannot map %" PRIu64 " bytes: %s", region->length,
+                      strerror(errno));
     region->mapping = mapping;
     region->mapping_length = lead + region->length;
     madvise(mapping, region->mapping_length, MADV_DONTDUMP);
@@ -43,7 +44,7 @@ static bool map_pages(struct region *region, int fd, uint64_t offset, struct rea
 }
 
 static bool map_owners_pages(struct region *region, const struct memory_owner *owner,
-                             uint64_t address, struct reason *why)
+                             uint64_t address, struct error *why)
 {
     uint64_t offset;
     int fd = map_helper_open(owner->pid, owner->pidfd, owner->uid, address, region->length, &offset,
@@ -55,13 +56,14 @@ static bool map_owners_pages(struct region *region, const struct memory_owner *o
     return mapped;
 }
 
-bool dmabuf_check(int fd, const Ferry__Region *request, struct reason *why)
+bool dmabuf_check(int fd, const Ferry__Region *request, struct error *why)
 {
     off_t size = lseek(fd, 0, SEEK_END);
     if (size < 0)
-        return refuse(why, "the file descriptor is not a dma-buf: %s", strerror(errno));
+        return failed(why, ERROR_BAD_REQUEST, "the file descriptor is not a dma-buf: %s",
+                      strerror(errno));
     if (request->offset > (uint64_t)size || request->length > (uint64_t)size - request->offset)
-        return refuse(why,
+        return failed(why, ERROR_REGISTRATION,
                       "offset %" PRIu64 " and length %" PRIu64
                       " do not fit the dma-buf, which has %jd bytes",
                       request->offset, request->length, (intmax_t)size);
@@ -69,10 +71,11 @@ bool dmabuf_check(int fd, const Ferry__Region *request, struct reason *why)
 }
 
 static bool keep_dmabuf(struct region *region, const Ferry__Region *request, int fd,
-                        struct reason *why)
+                        struct error *why)
 {
     if (fd < 0)
-        return refuse(why, "this NIC reaches GPU memory only as a dma-buf, and none came");
+        return failed(why, ERROR_REGISTRATION,
+                      "this NIC reaches GPU memory only as a dma-buf, and none came");
     /* Verbs wants the address and the offset to agree within a page. */
     uint64_t page = (uint64_t)getpagesize();
     region->memory.kind = FABRIC_MEMORY_DMABUF;
@@ -80,12 +83,12 @@ static bool keep_dmabuf(struct region *region, const Ferry__Region *request, int
     region->memory.dmabuf_offset = request->offset;
     region->memory.dmabuf_fd = fcntl(fd, F_DUPFD_CLOEXEC, 0);
     return region->memory.dmabuf_fd >= 0 ||
-           refuse(why, "cannot keep the dma-buf: %s", strerror(errno));
+           failed(why, ERROR_REGISTRATION, "cannot keep the dma-buf: %s", strerror(errno));
 }
 
 static bool import_gpu(struct region *region, struct memory_owner *owner,
                        const Ferry__Region *request, const int *fds, unsigned fd_count,
-                       struct reason *why)
+                       struct error *why)
 {
     int dmabuf = -1;
     if (request->dmabuf) {
@@ -107,7 +110,7 @@ static bool import_gpu(struct region *region, struct memory_owner *owner,
 }
 
 bool region_import(struct region *region, struct memory_owner *owner, const Ferry__Region *request,
-                   const int *fds, unsigned fd_count, struct reason *why)
+                   const int *fds, unsigned fd_count, struct error *why)
 {
     if (region->way == WAY_HOST_MAPPED)
         return map_owners_pages(region, owner, request->address, why);
@@ -117,7 +120,7 @@ bool region_import(struct region *region, struct memory_owner *owner, const Ferr
     return import_gpu(region, owner, request, fds, fd_count, why);
 }
 
-bool region_make_staging_pool(struct region *region, struct gpu *gpu, struct reason *why)
+bool region_make_staging_pool(struct region *region, struct gpu *gpu, struct error *why)
 {
     region->way = WAY_STAGING_POOL;
     if (!map_pages(region, -1, 0, why))
@@ -130,7 +133,7 @@ bool region_make_staging_pool(struct region *region, struct gpu *gpu, struct rea
 }
 
 bool region_register(struct region *region, unsigned nic, struct fabric_domain *domain,
-                     struct reason *why)
+                     struct error *why)
 {
     struct fabric *fabric = domain->fabric;
     if (region->mrs[nic] || !region_is_on_nics(region) || fabric->traits.registers_on_worker)

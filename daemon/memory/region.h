@@ -6,10 +6,10 @@
 
 #include <sys/types.h>
 
+#include "common/list.h"
 #include "daemon/base/map.h"
 #include "daemon/fabric/fabric.h"
 #include "proto/client.pb-c.h"
-#include "proto/list.h"
 
 enum way {
     WAY_HOST_MAPPED,
@@ -55,15 +55,15 @@ struct region *region_new(uint32_t id, uint64_t length, unsigned nic_count);
 /* Takes the way in region->way. A dma-buf must have passed dmabuf_check. The fds stay the
  * caller's. */
 bool region_import(struct region *region, struct memory_owner *owner, const Ferry__Region *request,
-                   const int *fds, unsigned fd_count, struct reason *why);
-bool region_make_staging_pool(struct region *region, struct gpu *gpu, struct reason *why);
+                   const int *fds, unsigned fd_count, struct error *why);
+bool region_make_staging_pool(struct region *region, struct gpu *gpu, struct error *why);
 /* Does nothing if that is done already, or is not this thread's to do. */
 bool region_register(struct region *region, unsigned nic, struct fabric_domain *domain,
-                     struct reason *why);
+                     struct error *why);
 void region_free(struct region *region, struct memory_owner *owner);
 
 /* Checks that the request's range lies within the dma-buf. */
-bool dmabuf_check(int fd, const Ferry__Region *request, struct reason *why);
+bool dmabuf_check(int fd, const Ferry__Region *request, struct error *why);
 
 static inline bool way_is_gpu_direct(enum way way)
 {

@@ -6,7 +6,7 @@
 #include <sys/stat.h>
 #include <sys/vfs.h>
 
-bool sealed_check(int fd, uint64_t offset, uint64_t length, struct reason *why)
+bool sealed_check(int fd, uint64_t offset, uint64_t length, struct error *why)
 {
     struct statfs system;
     struct stat file;
@@ -15,10 +15,11 @@ bool sealed_check(int fd, uint64_t offset, uint64_t length, struct reason *why)
     int seals = fcntl(fd, F_GET_SEALS);
     if (seals < 0 || !(seals & F_SEAL_SHRINK) || fstatfs(fd, &system) != 0 ||
         system.f_type != TMPFS_MAGIC || fstat(fd, &file) != 0)
-        return refuse(why, "shared memory must be a memfd sealed against shrinking");
+        return failed(why, ERROR_BAD_REQUEST,
+                      "shared memory must be a memfd sealed against shrinking");
     uint64_t size = (uint64_t)file.st_size;
     if (offset > size || length > size - offset)
-        return refuse(why,
+        return failed(why, ERROR_BAD_REQUEST,
                       "offset %" PRIu64 " and length %" PRIu64
                       " do not fit the memfd, which has %" PRIu64 " bytes",
                       offset, length, size);

@@ -3,7 +3,7 @@
 
 #include <stdint.h>
 
-#include "daemon/base/reason.h"
+#include "common/error.h"
 
 /* True if the range lies in a memfd that cannot shrink, so that touching it cannot fault. */
-bool sealed_check(int fd, uint64_t offset, uint64_t length, struct reason *why);
+bool sealed_check(int fd, uint64_t offset, uint64_t length, struct error *why);

@@ -57,14 +57,14 @@ static bool convert(const char *encoding, const char *bytes, size_t *size, char 
     return converted;
 }
 
-char *encoding_make_plain(const char *bytes, size_t size, struct reason *why)
+char *encoding_make_plain(const char *bytes, size_t size, struct error *why)
 {
     char *text = alloc_zeroed(2 * size + 1, 1);
     const char *wide = wide_encoding(bytes, size);
     if (!wide)
         memcpy(text, bytes, size);
     if ((wide && !convert(wide, bytes, &size, text)) || strlen(text) != size) {
-        reason_set(why, "this is not a text file; save it as UTF-8");
+        error_set(why, ERROR_SETTINGS, "this is not a text file; save it as UTF-8");
         free(text);
         return NULL;
     }

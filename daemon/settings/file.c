@@ -25,7 +25,7 @@ struct reading {
     /* The line that set each key, or 0. */
     int set_at[KEY_COUNT];
     bool failed;
-    struct reason *why;
+    struct error *why;
 };
 
 /* A ';' in the middle of a word may be meant to separate a list, so that one is left for later. */
@@ -41,13 +41,14 @@ static char *without_comment(char *line)
 }
 
 /* inih would drop whatever follows a heading. */
-static bool check_line(const char *line, int size, struct reason *why)
+static bool check_line(const char *line, int size, struct error *why)
 {
     const char *bracket = *line == '[' ? strchr(line, ']') : NULL;
     if (bracket && bracket[1] && bracket[1] != ';')
-        return refuse(why, "put \"%.60s\" on a line of its own, below the heading", bracket + 1);
+        return failed(why, ERROR_SETTINGS, "put \"%.60s\" on a line of its own, below the heading",
+                      bracket + 1);
     if (strlen(line) + 3 > (size_t)size)
-        return refuse(why, "the line is longer than %d characters", size - 3);
+        return failed(why, ERROR_SETTINGS, "the line is longer than %d characters", size - 3);
     return true;
 }
 
@@ -73,8 +74,8 @@ static bool assign(struct reading *reading, const struct key *key, char *value)
         return false;
     int *set_at = &reading->set_at[key - settings_keys];
     if (*set_at && !value_equal(&before, reading->settings, key))
-        return refuse(reading->why, "%s.%s has another value on line %d; %s", key->section,
-                      key->name, *set_at,
+        return failed(reading->why, ERROR_SETTINGS, "%s.%s has another value on line %d; %s",
+                      key->section, key->name, *set_at,
                       value_is_list(key) ? "put the whole list on one line" : "keep only one");
     *set_at = reading->line;
     return true;
@@ -93,11 +94,11 @@ static int take_setting(void *context, const char *section, const char *name, co
 }
 
 bool settings_read_bytes(struct settings *settings, const char *path, const char *bytes,
-                         size_t size, struct reason *why)
+                         size_t size, struct error *why)
 {
     char *text = encoding_make_plain(bytes, size, why);
     if (!text)
-        return refuse(why, "%s: %s", path, why->text);
+        return failed(why, ERROR_SETTINGS, "%s: %s", path, why->text);
 #ifdef HAVE_INI_MAX_LINE
     ini_max_line = LINE_SIZE;
 #endif
@@ -105,25 +106,27 @@ bool settings_read_bytes(struct settings *settings, const char *path, const char
     int malformed_line = ini_parse_stream(next_line, &reading, take_setting, &reading);
     free(text);
     if (malformed_line)
-        return refuse(why, "%s:%d: expected [section], key = value on one line, or a # comment",
-                      path, malformed_line);
-    return !reading.failed || refuse(why, "%s:%d: %s", path, reading.line, why->text);
+        return failed(why, ERROR_SETTINGS,
+                      "%s:%d: expected [section], key = value on one line, or a # comment", path,
+                      malformed_line);
+    return !reading.failed ||
+           failed(why, ERROR_SETTINGS, "%s:%d: %s", path, reading.line, why->text);
 }
 
 bool settings_read_file(struct settings *settings, const char *path, bool may_be_missing,
-                        struct reason *why)
+                        struct error *why)
 {
     FILE *file = fopen(path, "re");
     if (!file)
         return (may_be_missing && errno == ENOENT) ||
-               refuse(why, "cannot open %s: %s", path, strerror(errno));
+               failed(why, ERROR_SETTINGS, "cannot open %s: %s", path, strerror(errno));
     char *bytes = alloc_zeroed(FILE_SIZE_MAX + 1, 1);
     size_t size = fread(bytes, 1, FILE_SIZE_MAX + 1, file);
     bool read = false;
     if (ferror(file))
-        reason_set(why, "cannot read %s: %s", path, strerror(errno));
+        error_set(why, ERROR_SETTINGS, "cannot read %s: %s", path, strerror(errno));
     else if (size > FILE_SIZE_MAX)
-        reason_set(why, "%s: over 1 MiB, so it cannot be ferryd's settings", path);
+        error_set(why, ERROR_SETTINGS, "%s: over 1 MiB, so it cannot be ferryd's settings", path);
     else
         read = settings_read_bytes(settings, path, bytes, size, why);
     free(bytes);

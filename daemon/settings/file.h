@@ -6,7 +6,7 @@
 #include "daemon/settings/settings.h"
 
 bool settings_read_file(struct settings *settings, const char *path, bool may_be_missing,
-                        struct reason *why);
+                        struct error *why);
 /* `path` is only for messages. */
 bool settings_read_bytes(struct settings *settings, const char *path, const char *bytes,
-                         size_t size, struct reason *why);
+                         size_t size, struct error *why);

@@ -190,7 +190,7 @@ static unsigned distance_to(const struct key *key, const char *section, const ch
     return 2 * slips + (section_slips > 2 ? 3 : section_slips);
 }
 
-const struct key *key_find(const char *section, const char *name, struct reason *why)
+const struct key *key_find(const char *section, const char *name, struct error *why)
 {
     char prefix[41];
     const char *dot = strchr(name, '.');
@@ -211,8 +211,8 @@ const struct key *key_find(const char *section, const char *name, struct reason 
     }
     if (least == 0)
         return nearest;
-    reason_set(why, "unknown setting \"%.40s%s%.40s\"%s; did you mean %s.%s?", section,
-               *section ? "." : "", name, *section ? "" : " outside any [section]",
-               nearest->section, nearest->name);
+    error_set(why, ERROR_SETTINGS, "unknown setting \"%.40s%s%.40s\"%s; did you mean %s.%s?",
+              section, *section ? "." : "", name, *section ? "" : " outside any [section]",
+              nearest->section, nearest->name);
     return NULL;
 }

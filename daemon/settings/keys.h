@@ -53,4 +53,4 @@ extern const struct key settings_keys[KEY_COUNT];
 
 /* `name` may be SECTION.KEY, in which case `section` is ignored. NULL comes with the nearest right
  * spelling in `why`. */
-const struct key *key_find(const char *section, const char *name, struct reason *why);
+const struct key *key_find(const char *section, const char *name, struct error *why);

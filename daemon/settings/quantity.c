@@ -5,6 +5,7 @@
 #include <string.h>
 #include <strings.h>
 
+#include "common/clock.h"
 #include "daemon/base/alloc.h"
 
 #define DIGITS "0123456789"

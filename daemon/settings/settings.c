@@ -3,14 +3,14 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/text.h"
 #include "daemon/base/alloc.h"
 #include "daemon/settings/file.h"
 #include "daemon/settings/value.h"
-#include "proto/text.h"
 
 void settings_set_defaults(struct settings *settings)
 {
-    struct reason unused;
+    struct error unused;
     memset(settings, 0, sizeof *settings);
     for (const struct key *key = settings_keys; key < settings_keys + KEY_COUNT; key++)
         value_assign(settings, key, key->preset, &unused);
@@ -28,7 +28,7 @@ static void confine_to_loopback(struct settings *settings)
         settings->metrics.listen.ip = loopback;
 }
 
-static bool apply_override(struct settings *settings, const char *override, struct reason *why)
+static bool apply_override(struct settings *settings, const char *override, struct error *why)
 {
     char *copy = alloc_copy(override, strlen(override) + 1), *value = copy;
     const char *name = text_trim(strsep(&value, "="));
@@ -36,14 +36,14 @@ static bool apply_override(struct settings *settings, const char *override, stru
     if (value)
         key = key_find("", name, why);
     else
-        reason_set(why, "expected SECTION.KEY=VALUE");
+        error_set(why, ERROR_SETTINGS, "expected SECTION.KEY=VALUE");
     bool applied = key && value_assign(settings, key, value, why);
     free(copy);
-    return applied || refuse(why, "-o %.80s: %s", override, why->text);
+    return applied || failed(why, ERROR_SETTINGS, "-o %.80s: %s", override, why->text);
 }
 
 static bool read_sources(struct settings *settings, const struct settings_source *source,
-                         struct reason *why)
+                         struct error *why)
 {
     settings_set_defaults(settings);
     const char *path = source->path ? source->path : SETTINGS_FILE;
@@ -58,7 +58,7 @@ static bool read_sources(struct settings *settings, const struct settings_source
 }
 
 bool settings_load(struct settings *settings, const struct settings_source *source,
-                   struct reason *why)
+                   struct error *why)
 {
     struct settings loaded;
     if (!read_sources(&loaded, source, why)) {
@@ -70,7 +70,7 @@ bool settings_load(struct settings *settings, const struct settings_source *sour
 }
 
 bool settings_apply_reload(struct settings *running, const struct settings *loaded,
-                           struct reason *need_restart)
+                           struct error *need_restart)
 {
     char *list = need_restart->text;
     *list = '\0';
@@ -78,7 +78,8 @@ bool settings_apply_reload(struct settings *running, const struct settings *load
         if (key->reloadable)
             value_copy(running, loaded, key);
         else if (!value_equal(running, loaded, key))
-            reason_set(need_restart, "%s%s%s.%s", list, *list ? ", " : "", key->section, key->name);
+            error_set(need_restart, ERROR_SETTINGS, "%s%s%s.%s", list, *list ? ", " : "",
+                      key->section, key->name);
     }
     return !*list;
 }

@@ -5,9 +5,9 @@
 #include <sched.h>
 #include <sys/types.h>
 
-#include "daemon/base/reason.h"
+#include "common/error.h"
+#include "common/topology/address.h"
 #include "daemon/fabric/options.h"
-#include "daemon/topology/address.h"
 
 enum {
     WORKERS_MAX = 32,
@@ -111,9 +111,9 @@ struct settings_source {
 void settings_set_defaults(struct settings *settings);
 /* On failure `settings` is untouched, and `why` names the file, the line and the remedy. */
 bool settings_load(struct settings *settings, const struct settings_source *source,
-                   struct reason *why);
+                   struct error *why);
 /* Copies the settings that a running daemon can change. Returns false, and lists them in
  * `need_restart`, if others differ too. */
 bool settings_apply_reload(struct settings *running, const struct settings *loaded,
-                           struct reason *need_restart);
+                           struct error *need_restart);
 const char *gpu_mode_name(enum gpu_mode mode);

@@ -6,10 +6,10 @@
 #include <string.h>
 
 #include "common/duration.h"
+#include "common/topology/cores.h"
 #include "daemon/base/alloc.h"
 #include "daemon/settings/quantity.h"
 #include "daemon/settings/spelling.h"
-#include "daemon/topology/cores.h"
 
 /* With quotes and brackets among them, a, b and ["a", "b"] are one list. */
 #define LIST_SEPARATORS ", \t\"'[]"
@@ -212,14 +212,14 @@ bool value_is_list(const struct key *key)
     return types[key->type].is_list;
 }
 
-static bool refuse_value(const struct key *key, const char *text, struct reason *why)
+static bool refuse_value(const struct key *key, const char *text, struct error *why)
 {
-    reason_set(why, "%s.%s cannot be \"%.60s\": use %s", key->section, key->name, text,
-               types[key->type].form);
+    error_set(why, ERROR_SETTINGS, "%s.%s cannot be \"%.60s\": use %s", key->section, key->name,
+              text, types[key->type].form);
     if (key->min)
-        reason_set(why, "%s from %s to %s", why->text, key->min, key->max);
+        error_reword(why, "%s from %s to %s", why->text, key->min, key->max);
     if (key->step)
-        reason_set(why, "%s that is a multiple of %u", why->text, key->step);
+        error_reword(why, "%s that is a multiple of %u", why->text, key->step);
 
     const char *joint = *types[key->type].form ? ", or " : "", *nearest = NULL;
     unsigned least = 3;
@@ -231,12 +231,12 @@ static bool refuse_value(const struct key *key, const char *text, struct reason 
             nearest = choice->word;
         }
         if (!choice->alias) {
-            reason_set(why, "%s%s%s", why->text, joint, choice->word);
+            error_reword(why, "%s%s%s", why->text, joint, choice->word);
             joint = " or ";
         }
     }
     if (nearest)
-        reason_set(why, "%s; did you mean %s?", why->text, nearest);
+        error_reword(why, "%s; did you mean %s?", why->text, nearest);
     return false;
 }
 
@@ -257,7 +257,7 @@ static void join_pairs(char *text, const char *joints)
     *out = '\0';
 }
 
-static bool parse_item(const struct key *key, const char *text, void *field, struct reason *why)
+static bool parse_item(const struct key *key, const char *text, void *field, struct error *why)
 {
     char *scratch = alloc_copy(text, strlen(text) + 1);
     bool parsed = types[key->type].parse(key, scratch, field);
@@ -265,7 +265,7 @@ static bool parse_item(const struct key *key, const char *text, void *field, str
     return parsed || refuse_value(key, text, why);
 }
 
-static bool parse_list(const struct key *key, char *text, void *field, struct reason *why)
+static bool parse_list(const struct key *key, char *text, void *field, struct error *why)
 {
     _Static_assert((int)NAME_LIST_MAX == (int)SETTINGS_LIST_MAX, "one limit serves every list");
     if (key->type == VALUE_WEIGHTS || key->type == VALUE_CORES)
@@ -275,15 +275,15 @@ static bool parse_list(const struct key *key, char *text, void *field, struct re
         if (!*item)
             continue;
         if (++count > SETTINGS_LIST_MAX)
-            return refuse(why, "%s.%s takes at most %d items", key->section, key->name,
-                          SETTINGS_LIST_MAX);
+            return failed(why, ERROR_SETTINGS, "%s.%s takes at most %d items", key->section,
+                          key->name, SETTINGS_LIST_MAX);
         if (!parse_item(key, item, field, why))
             return false;
     }
     return true;
 }
 
-static bool parse_value(const struct key *key, char *text, void *field, struct reason *why)
+static bool parse_value(const struct key *key, char *text, void *field, struct error *why)
 {
     memset(field, 0, key->size);
     if (key->type != VALUE_CHOICE && key->words && (!*text || find_word(key->words, text)))
@@ -293,7 +293,7 @@ static bool parse_value(const struct key *key, char *text, void *field, struct r
 }
 
 bool value_assign(struct settings *settings, const struct key *key, const char *text,
-                  struct reason *why)
+                  struct error *why)
 {
     char *copy = alloc_copy(text, strlen(text) + 1);
     bool parsed = parse_value(key, unquote(text_trim(copy)), (char *)settings + key->offset, why);

@@ -5,7 +5,7 @@
 
 /* Sets the key's field. On failure the field is garbage, and `why` names the key and the remedy. */
 bool value_assign(struct settings *settings, const struct key *key, const char *text,
-                  struct reason *why);
+                  struct error *why);
 void value_copy(struct settings *to, const struct settings *from, const struct key *key);
 bool value_equal(const struct settings *a, const struct settings *b, const struct key *key);
 bool value_is_list(const struct key *key);

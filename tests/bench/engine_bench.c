@@ -14,8 +14,8 @@
 #include <sys/mman.h>
 
 #include "client/lib/queue.h"
+#include "common/clock.h"
 #include "daemon/base/alloc.h"
-#include "daemon/base/clock.h"
 #include "daemon/engine/circuit.h"
 #include "daemon/engine/threads.h"
 #include "tests/bench/free_fabric.h"
@@ -33,7 +33,7 @@ static struct tenant *tenant;
 static struct doorway doorway;
 static struct calls calls;
 static int cores[2];
-static struct reason why;
+static struct error why;
 
 static void require(bool condition, const char *what)
 {

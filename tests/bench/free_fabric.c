@@ -26,27 +26,27 @@ static enum free_role role;
 static atomic_uint lane_to_announce;
 
 static struct fabric_domain *domain_open(struct fabric *unused, const char *holder,
-                                         struct reason *why)
+                                         struct error *why)
 {
     (void)unused, (void)holder, (void)why;
     return &domain;
 }
 
 static struct fabric_mr *mr_open(struct fabric_domain *in, struct fabric_queue *on,
-                                 const struct fabric_memory *memory, struct reason *why)
+                                 const struct fabric_memory *memory, struct error *why)
 {
     (void)in, (void)on, (void)memory, (void)why;
     return &mr;
 }
 
-static struct fabric_queue *queue_open(struct fabric *unused, struct reason *why)
+static struct fabric_queue *queue_open(struct fabric *unused, struct error *why)
 {
     (void)unused, (void)why;
     return &queue;
 }
 
 static struct fabric_endpoint *endpoint_open(struct fabric_queue *on, struct fabric_domain *in,
-                                             struct reason *why)
+                                             struct error *why)
 {
     (void)on, (void)in, (void)why;
     return &endpoint;
@@ -54,14 +54,14 @@ static struct fabric_endpoint *endpoint_open(struct fabric_queue *on, struct fab
 
 static struct fabric_link *link_open(struct fabric_endpoint *on,
                                      const struct fabric_link_options *options,
-                                     struct fabric_address *local, struct reason *why)
+                                     struct fabric_address *local, struct error *why)
 {
     (void)on, (void)options, (void)local, (void)why;
     return &link;
 }
 
 static bool link_connect(struct fabric_link *unused, const struct fabric_address *remote,
-                         struct reason *why)
+                         struct error *why)
 {
     (void)unused, (void)remote, (void)why;
     return true;

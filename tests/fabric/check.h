@@ -22,7 +22,7 @@ static inline void assert_says(const char *text, const char *part)
 }
 
 /* Returns `object`, which must have been made. */
-static inline void *must(void *object, const struct reason *why)
+static inline void *must(void *object, const struct error *why)
 {
     if (object)
         return object;

@@ -2,13 +2,13 @@
 
 #include <unistd.h>
 
-#include "daemon/base/clock.h"
-#include "daemon/topology/sysfs.h"
+#include "common/clock.h"
+#include "common/topology/sysfs.h"
 
 struct nic_options options;
 struct discovery found;
 const struct fabric_ops *ops;
-struct reason why;
+struct error why;
 const char *node_sysfs, *node_devices;
 
 const struct fabric_memory dmabuf_memory = {.kind = FABRIC_MEMORY_DMABUF,
@@ -89,7 +89,7 @@ struct client *node_client(unsigned nic, const char *holder)
 static bool settle(struct client *client)
 {
     unsigned settled = client->events[FABRIC_SETTLED] + client->fabric->traits.settles_later;
-    why = (struct reason){0};
+    why = (struct error){0};
     NODE_UNTIL(client->events[FABRIC_SETTLED] == settled);
     return !*why.text;
 }
@@ -111,7 +111,7 @@ struct fabric_link *node_link(struct client *client, enum fabric_role role, int 
     client->links[client->link_count++] = link;
     if (settle(client))
         return link;
-    struct reason refusal = why;
+    struct error refusal = why;
     node_close_newest_link(client);
     why = refusal;
     return NULL;
@@ -162,9 +162,9 @@ void node_poll(struct client *client)
         client->events[event->kind]++;
         client->failed += event->kind == FABRIC_DONE && event->failed;
         if (event->kind == FABRIC_SETTLED && event->failed)
-            reason_set(&why, "%s", event->error);
+            error_set(&why, ERROR_SYSTEM, "%s", event->error);
         if (event->kind == FABRIC_BROKEN) {
-            reason_set(&client->error, "%s", event->error);
+            error_set(&client->error, ERROR_SYSTEM, "%s", event->error);
             client->unreachable = event->unreachable;
         }
     }

@@ -17,7 +17,7 @@ struct client {
     struct fabric_mr *mr;
     /* Counts by kind, and the last break. */
     unsigned events[FABRIC_SETTLED + 1], failed;
-    struct reason error;
+    struct error error;
     bool unreachable;
 };
 
@@ -25,7 +25,7 @@ extern struct nic_options options;
 extern struct discovery found;
 extern const struct fabric_ops *ops;
 /* Why the last call failed. */
-extern struct reason why;
+extern struct error why;
 
 int node_set_up(void **state);
 /* Closes all that is open. */

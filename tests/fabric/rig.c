@@ -7,8 +7,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "common/clock.h"
 #include "daemon/base/alloc.h"
-#include "daemon/base/clock.h"
 
 enum {
     PAIRS_MAX = 10016,
@@ -83,7 +83,7 @@ bool rig_is_verbs(void)
 
 static void open_end(struct end *end, struct discovered_nic *nic)
 {
-    struct reason why;
+    struct error why;
     *end = (struct end){.nic = nic, .memory_fd = memfd_create("rig", MFD_CLOEXEC)};
     assert_int_equal(ftruncate(end->memory_fd, MEMORY_SIZE), 0);
     end->memory = mmap(NULL, MEMORY_SIZE, PROT_READ | PROT_WRITE, MAP_SHARED, end->memory_fd, 0);
@@ -136,10 +136,10 @@ int rig_tear_down(void **state)
 }
 
 /* Only its own end is polled, so that a test can keep the other from noticing. */
-static bool settle(struct side *side, struct reason *why)
+static bool settle(struct side *side, struct error *why)
 {
     side->settling = side->end->nic->fabric->traits.settles_later;
-    side->refusal = (struct reason){0};
+    side->refusal = (struct error){0};
     while (side->settling) {
         if (!rig_poll(side->end, 1))
             sched_yield();
@@ -151,7 +151,7 @@ static bool settle(struct side *side, struct reason *why)
 
 void rig_open(struct side *side, struct end *end, enum fabric_role role)
 {
-    struct reason why;
+    struct error why;
     struct fabric_link_options options = {.role = role, .traffic_class = -1, .context = side};
     *side = (struct side){.end = end};
     side->link = must(ops->link_open(end->endpoint, &options, &side->address, &why), &why);
@@ -161,7 +161,7 @@ void rig_open(struct side *side, struct end *end, enum fabric_role role)
 
 void rig_join(struct pair *pair)
 {
-    struct reason why;
+    struct error why;
     if (!ops->link_connect(pair->target.link, &pair->writer.address, &why) ||
         !settle(&pair->target, &why) ||
         !ops->link_connect(pair->writer.link, &pair->target.address, &why) ||
@@ -186,7 +186,7 @@ struct pair *rig_pair(struct end *writer, struct end *target)
 
 void rig_close(struct side *side, bool fence)
 {
-    struct reason why;
+    struct error why;
     if (!side->link)
         return;
     ops->link_close(side->link, fence);
@@ -207,7 +207,7 @@ static void note_break(const struct fabric_event *event)
     assert_false(side->broken);
     side->broken = true;
     side->unreachable = event->unreachable;
-    reason_set(&side->error, "%s", event->error);
+    error_set(&side->error, ERROR_SYSTEM, "%s", event->error);
 }
 
 static void note_settling(const struct fabric_event *event)
@@ -216,7 +216,7 @@ static void note_settling(const struct fabric_event *event)
     assert_true(side->settling);
     side->settling = false;
     if (event->failed)
-        reason_set(&side->refusal, "%s", event->error);
+        error_set(&side->refusal, ERROR_SYSTEM, "%s", event->error);
 }
 
 static void note(struct end *end, const struct fabric_event *event)

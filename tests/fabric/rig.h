@@ -36,10 +36,10 @@ struct side {
     struct fabric_link *link;
     struct fabric_address address;
     bool broken, unreachable;
-    struct reason error;
+    struct error error;
     /* A call on the link has yet to settle; and why the last one failed. */
     bool settling;
-    struct reason refusal;
+    struct error refusal;
 };
 
 struct pair {

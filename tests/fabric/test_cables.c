@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "daemon/topology/sysfs.h"
+#include "common/topology/sysfs.h"
 #include "tests/fabric/rig.h"
 #include "tests/nic/control.h"
 

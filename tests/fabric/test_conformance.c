@@ -3,7 +3,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "daemon/topology/sysfs.h"
+#include "common/topology/sysfs.h"
 #include "tests/fabric/rig.h"
 
 enum {
@@ -35,7 +35,7 @@ TEST(a_receiver_short_of_buffers_loses_nothing)
 {
     struct pair *first = rig_pair(near, far), *second = rig_pair(near, far);
     struct fabric_endpoint *shared = far->endpoint;
-    struct reason why;
+    struct error why;
     far->endpoint = ops->endpoint_open(far->queue, far->domain, &why);
     struct pair *third = rig_pair(near, far);
     struct side *senders[] = {&first->writer, &second->writer, &third->writer};
@@ -231,7 +231,7 @@ TEST(cancelling_ends_the_writes_of_closed_links)
 
 static void replace_endpoint(struct end *end)
 {
-    struct reason why;
+    struct error why;
     ops->endpoint_close(end->endpoint);
     end->endpoint = ops->endpoint_open(end->queue, end->domain, &why);
     assert_non_null(end->endpoint);
@@ -304,7 +304,7 @@ TEST(faulting_target_pages_break_only_their_endpoint)
 {
     if (!rig_is_tcp())
         skip();
-    struct reason why;
+    struct error why;
     struct fabric_endpoint *first = far->endpoint;
     struct pair *pair = rig_pair(near, far);
     far->endpoint = ops->endpoint_open(far->queue, far->domain, &why);
@@ -320,7 +320,7 @@ TEST(faulting_target_pages_break_only_their_endpoint)
 
 static void assert_refused(struct side *side, const struct fabric_address *address)
 {
-    struct reason why = {0};
+    struct error why = {0};
     assert_false(ops->link_connect(side->link, address, &why));
     assert_says(why.text, "address");
 }

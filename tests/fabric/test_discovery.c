@@ -5,7 +5,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "daemon/topology/sysfs.h"
+#include "common/topology/sysfs.h"
 #include "tests/fabric/emulated.h"
 
 #define ONE IB_NIC("mlx5_0", "")

@@ -2,8 +2,8 @@
 
 #include <string.h>
 
+#include "common/list.h"
 #include "daemon/base/alloc.h"
-#include "proto/list.h"
 #include "tests/fuzz/input.h"
 
 struct arrival {
@@ -77,7 +77,7 @@ static bool refresh(struct fabric *fabric, struct nic_info *info)
 }
 
 static struct fabric_domain *domain_open(struct fabric *fabric, const char *holder,
-                                         struct reason *why)
+                                         struct error *why)
 {
     (void)holder, (void)why;
     return open_copy(&(struct fabric_domain){fabric}, sizeof(struct fabric_domain));
@@ -89,7 +89,7 @@ static void domain_close(struct fabric_domain *domain)
 }
 
 static struct fabric_mr *mr_open(struct fabric_domain *domain, struct fabric_queue *queue,
-                                 const struct fabric_memory *memory, struct reason *why)
+                                 const struct fabric_memory *memory, struct error *why)
 {
     (void)queue, (void)why;
     struct mr shape = {.base = {domain->fabric, memory->proposed_key, 0}, .memory = *memory};
@@ -104,7 +104,7 @@ static void mr_close(struct fabric_mr *mr)
     close_object(mr);
 }
 
-static struct fabric_queue *queue_open(struct fabric *fabric, struct reason *why)
+static struct fabric_queue *queue_open(struct fabric *fabric, struct error *why)
 {
     (void)why;
     return open_copy(&(struct queue){.base = {fabric, -1}}, sizeof(struct queue));
@@ -148,7 +148,7 @@ static bool arm(struct fabric_queue *queue)
 }
 
 static struct fabric_endpoint *endpoint_open(struct fabric_queue *queue,
-                                             struct fabric_domain *domain, struct reason *why)
+                                             struct fabric_domain *domain, struct error *why)
 {
     (void)domain, (void)why;
     return open_copy(&(struct fabric_endpoint){queue}, sizeof(struct fabric_endpoint));
@@ -166,7 +166,7 @@ static void endpoint_close(struct fabric_endpoint *endpoint)
 
 static struct fabric_link *link_open(struct fabric_endpoint *endpoint,
                                      const struct fabric_link_options *options,
-                                     struct fabric_address *local, struct reason *why)
+                                     struct fabric_address *local, struct error *why)
 {
     (void)options, (void)why;
     struct link shape = {.base.endpoint = endpoint, .number = ++all.last_link};
@@ -178,12 +178,12 @@ static struct fabric_link *link_open(struct fabric_endpoint *endpoint,
 }
 
 static bool link_connect(struct fabric_link *base, const struct fabric_address *remote,
-                         struct reason *why)
+                         struct error *why)
 {
     struct link *link = (struct link *)base;
     REQUIRE(remote->length <= sizeof remote->bytes);
     if (remote->length < sizeof link->remote)
-        return refuse(why, "the address is too short");
+        return failed(why, ERROR_SYSTEM, "the address is too short");
     memcpy(&link->remote, remote->bytes, sizeof link->remote);
     base->route = &link->route;
     return true;

@@ -4,7 +4,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "proto/frame.h"
+#include "common/frame.h"
 #include "proto/local.pb-c.h"
 #include "proto/peer.pb-c.h"
 #include "tests/fuzz/input.h"

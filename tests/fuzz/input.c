@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "proto/frame.h"
+#include "common/frame.h"
 #include "proto/handle.h"
 
 uint8_t input_byte(struct input *input)

@@ -139,7 +139,7 @@ void world_start(void)
     world.settings.peers.allow.count = 1;
     world.settings.peers.ports = (struct port_range){1, KNOWN_PORT};
     log_set_level(LOG_CRIT);
-    struct reason why;
+    struct error why;
     REQUIRE(node_start(&world, 1, NULL, &why));
 }
 

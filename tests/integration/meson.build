@@ -1,6 +1,6 @@
 harness_needs = declare_dependency(
   compile_args: '-DBUILD_ROOT="@0@"'.format(meson.project_build_root()),
-  dependencies: [cmocka, nic_control, proto, plugin_loader, bench_support])
+  dependencies: [cmocka, nic_control, common, plugin_loader, bench_support])
 harness = declare_dependency(
   link_with: static_library('harness',
     'harness/check.c', 'harness/child.c', 'harness/ferryd.c', 'harness/harness.c', 'harness/job.c',

@@ -6,8 +6,8 @@
 #include <sys/un.h>
 #include <unistd.h>
 
-#include "daemon/topology/nic.h"
-#include "proto/frame.h"
+#include "common/frame.h"
+#include "common/topology/nic.h"
 #include "proto/handle.h"
 #include "proto/paths.h"
 #include "proto/version.h"

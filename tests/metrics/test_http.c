@@ -41,7 +41,7 @@ static int start(void **state)
     assert_int_equal(getsockname(keeper, (struct sockaddr *)&system, &size), 0);
     socket_address_from_system((struct sockaddr *)&system, &address);
 
-    struct reason why;
+    struct error why;
     uv_loop_init(&loop);
     body_size = 3;
     server = metrics_http_start(&loop, &address, render, &body_size, &why);
@@ -151,7 +151,7 @@ static void stalled_callers_are_turned_out(void **state)
 static void a_taken_port_is_named_and_stopping_frees_it(void **state)
 {
     (void)state;
-    struct reason why;
+    struct error why;
     assert_null(metrics_http_start(&loop, &address, render, &body_size, &why));
     assert_non_null(strstr(why.text, "Address already in use; change metrics.listen"));
 

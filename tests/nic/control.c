@@ -82,7 +82,7 @@ bool emu_running(void)
 
 void emu_select(unsigned node)
 {
-    struct reason why;
+    struct error why;
     if (!view_select(node, &why))
         give_up("%s", why.text);
 }
@@ -121,7 +121,7 @@ const char *emu_cannot_enter(void)
 
 void emu_enter(unsigned node)
 {
-    struct reason why;
+    struct error why;
     if (!view_enter(node, &why))
         give_up("%s", why.text);
 }

@@ -11,7 +11,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "daemon/topology/topology.h"
+#include "common/topology/topology.h"
 #include "tests/nic/bus/message.h"
 #include "tests/nic/launch.h"
 #include "tests/nic/view.h"
@@ -98,7 +98,7 @@ static bool take_option(char **words, const char *option)
 static int run(char **words)
 {
     static char program[PATH_MAX + 8];
-    struct reason why;
+    struct error why;
     int status;
     char **command = split_off_command(words);
     if (!realpath("/proc/self/exe", program))
@@ -128,7 +128,7 @@ static int run(char **words)
 
 static _Noreturn void enter(char **words)
 {
-    struct reason why;
+    struct error why;
     char **command = split_off_command(words), *end;
     if (!words[1] || words[2])
         usage();

@@ -22,7 +22,7 @@
 struct merge {
     char own[PATH_MAX], view[PATH_MAX];
     bool keeps_real_sysfs;
-    struct reason *why;
+    struct error *why;
 };
 
 static char *join(char path[PATH_MAX], const char *first, const char *second)
@@ -66,7 +66,7 @@ static bool merge_entry(const struct merge *merge, const char *path)
     if (!is_ours && is_real)
         show(path, real.st_mode, place);
     return !is_ours || show(own, ours.st_mode, place) ||
-           refuse(merge->why, "cannot show %s: %s", path, strerror(errno));
+           failed(merge->why, ERROR_SYSTEM, "cannot show %s: %s", path, strerror(errno));
 }
 
 static bool merge_directory(const struct merge *merge, const char *path)
@@ -98,21 +98,21 @@ static bool cover(const struct merge *merge, const char *top)
 {
     char place[PATH_MAX], mark[PATH_MAX];
     join(place, merge->view, top);
-    reason_set(merge->why, "cannot mount over %s", top);
+    error_set(merge->why, ERROR_SYSTEM, "cannot mount over %s", top);
     return mkdir(place, 0755) == 0 && mount("tmpfs", place, "tmpfs", 0, "mode=755") == 0 &&
            merge_directory(merge, top) && mkdir(join(mark, place, "/" MARK), 0755) == 0 &&
            mount(place, top, NULL, MS_MOVE, NULL) == 0;
 }
 
-bool view_select(unsigned node, struct reason *why)
+bool view_select(unsigned node, struct error *why)
 {
     const char *directory = getenv(FABRIC_VARIABLE), *others = getenv("LD_LIBRARY_PATH");
     char text[2 * PATH_MAX];
     if (!directory)
-        return refuse(why, "there is no fabric: " FABRIC_VARIABLE " is not set");
+        return failed(why, ERROR_SYSTEM, "there is no fabric: " FABRIC_VARIABLE " is not set");
     snprintf(text, sizeof text, "%s/%u", directory, node);
     if (access(text, F_OK) != 0)
-        return refuse(why, "the fabric has no node %u", node);
+        return failed(why, ERROR_SYSTEM, "the fabric has no node %u", node);
     setenv(NODE_VARIABLE, basename(text), 1);
     if (others && strncmp(others, directory, strlen(directory)) == 0)
         return true;
@@ -121,7 +121,7 @@ bool view_select(unsigned node, struct reason *why)
     return true;
 }
 
-bool view_enter(unsigned node, struct reason *why)
+bool view_enter(unsigned node, struct error *why)
 {
     const char *directory = getenv(FABRIC_VARIABLE);
     struct merge merge = {.why = why};
@@ -134,7 +134,8 @@ bool view_enter(unsigned node, struct reason *why)
     if (unshare(CLONE_NEWNS) || mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) ||
         !uncover("/sys") || !uncover("/dev") || mount("tmpfs", merge.view, "tmpfs", 0, NULL) ||
         mount(NULL, merge.view, NULL, MS_UNBINDABLE, NULL))
-        return refuse(why, "cannot make a mount namespace, which needs root: %s", strerror(errno));
+        return failed(why, ERROR_SYSTEM, "cannot make a mount namespace, which needs root: %s",
+                      strerror(errno));
     mode_t mask = umask(022);
     bool covered = cover(&merge, "/sys") && cover(&merge, "/dev");
     umask(mask);

@@ -18,7 +18,7 @@ static bool is_within_bounds(const struct settings *settings)
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size)
 {
     struct settings settings;
-    struct reason why = {""};
+    struct error why = {0};
     settings_set_defaults(&settings);
     bool read = settings_read_bytes(&settings, "input", (const char *)bytes, size, &why);
     if (read ? !is_within_bounds(&settings) : strncmp(why.text, "input:", 6) != 0)

@@ -10,13 +10,13 @@
 
 #include <cmocka.h>
 
+#include "common/clock.h"
 #include "daemon/base/alloc.h"
-#include "daemon/base/clock.h"
 #include "daemon/settings/value.h"
 
 static char path[] = "/tmp/ferry-settings-XXXXXX";
 static struct settings loaded;
-static struct reason why;
+static struct error why;
 
 static void write_file(const void *bytes, size_t size)
 {

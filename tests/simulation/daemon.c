@@ -274,7 +274,7 @@ static void boot(struct task *task)
     struct daemon *daemon = daemon_of(task->process);
     struct machine *machine = daemon->machine;
     struct node *node = &daemon->node;
-    struct reason why;
+    struct error why;
     trace("%s starts", daemon->process.name);
     daemon->discovery = (struct discovery){.nics = daemon->nics, .count = machine->card_count};
     for (unsigned i = 0; i < machine->card_count; i++) {

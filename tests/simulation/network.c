@@ -54,12 +54,11 @@ static void fabric_close(struct fabric *base)
     fabric->card->fabric = NULL;
 }
 
-static struct fabric_domain *domain_open(struct fabric *base, const char *holder,
-                                         struct reason *why)
+static struct fabric_domain *domain_open(struct fabric *base, const char *holder, struct error *why)
 {
     struct sim_fabric *fabric = fabric_enter(base);
     if (fabric->card->most_domains && fabric->domains == fabric->card->most_domains) {
-        reason_set(why, "%s has no more protection domains", fabric->card->info.name);
+        error_set(why, ERROR_NIC, "%s has no more protection domains", fabric->card->info.name);
         ledger_explain(&fabric->ledger, why);
         return NULL;
     }
@@ -82,12 +81,12 @@ static void domain_close(struct fabric_domain *base)
 }
 
 static struct fabric_mr *mr_open(struct fabric_domain *domain, struct fabric_queue *queue,
-                                 const struct fabric_memory *memory, struct reason *why)
+                                 const struct fabric_memory *memory, struct error *why)
 {
     struct sim_fabric *fabric = fabric_enter(domain->fabric);
     require(habits.like_tcp == (queue != NULL), "memory is registered on the wrong thread");
     if (memory->kind == FABRIC_MEMORY_CUDA && fabric->card->refuses_cuda_addresses) {
-        reason_set(why, "cannot register GPU memory: Bad address");
+        error_set(why, ERROR_REGISTRATION, "cannot register GPU memory: Bad address");
         return NULL;
     }
     struct sim_mr *mr = WORLD_NEW(struct sim_mr);
@@ -113,7 +112,7 @@ static void mr_close(struct fabric_mr *base)
     fabric->objects--;
 }
 
-static struct fabric_queue *queue_open(struct fabric *fabric, struct reason *why)
+static struct fabric_queue *queue_open(struct fabric *fabric, struct error *why)
 {
     (void)why;
     fabric_enter(fabric)->queues++;
@@ -183,7 +182,7 @@ static bool queue_arm(struct fabric_queue *base)
 }
 
 static struct fabric_endpoint *endpoint_open(struct fabric_queue *queue,
-                                             struct fabric_domain *domain, struct reason *why)
+                                             struct fabric_domain *domain, struct error *why)
 {
     (void)why;
     struct sim_endpoint *endpoint = WORLD_NEW(struct sim_endpoint);
@@ -239,15 +238,14 @@ static void endpoint_close(struct fabric_endpoint *base)
     SIM(fabric, base->queue->fabric)->objects--;
 }
 
-static bool take_queue_pair(struct sim_fabric *fabric, struct sim_domain *domain,
-                            struct reason *why)
+static bool take_queue_pair(struct sim_fabric *fabric, struct sim_domain *domain, struct error *why)
 {
     const struct card *card = fabric->card;
     if (!habits.like_tcp && !card_is_up(card))
-        return refuse(why, "%s: the port is down", card->info.name);
+        return failed(why, ERROR_PORT_DOWN, "%s: the port is down", card->info.name);
     if (world.now >= card->short_until && account_take(&domain->queue_pairs, card->most_links))
         return true;
-    reason_set(why, "%s has no more queue pairs", card->info.name);
+    error_set(why, ERROR_NIC, "%s has no more queue pairs", card->info.name);
     ledger_explain(&fabric->ledger, why);
     return false;
 }
@@ -281,7 +279,7 @@ static void finish_opening(struct task *task)
 
 static struct fabric_link *link_open(struct fabric_endpoint *endpoint,
                                      const struct fabric_link_options *options,
-                                     struct fabric_address *local, struct reason *why)
+                                     struct fabric_address *local, struct error *why)
 {
     static unsigned last_number;
     struct sim_fabric *fabric = SIM(fabric, queue_enter(endpoint->queue)->base.fabric);
@@ -318,11 +316,12 @@ static void finish_connecting(struct task *task)
 }
 
 static bool link_connect(struct fabric_link *base, const struct fabric_address *remote,
-                         struct reason *why)
+                         struct error *why)
 {
     struct sim_link *link = link_enter(base);
     if (link->life != link->endpoint->life)
-        return refuse(why, "the link's endpoint was cancelled while it was being set up");
+        return failed(why, ERROR_NIC,
+                      "the link's endpoint was cancelled while it was being set up");
     memcpy(&link->remote, remote->bytes, sizeof(void *));
     require(link->remote->options.role != link->options.role, "a link's ends have one role");
     link->route = find_route(link);

@@ -9,7 +9,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "proto/list.h"
+#include "common/list.h"
 
 enum {
     /* Files that a daemon inspects are the kernel's. The others are only numbers, from here on. */

@@ -67,7 +67,7 @@ uint32_t __wrap_flow_grant_length(const struct flow *flow, uint32_t size, uint32
     return length;
 }
 
-struct gpu *__wrap_gpu_open(const uint8_t *uuid, size_t uuid_size, struct reason *why)
+struct gpu *__wrap_gpu_open(const uint8_t *uuid, size_t uuid_size, struct error *why)
 {
     static struct gpu only;
     (void)uuid, (void)uuid_size, (void)why;
@@ -79,7 +79,7 @@ void __wrap_gpu_enter(const struct gpu *gpu)
     (void)gpu;
 }
 
-bool __wrap_gpu_pin(struct gpu *gpu, void *memory, size_t size, struct reason *why)
+bool __wrap_gpu_pin(struct gpu *gpu, void *memory, size_t size, struct error *why)
 {
     (void)gpu, (void)memory, (void)size, (void)why;
     return true;
@@ -93,8 +93,7 @@ void __wrap_gpu_unpin(struct gpu *gpu, void *memory)
 /* On the heap, so that one left open counts as a leak. */
 struct gpu_mapping *__wrap_gpu_mapping_open(struct gpu *gpu, struct map *imports,
                                             const Ferry__Region *request, const int *fds,
-                                            unsigned fd_count, uint64_t *address,
-                                            struct reason *why)
+                                            unsigned fd_count, uint64_t *address, struct error *why)
 {
     (void)gpu, (void)imports, (void)fds, (void)fd_count, (void)why;
     *address = request->address;

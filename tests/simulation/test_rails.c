@@ -33,15 +33,15 @@ static void given(const char *sending, const char *receiving)
 /* As "0>0 1>1 (2>2)", with missing pairs in brackets; or the reason why there are none. */
 static const char *paired(void)
 {
-    static struct reason said;
+    static struct error said;
     struct pairing pairing;
     said.text[0] = '\0';
     if (!rails_pair(&senders, &receivers, avoid, ORDER_LL128, &pairing, &said))
         return said.text;
     for (const struct pair *pair = pairing.pairs; pairing.count--; pair++)
-        reason_set(&said, "%s %u>%u", said.text, pair->sender, pair->receiver);
+        error_reword(&said, "%s %u>%u", said.text, pair->sender, pair->receiver);
     for (const struct pair *pair = pairing.missing; pairing.missing_count--; pair++)
-        reason_set(&said, "%s (%u>%u)", said.text, pair->sender, pair->receiver);
+        error_reword(&said, "%s (%u>%u)", said.text, pair->sender, pair->receiver);
     return said.text + 1;
 }
 

@@ -2,8 +2,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/topology/address.h"
 #include "daemon/base/alloc.h"
-#include "daemon/topology/address.h"
 #include "proto/records.h"
 #include "tests/simulation/network_objects.h"
 #include "tests/simulation/stream.h"

@@ -1,8 +1,8 @@
 /* Streams of messages between daemons, and between a daemon and its callers. */
 #pragma once
 
+#include "common/list.h"
 #include "daemon/control/host.h"
-#include "proto/list.h"
 #include "tests/simulation/world.h"
 
 /* One end. Both last until the next seed. */

@@ -4,7 +4,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 
-#include "daemon/base/clock.h"
+#include "common/clock.h"
 
 /* Sums over seeds. */
 struct tally {

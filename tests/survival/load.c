@@ -5,7 +5,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "daemon/base/clock.h"
+#include "common/clock.h"
 #include "tests/survival/strand.h"
 #include "tests/survival/tools.h"
 

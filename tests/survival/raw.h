@@ -1,7 +1,7 @@
 /* A client that speaks the protocol itself, and so can say what the plugin never would. */
 #pragma once
 
-#include "proto/frame.h"
+#include "common/frame.h"
 #include "tests/survival/tools.h"
 
 struct raw {

@@ -5,7 +5,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "daemon/base/clock.h"
+#include "common/clock.h"
 
 enum {
     DEPTH = 4,

@@ -1,7 +1,7 @@
 /* Odds and ends that the survival tests share. Any process of a test. */
 #pragma once
 
-#include "daemon/base/clock.h"
+#include "common/clock.h"
 #include "tests/integration/harness/harness.h"
 
 enum {

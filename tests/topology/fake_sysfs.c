@@ -7,7 +7,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "daemon/topology/sysfs.h"
+#include "common/topology/sysfs.h"
 
 static char root[PATH_MAX];
 static struct topology topology;

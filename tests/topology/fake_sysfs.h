@@ -8,7 +8,7 @@
 
 #include <cmocka.h>
 
-#include "daemon/topology/topology.h"
+#include "common/topology/topology.h"
 
 #define sysfs_test(name) cmocka_unit_test_setup_teardown(name, fake_set_up, fake_tear_down)
 

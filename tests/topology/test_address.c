@@ -5,7 +5,7 @@
 
 #include <cmocka.h>
 
-#include "daemon/topology/address.h"
+#include "common/topology/address.h"
 
 #define EACH(item, ...)                                                                    \
     for (const char *const *item##_at = (const char *const[]){__VA_ARGS__, NULL}, *(item); \

@@ -1,6 +1,6 @@
 #include <string.h>
 
-#include "daemon/topology/address.h"
+#include "common/topology/address.h"
 #include "tests/topology/fake_sysfs.h"
 
 #define EMPTY "0000:0000:0000:0000:0000:0000:0000:0000"

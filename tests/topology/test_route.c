@@ -1,6 +1,6 @@
 #include <string.h>
 
-#include "daemon/topology/route.h"
+#include "common/topology/route.h"
 #include "tests/topology/fake_sysfs.h"
 
 #define SWITCH "pci0000:10/0000:10:01.0/0000:11:00.0"

@@ -1,8 +1,8 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "daemon/topology/address.h"
-#include "daemon/topology/selection.h"
+#include "common/topology/address.h"
+#include "common/topology/selection.h"
 #include "tests/topology/fake_sysfs.h"
 
 #define NAMES(...)                                                 \

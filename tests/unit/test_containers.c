@@ -1,5 +1,5 @@
+#include "common/list.h"
 #include "daemon/base/map.h"
-#include "proto/list.h"
 #include "tests/unit/unit.h"
 
 enum {

@@ -5,7 +5,7 @@
 #include <sys/un.h>
 #include <unistd.h>
 
-#include "proto/frame.h"
+#include "common/frame.h"
 #include "proto/local.pb-c.h"
 #include "tests/unit/unit.h"
 

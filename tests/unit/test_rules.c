@@ -2,9 +2,9 @@
 #include <unistd.h>
 
 #include "client/nccl/protocols.h"
+#include "common/text.h"
 #include "daemon/control/dial_policy.h"
 #include "daemon/control/identity.h"
-#include "proto/text.h"
 #include "proto/version.h"
 #include "tests/unit/unit.h"
 
@@ -122,7 +122,7 @@ static const char *verdict(const char *setting, const char *target)
         .path = "/dev/null", .overrides = &setting, .override_count = 1};
     struct socket_address address;
     struct ip_address own;
-    struct reason why;
+    struct error why;
     CHECK(settings_load(&settings, &source, &why) && socket_address_parse(target, &address) &&
           ip_parse("192.0.2.1", &own));
     if (dial_is_allowed(&settings, &own, &address, &why))

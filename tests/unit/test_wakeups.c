@@ -22,14 +22,14 @@ static struct threads *threads;
 
 static void make_worker(void)
 {
-    struct reason why;
+    struct error why;
     engine = engine_new(&(struct engine_options){.worker_count = 1, .control = &control}, &why);
     CHECK(engine);
 }
 
 static void run_producers(void *(*produce)(void *number))
 {
-    struct reason why;
+    struct error why;
     pthread_t producers[PRODUCERS];
     threads = threads_start(engine, &(cpu_set_t){0}, &why);
     CHECK(threads);

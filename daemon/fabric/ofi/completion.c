@@ -71,9 +71,9 @@ static void take_stray_error(struct ofi_queue *queue, const struct fi_cq_err_ent
         return;
     uint32_t inbound_id = incoming ? error->data >> 32 : 0;
     struct link_failure failure = {0};
-    reason_set(&failure.why, "%s: %s failed: %s", queue->fabric->nic,
-               incoming ? "an incoming write" : "an operation of the provider's own",
-               libfabric.strerror(error->err));
+    error_set(&failure.why, ERROR_LINK, "%s: %s failed: %s", queue->fabric->nic,
+              incoming ? "an incoming write" : "an operation of the provider's own",
+              libfabric.strerror(error->err));
     add_provider_words(queue, error, &failure);
     LIST_EACH (struct ofi_endpoint, endpoint, &queue->endpoints, in_queue) {
         if (!inbound_id || inbound_id == endpoint->inbound_id)

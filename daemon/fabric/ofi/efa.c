@@ -32,10 +32,10 @@ static void explain(const struct fi_cq_err_entry *error, struct link_failure *fa
 {
     if (!error->prov_errno)
         return;
-    reason_set(&failure->why, "%s (EFA status %d)", failure->why.text, error->prov_errno);
+    error_reword(&failure->why, "%s (EFA status %d)", failure->why.text, error->prov_errno);
     for (size_t i = 0; i < COUNT_OF(statuses); i++) {
         if (statuses[i].status == error->prov_errno) {
-            reason_set(&failure->why, "%s: %s", failure->why.text, statuses[i].hint);
+            error_reword(&failure->why, "%s: %s", failure->why.text, statuses[i].hint);
             failure->unreachable = statuses[i].unreachable;
         }
     }
@@ -95,7 +95,7 @@ static const struct ofi_provider provider = {
 };
 
 /* Only an endpoint can tell what the device and the library allow. */
-static bool try_options(struct ofi_fabric *fabric, struct reason *why)
+static bool try_options(struct ofi_fabric *fabric, struct error *why)
 {
     struct fid_ep *ep;
     if (!ofi_check(fi_endpoint(fabric->domain, fabric->info, &ep, NULL), fabric, "open an endpoint",
@@ -116,17 +116,17 @@ static bool suits(const struct fi_info *offer, const struct nic_info *nic)
            strcmp(offer->fabric_attr->name, "efa-direct") != 0;
 }
 
-struct fabric *ofi_efa_open(const struct nic_info *nic, struct reason *why)
+struct fabric *ofi_efa_open(const struct nic_info *nic, struct error *why)
 {
     if (!ofi_library_load(why))
         return NULL;
     struct fi_info *hints = ofi_hints("efa");
     struct fi_info *info = hints ? ofi_find(hints, nic, suits) : NULL;
     if (!info) {
-        reason_set(why,
-                   "libfabric %u.%u does not offer it; install a libfabric and an rdma-core that "
-                   "were built with EFA",
-                   FI_MAJOR(libfabric.version()), FI_MINOR(libfabric.version()));
+        error_set(why, ERROR_NIC,
+                  "libfabric %u.%u does not offer it; install a libfabric and an rdma-core that "
+                  "were built with EFA",
+                  FI_MAJOR(libfabric.version()), FI_MINOR(libfabric.version()));
         return NULL;
     }
     struct ofi_fabric *fabric = ofi_fabric_open(&provider, info, nic, why);

@@ -10,7 +10,7 @@ enum {
 };
 
 struct fabric_endpoint *ofi_endpoint_open(struct fabric_queue *queue, struct fabric_domain *domain,
-                                          struct reason *why)
+                                          struct error *why)
 {
     (void)why;
     struct ofi_endpoint *endpoint = NEW(struct ofi_endpoint);
@@ -32,7 +32,7 @@ static void close_outbound(struct ofi_endpoint *endpoint)
     endpoint->cancels++;
 }
 
-static bool post_receive(struct ofi_endpoint *endpoint, struct ofi_port *port, struct reason *why)
+static bool post_receive(struct ofi_endpoint *endpoint, struct ofi_port *port, struct error *why)
 {
     struct ofi_operation *operation = ofi_operation_new(endpoint, OFI_RECEIVE, NULL, why);
     if (!operation)
@@ -45,7 +45,7 @@ static bool post_receive(struct ofi_endpoint *endpoint, struct ofi_port *port, s
 }
 
 /* Closes the port if it cannot. */
-static bool stock_port(struct ofi_endpoint *endpoint, struct ofi_port *port, struct reason *why)
+static bool stock_port(struct ofi_endpoint *endpoint, struct ofi_port *port, struct error *why)
 {
     bool receives = port == &endpoint->outbound || endpoint->queue->fabric->provider->sends_notices;
     for (int i = 0; receives && i < RECEIVES; i++) {
@@ -79,7 +79,7 @@ static void close_inbound(struct ofi_endpoint *endpoint)
  * with such addresses stay open meanwhile, or a system short of addresses would offer them again.
  */
 static bool open_at_fresh_address(struct ofi_endpoint *endpoint, struct ofi_port *port,
-                                  struct reason *why)
+                                  struct error *why)
 {
     struct ofi_port *rejects = NULL;
     size_t count = 0;
@@ -100,7 +100,7 @@ static bool open_at_fresh_address(struct ofi_endpoint *endpoint, struct ofi_port
     return opened;
 }
 
-static bool open_inbound(struct ofi_endpoint *endpoint, struct reason *why)
+static bool open_inbound(struct ofi_endpoint *endpoint, struct error *why)
 {
     struct ofi_queue *queue = endpoint->queue;
     if (!open_at_fresh_address(endpoint, &endpoint->inbound, why) ||
@@ -111,7 +111,7 @@ static bool open_inbound(struct ofi_endpoint *endpoint, struct reason *why)
     return true;
 }
 
-bool ofi_endpoint_prepare(struct ofi_endpoint *endpoint, enum fabric_role role, struct reason *why)
+bool ofi_endpoint_prepare(struct ofi_endpoint *endpoint, enum fabric_role role, struct error *why)
 {
     if (list_is_linked(&endpoint->in_doomed))
         close_outbound(endpoint);
@@ -133,8 +133,9 @@ void ofi_endpoint_break(struct ofi_endpoint *endpoint, bool only_targets,
 static void break_bystanders(struct ofi_endpoint *endpoint, bool only_targets)
 {
     struct link_failure failure = {0};
-    reason_set(&failure.why, "%s: the endpoint was closed to stop another connection's writes",
-               endpoint->queue->fabric->nic);
+    error_set(&failure.why, ERROR_LINK,
+              "%s: the endpoint was closed to stop another connection's writes",
+              endpoint->queue->fabric->nic);
     ofi_endpoint_break(endpoint, only_targets, &failure);
 }
 

@@ -3,19 +3,19 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/topology/sysfs.h"
 #include "daemon/base/alloc.h"
 #include "daemon/fabric/ofi/objects.h"
-#include "daemon/topology/sysfs.h"
 
 enum {
     WRITE_MAX = 1 << 30,
     PORT_ACTIVE = 4,
 };
 
-bool ofi_check(int status, const struct ofi_fabric *fabric, const char *action, struct reason *why)
+bool ofi_check(int status, const struct ofi_fabric *fabric, const char *action, struct error *why)
 {
-    return status == 0 ||
-           refuse(why, "%s: cannot %s: %s", fabric->nic, action, libfabric.strerror(-status));
+    return status == 0 || failed(why, ERROR_NIC, "%s: cannot %s: %s", fabric->nic, action,
+                                 libfabric.strerror(-status));
 }
 
 struct fi_info *ofi_hints(const char *provider)
@@ -88,8 +88,7 @@ void ofi_fabric_close(struct fabric *base)
     free(fabric);
 }
 
-static struct fabric_domain *domain_open(struct fabric *base, const char *holder,
-                                         struct reason *why)
+static struct fabric_domain *domain_open(struct fabric *base, const char *holder, struct error *why)
 {
     (void)why;
     struct ofi_domain *domain = NEW(struct ofi_domain);
@@ -132,7 +131,7 @@ static const struct fabric_ops ops = {
     .flush = ofi_flush,
 };
 
-static bool open_objects(struct ofi_fabric *fabric, struct reason *why)
+static bool open_objects(struct ofi_fabric *fabric, struct error *why)
 {
     if (!ofi_check(libfabric.fabric(fabric->info->fabric_attr, &fabric->fid, NULL), fabric,
                    "open libfabric's fabric", why))
@@ -143,7 +142,7 @@ static bool open_objects(struct ofi_fabric *fabric, struct reason *why)
 }
 
 struct ofi_fabric *ofi_fabric_open(const struct ofi_provider *provider, struct fi_info *info,
-                                   const struct nic_info *nic, struct reason *why)
+                                   const struct nic_info *nic, struct error *why)
 {
     struct ofi_fabric *fabric = NEW(struct ofi_fabric);
     fabric->base.ops = &ops;

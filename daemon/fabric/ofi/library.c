@@ -46,14 +46,14 @@ static void set_environment(void)
     unsetenv("HFI_BACKTRACE");
 }
 
-bool ofi_library_load(struct reason *why)
+bool ofi_library_load(struct error *why)
 {
     if (libfabric.version)
         return true;
     set_environment();
     void *handle = dlopen("libfabric.so.1", RTLD_NOW);
     if (!handle)
-        return refuse(why, "cannot load libfabric: %s", dlerror());
+        return failed(why, ERROR_NIC, "cannot load libfabric: %s", dlerror());
 
     struct ofi_library found = {
         .version = dlsym(handle, "fi_version"),
@@ -65,10 +65,10 @@ bool ofi_library_load(struct reason *why)
     };
     if (!found.version || !found.getinfo || !found.dupinfo || !found.freeinfo || !found.fabric ||
         !found.strerror)
-        return refuse(why, "libfabric.so.1 lacks some of libfabric's functions");
+        return failed(why, ERROR_NIC, "libfabric.so.1 lacks some of libfabric's functions");
     uint32_t version = found.version();
     if (version < FI_VERSION(1, 17))
-        return refuse(why, "libfabric is version %u.%u, and ferryd needs 1.17 or later",
+        return failed(why, ERROR_NIC, "libfabric is version %u.%u, and ferryd needs 1.17 or later",
                       FI_MAJOR(version), FI_MINOR(version));
     libfabric = found;
     return true;

@@ -7,7 +7,7 @@
 #include <rdma/fabric.h>
 #include <rdma/fi_errno.h>
 
-#include "daemon/base/reason.h"
+#include "common/error.h"
 
 /* All else in libfabric is reached through the objects that these return. */
 struct ofi_library {
@@ -23,6 +23,6 @@ struct ofi_library {
 extern struct ofi_library libfabric;
 
 /* Call it before any thread starts. Does nothing if `libfabric` is already filled. */
-bool ofi_library_load(struct reason *why);
+bool ofi_library_load(struct error *why);
 /* The newest API that both the headers and the library have. */
 uint32_t ofi_api_version(void);

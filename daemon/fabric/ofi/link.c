@@ -3,9 +3,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/topology/address.h"
 #include "daemon/base/alloc.h"
 #include "daemon/fabric/ofi/objects.h"
-#include "daemon/topology/address.h"
 
 enum {
     ADDRESS_FORMAT = 'O'
@@ -40,7 +40,7 @@ static void write_address(const struct ofi_link *link, struct fabric_address *lo
 
 struct fabric_link *ofi_link_open(struct fabric_endpoint *base,
                                   const struct fabric_link_options *options,
-                                  struct fabric_address *local, struct reason *why)
+                                  struct fabric_address *local, struct error *why)
 {
     struct ofi_endpoint *endpoint = OFI_ENDPOINT(base);
     if (!ofi_endpoint_prepare(endpoint, options->role, why))
@@ -59,7 +59,7 @@ struct fabric_link *ofi_link_open(struct fabric_endpoint *base,
 
 /* Rewrites the name without padding, so that one port has one name. */
 static bool check_socket_name(const struct ofi_name *own_name, struct ofi_name *name,
-                              struct reason *why)
+                              struct error *why)
 {
     struct socket_address own, peer;
     char own_text[SOCKET_TEXT_SIZE], peer_text[SOCKET_TEXT_SIZE];
@@ -67,10 +67,11 @@ static bool check_socket_name(const struct ofi_name *own_name, struct ofi_name *
         return true;
     if (!socket_address_from_system((const struct sockaddr *)name->bytes, &peer) || !peer.port ||
         ip_is_unspecified(&peer.ip) || ip_is_multicast(&peer.ip))
-        return refuse(why, "the peer's fabric address is not that of a host and port");
+        return failed(why, ERROR_PEER_PROTOCOL,
+                      "the peer's fabric address is not that of a host and port");
     if (ip_is_v4(&own.ip) != ip_is_v4(&peer.ip) ||
         ip_is_loopback(&own.ip) != ip_is_loopback(&peer.ip))
-        return refuse(why, "the peer's fabric address %s cannot be reached from %s",
+        return failed(why, ERROR_NO_PATH, "the peer's fabric address %s cannot be reached from %s",
                       socket_address_format(&peer, peer_text),
                       socket_address_format(&own, own_text));
     struct sockaddr_storage plain = {0};
@@ -80,7 +81,7 @@ static bool check_socket_name(const struct ofi_name *own_name, struct ofi_name *
 }
 
 static bool use_peer(struct ofi_link *link, struct ofi_use *use, const uint8_t *bytes,
-                     struct reason *why)
+                     struct error *why)
 {
     struct ofi_endpoint *endpoint = link->endpoint;
     struct ofi_name name = {.length = endpoint->outbound.name.length};
@@ -114,26 +115,29 @@ static void leave_peer(struct ofi_use *use)
 }
 
 static bool read_address(const struct ofi_link *link, const struct fabric_address *remote,
-                         struct link_address *address, struct reason *why)
+                         struct link_address *address, struct error *why)
 {
     memcpy(address, remote->bytes, sizeof *address);
     if (remote->length != sizeof *address || address->format != ADDRESS_FORMAT)
-        return refuse(why, "the peer's fabric address is not one of libfabric's");
+        return failed(why, ERROR_PEER_PROTOCOL,
+                      "the peer's fabric address is not one of libfabric's");
     if (address->role != (link->role == FABRIC_WRITER ? FABRIC_TARGET : FABRIC_WRITER))
-        return refuse(why, "the peer's fabric address is not that of this link's other end");
+        return failed(why, ERROR_PEER_PROTOCOL,
+                      "the peer's fabric address is not that of this link's other end");
     if (le16toh(address->name_length) != link->endpoint->outbound.name.length)
-        return refuse(why, "the peer's fabric address is of another family than that of %s",
+        return failed(why, ERROR_NO_PATH,
+                      "the peer's fabric address is of another family than that of %s",
                       link->endpoint->queue->fabric->nic);
     return true;
 }
 
 bool ofi_link_connect(struct fabric_link *base, const struct fabric_address *remote,
-                      struct reason *why)
+                      struct error *why)
 {
     struct ofi_link *link = OFI_LINK(base);
     struct link_address address;
     if (link->cancels != link->endpoint->cancels)
-        return refuse(why, "the link's endpoint was closed while it was being set up");
+        return failed(why, ERROR_LINK, "the link's endpoint was closed while it was being set up");
     if (!read_address(link, remote, &address, why) ||
         !use_peer(link, &link->route, address.outbound, why))
         return false;

@@ -43,17 +43,17 @@ static int register_memory(struct fid_domain *domain, const struct fabric_memory
 }
 
 static bool can_register(const struct ofi_fabric *fabric, enum fabric_memory_kind kind,
-                         struct reason *why)
+                         struct error *why)
 {
     if (kind == FABRIC_MEMORY_HOST)
         return true;
     if (!fabric->reaches_gpus)
-        return refuse(why, "%s: %s cannot reach GPU memory%s", fabric->nic,
+        return failed(why, ERROR_REGISTRATION, "%s: %s cannot reach GPU memory%s", fabric->nic,
                       fabric->base.traits.backend,
                       fabric->provider->streams ? "" : "; that takes libfabric 1.18 with CUDA");
     uint32_t version = fabric->info->fabric_attr->api_version;
     if (kind == FABRIC_MEMORY_DMABUF && version < FI_VERSION(1, 20))
-        return refuse(why,
+        return failed(why, ERROR_REGISTRATION,
                       "%s: a dma-buf needs libfabric 1.20, both to build ferryd and to run it; "
                       "this is %u.%u",
                       fabric->nic, FI_MAJOR(version), FI_MINOR(version));
@@ -61,7 +61,7 @@ static bool can_register(const struct ofi_fabric *fabric, enum fabric_memory_kin
 }
 
 struct fabric_mr *ofi_mr_open(struct fabric_domain *domain, struct fabric_queue *queue,
-                              const struct fabric_memory *memory, struct reason *why)
+                              const struct fabric_memory *memory, struct error *why)
 {
     struct ofi_fabric *fabric = OFI_FABRIC(domain->fabric);
     if (!can_register(fabric, memory->kind, why))

@@ -9,10 +9,10 @@
 #include <rdma/fi_domain.h>
 #include <rdma/fi_endpoint.h>
 
+#include "common/list.h"
 #include "daemon/fabric/backlog.h"
 #include "daemon/fabric/ledger.h"
 #include "daemon/fabric/ofi/library.h"
-#include "proto/list.h"
 
 enum {
     OFI_NAME_MAX = 64,
@@ -220,27 +220,27 @@ struct fi_info *ofi_find(struct fi_info *hints, const struct nic_info *nic, ofi_
 bool ofi_refresh_rdma(struct fabric *base, struct nic_info *info);
 /* Takes `info`. The caller then sets traits.order. */
 struct ofi_fabric *ofi_fabric_open(const struct ofi_provider *provider, struct fi_info *info,
-                                   const struct nic_info *nic, struct reason *why);
+                                   const struct nic_info *nic, struct error *why);
 void ofi_fabric_close(struct fabric *base);
 /* True if `status` is 0. */
-bool ofi_check(int status, const struct ofi_fabric *fabric, const char *action, struct reason *why);
+bool ofi_check(int status, const struct ofi_fabric *fabric, const char *action, struct error *why);
 
 /* memory.c */
 struct fabric_mr *ofi_mr_open(struct fabric_domain *domain, struct fabric_queue *queue,
-                              const struct fabric_memory *memory, struct reason *why);
+                              const struct fabric_memory *memory, struct error *why);
 void ofi_mr_close(struct fabric_mr *base);
 
 /* operation.c */
 /* NULL if it needs a buffer and none can be registered. */
 struct ofi_operation *ofi_operation_new(struct ofi_endpoint *endpoint, enum ofi_operation_kind kind,
-                                        struct ofi_peer *peer, struct reason *why);
+                                        struct ofi_peer *peer, struct error *why);
 void ofi_operation_free(struct ofi_queue *queue, struct ofi_operation *operation);
 /* Frees it, with a FABRIC_DONE if one is due. */
 void ofi_operation_finish(struct ofi_operation *operation, bool failed);
 void ofi_operations_destroy(struct ofi_queue *queue);
 
 /* queue.c */
-struct fabric_queue *ofi_queue_open(struct fabric *fabric, struct reason *why);
+struct fabric_queue *ofi_queue_open(struct fabric *fabric, struct error *why);
 void ofi_queue_close(struct fabric_queue *base);
 unsigned ofi_poll(struct fabric_queue *base, struct fabric_event *events, unsigned capacity);
 bool ofi_arm(struct fabric_queue *base);
@@ -251,15 +251,15 @@ bool ofi_read_completions(struct ofi_queue *queue, unsigned most);
 void ofi_drain_completions(struct ofi_queue *queue);
 
 /* port.c */
-bool ofi_port_open(struct ofi_endpoint *endpoint, struct ofi_port *port, struct reason *why);
+bool ofi_port_open(struct ofi_endpoint *endpoint, struct ofi_port *port, struct error *why);
 void ofi_port_stop_accepting(const struct ofi_port *port);
 /* Afterwards none of the port's operations is left. */
 void ofi_port_close(struct ofi_endpoint *endpoint, struct ofi_port *port);
 
 /* endpoint.c */
 struct fabric_endpoint *ofi_endpoint_open(struct fabric_queue *queue, struct fabric_domain *domain,
-                                          struct reason *why);
-bool ofi_endpoint_prepare(struct ofi_endpoint *endpoint, enum fabric_role role, struct reason *why);
+                                          struct error *why);
+bool ofi_endpoint_prepare(struct ofi_endpoint *endpoint, enum fabric_role role, struct error *why);
 void ofi_endpoint_break(struct ofi_endpoint *endpoint, bool only_targets,
                         const struct link_failure *failure);
 void ofi_endpoint_fence(struct ofi_endpoint *endpoint);
@@ -269,7 +269,7 @@ void ofi_endpoint_close(struct fabric_endpoint *base);
 /* peer.c */
 /* Returns a reference. */
 struct ofi_peer *ofi_peer_get(struct ofi_endpoint *endpoint, const struct ofi_name *name,
-                              struct reason *why);
+                              struct error *why);
 void ofi_peer_put(struct ofi_peer *peer);
 /* Breaks its links and cancels its held writes. */
 void ofi_peer_fail(struct ofi_peer *peer, const struct link_failure *failure);
@@ -284,9 +284,9 @@ void ofi_peer_describe(const struct ofi_peer *peer, enum ofi_operation_kind kind
 /* link.c */
 struct fabric_link *ofi_link_open(struct fabric_endpoint *base,
                                   const struct fabric_link_options *options,
-                                  struct fabric_address *local, struct reason *why);
+                                  struct fabric_address *local, struct error *why);
 bool ofi_link_connect(struct fabric_link *base, const struct fabric_address *remote,
-                      struct reason *why);
+                      struct error *why);
 void ofi_link_close(struct fabric_link *base, bool fence);
 
 /* post.c */

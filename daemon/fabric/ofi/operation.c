@@ -35,7 +35,7 @@ static int map_slab(struct ofi_queue *queue, struct slab *slab)
     return -status;
 }
 
-static bool add_slab(struct ofi_queue *queue, struct reason *why)
+static bool add_slab(struct ofi_queue *queue, struct error *why)
 {
     struct slab *slab = NEW(struct slab);
     int error = map_slab(queue, slab);
@@ -64,7 +64,7 @@ static struct ofi_operation *take_newest(struct list *idle)
 }
 
 struct ofi_operation *ofi_operation_new(struct ofi_endpoint *endpoint, enum ofi_operation_kind kind,
-                                        struct ofi_peer *peer, struct reason *why)
+                                        struct ofi_peer *peer, struct error *why)
 {
     struct ofi_queue *queue = endpoint->queue;
     struct ofi_operation *operation;

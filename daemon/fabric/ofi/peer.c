@@ -3,9 +3,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/topology/address.h"
 #include "daemon/base/alloc.h"
 #include "daemon/fabric/ofi/objects.h"
-#include "daemon/topology/address.h"
 
 /* A peer begins with its name. */
 static int compare_names(const void *a, const void *b)
@@ -14,7 +14,7 @@ static int compare_names(const void *a, const void *b)
 }
 
 static struct ofi_peer *add_peer(struct ofi_endpoint *endpoint, const struct ofi_name *name,
-                                 struct reason *why)
+                                 struct error *why)
 {
     struct ofi_peer *peer = NEW(struct ofi_peer);
     peer->name = *name;
@@ -23,8 +23,8 @@ static struct ofi_peer *add_peer(struct ofi_endpoint *endpoint, const struct ofi
         fi_av_insert(endpoint->outbound.av, name->bytes, 1, &peer->address, 0, NULL) != 1) {
         tdelete(peer, &endpoint->peer_tree, compare_names);
         free(peer);
-        reason_set(why, "%s: libfabric does not accept the peer's address",
-                   endpoint->queue->fabric->nic);
+        error_set(why, ERROR_NO_PATH, "%s: libfabric does not accept the peer's address",
+                  endpoint->queue->fabric->nic);
         return NULL;
     }
     list_append(&endpoint->peers, &peer->in_endpoint);
@@ -32,7 +32,7 @@ static struct ofi_peer *add_peer(struct ofi_endpoint *endpoint, const struct ofi
 }
 
 struct ofi_peer *ofi_peer_get(struct ofi_endpoint *endpoint, const struct ofi_name *name,
-                              struct reason *why)
+                              struct error *why)
 {
     struct ofi_peer **known = tfind(name, &endpoint->peer_tree, compare_names);
     struct ofi_peer *peer = known ? *known : add_peer(endpoint, name, why);
@@ -110,6 +110,6 @@ void ofi_peer_describe(const struct ofi_peer *peer, enum ofi_operation_kind kind
                                                                       : libfabric.strerror(error);
     failure->unreachable =
         error == FI_ETIMEDOUT || error == FI_EHOSTUNREACH || error == FI_ENETUNREACH;
-    reason_set(&failure->why, "%s: a %s to %s failed: %s", peer->endpoint->queue->fabric->nic, what,
-               name, cause);
+    error_set(&failure->why, ERROR_LINK, "%s: a %s to %s failed: %s",
+              peer->endpoint->queue->fabric->nic, what, name, cause);
 }

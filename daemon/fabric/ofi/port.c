@@ -29,12 +29,12 @@ static int create_port(struct ofi_queue *queue, struct ofi_port *port)
     return status ? status : fi_getname(&port->ep->fid, port->name.bytes, &port->name.length);
 }
 
-bool ofi_port_open(struct ofi_endpoint *endpoint, struct ofi_port *port, struct reason *why)
+bool ofi_port_open(struct ofi_endpoint *endpoint, struct ofi_port *port, struct error *why)
 {
     struct ofi_fabric *fabric = endpoint->queue->fabric;
     unsigned budget = fabric->provider->port_budget;
     if (!account_take(&endpoint->domain->ports, budget)) {
-        reason_set(why, "%s has none of its %u queue pairs left", fabric->nic, budget);
+        error_set(why, ERROR_NIC, "%s has none of its %u queue pairs left", fabric->nic, budget);
         ledger_explain(&fabric->ports, why);
         return false;
     }
@@ -48,7 +48,7 @@ bool ofi_port_open(struct ofi_endpoint *endpoint, struct ofi_port *port, struct 
     *port = (struct ofi_port){0};
     account_return(&endpoint->domain->ports);
     if (budget && (status == -FI_ENOMEM || status == -FI_EINVAL)) {
-        reason_set(why, "%s; other programs may have used up its queue pairs", why->text);
+        error_reword(why, "%s; other programs may have used up its queue pairs", why->text);
         ledger_explain(&fabric->ports, why);
     }
     return false;

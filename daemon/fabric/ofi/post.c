@@ -75,7 +75,7 @@ enum fabric_post ofi_send(struct fabric_link *base, const void *packet, uint32_t
     if (fabric->provider->streams && length <= fabric->info->tx_attr->inject_size)
         return judge(peer, OFI_SEND, fi_tinject(ep, packet, length, peer->address, 0));
 
-    struct reason why;
+    struct error why;
     struct ofi_operation *operation =
         peer->pending < SENDS_PENDING ? ofi_operation_new(endpoint, OFI_SEND, peer, &why) : NULL;
     if (!operation)

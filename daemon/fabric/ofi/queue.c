@@ -13,7 +13,7 @@ enum {
 
 /* In libfabric 1.17, fi_trywait on TCP leaves the descriptor readable for ever. Waiting on a wait
  * set, even for no time, resets it. */
-static bool open_wait_set(struct ofi_queue *queue, struct reason *why)
+static bool open_wait_set(struct ofi_queue *queue, struct error *why)
 {
     struct ofi_fabric *fabric = queue->fabric;
     if (!fabric->provider->streams || FI_MAJOR(libfabric.version()) > 1)
@@ -23,7 +23,7 @@ static bool open_wait_set(struct ofi_queue *queue, struct reason *why)
                      "open a wait set", why);
 }
 
-static bool open_cq(struct ofi_queue *queue, struct reason *why)
+static bool open_cq(struct ofi_queue *queue, struct error *why)
 {
     struct fi_cq_attr attributes = {
         .size = CQ_SIZE,
@@ -43,7 +43,7 @@ static bool open_cq(struct ofi_queue *queue, struct reason *why)
     return ofi_check(status, queue->fabric, "open a completion queue", why);
 }
 
-static bool open_eq(struct ofi_queue *queue, struct reason *why)
+static bool open_eq(struct ofi_queue *queue, struct error *why)
 {
     struct ofi_fabric *fabric = queue->fabric;
     struct fi_eq_attr attributes = {.wait_obj = FI_WAIT_NONE};
@@ -52,7 +52,7 @@ static bool open_eq(struct ofi_queue *queue, struct reason *why)
                      "open an event queue", why);
 }
 
-static bool open_domain(struct ofi_queue *queue, struct reason *why)
+static bool open_domain(struct ofi_queue *queue, struct error *why)
 {
     struct ofi_fabric *fabric = queue->fabric;
     queue->domain = fabric->domain;
@@ -64,7 +64,7 @@ static bool open_domain(struct ofi_queue *queue, struct reason *why)
     return ofi_check(status, fabric, "open libfabric's domain", why);
 }
 
-struct fabric_queue *ofi_queue_open(struct fabric *fabric, struct reason *why)
+struct fabric_queue *ofi_queue_open(struct fabric *fabric, struct error *why)
 {
     struct ofi_queue *queue = NEW(struct ofi_queue);
     queue->base.fabric = fabric;

@@ -1,9 +1,9 @@
 /* InfiniBand and RoCE through libfabric, which finds its peers by IP address. */
 #include <string.h>
 
+#include "common/topology/address.h"
 #include "daemon/fabric/ofi/objects.h"
 #include "daemon/fabric/ofi/ofi.h"
-#include "daemon/topology/address.h"
 
 /* rxm is safe to close only with a shared receive queue, and on one of those libfabric takes a
  * write's immediate data for an ordinary message. */
@@ -21,11 +21,12 @@ static bool suits(const struct fi_info *offer, const struct nic_info *nic)
                                  : !ip_is_link_local(&source.ip);
 }
 
-struct fabric *ofi_rxm_open(const struct nic_info *nic, struct reason *why)
+struct fabric *ofi_rxm_open(const struct nic_info *nic, struct error *why)
 {
     if (nic->kind == NIC_INFINIBAND && strcmp(nic->name, nic->device) != 0) {
-        reason_set(why, "libfabric cannot choose between a device's InfiniBand ports; "
-                        "set nics.backend to verbs");
+        error_set(why, ERROR_NIC,
+                  "libfabric cannot choose between a device's InfiniBand ports; "
+                  "set nics.backend to verbs");
         return NULL;
     }
     if (!ofi_library_load(why))
@@ -33,8 +34,9 @@ struct fabric *ofi_rxm_open(const struct nic_info *nic, struct reason *why)
     struct fi_info *hints = ofi_hints("verbs;ofi_rxm");
     struct fi_info *info = hints ? ofi_find(hints, nic, suits) : NULL;
     if (!info) {
-        reason_set(why, "libfabric's provider verbs;ofi_rxm does not offer it; that needs an IP "
-                        "address on the port, and the rdma_ucm kernel module");
+        error_set(why, ERROR_NIC,
+                  "libfabric's provider verbs;ofi_rxm does not offer it; that needs an IP "
+                  "address on the port, and the rdma_ucm kernel module");
         return NULL;
     }
     struct ofi_fabric *fabric = ofi_fabric_open(&provider, info, nic, why);

@@ -8,11 +8,11 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
+#include "common/topology/address.h"
 #include "daemon/base/alloc.h"
 #include "daemon/fabric/ofi/net.h"
 #include "daemon/fabric/ofi/objects.h"
 #include "daemon/fabric/ofi/ofi.h"
-#include "daemon/topology/address.h"
 
 enum {
     SILENT_CONNECTION_SECONDS = 3600
@@ -114,17 +114,17 @@ static struct fi_info *find_native(const char *name, const struct nic_info *nic)
     return ofi_find(hints, nic, NULL);
 }
 
-struct fabric *ofi_tcp_open(const struct nic_info *nic, struct reason *why)
+struct fabric *ofi_tcp_open(const struct nic_info *nic, struct error *why)
 {
     if (!ofi_library_load(why))
         return NULL;
     const char *name = is_net() ? "net" : "tcp";
     struct fi_info *info = find_native(name, nic);
     if (!info) {
-        reason_set(why,
-                   "libfabric's provider \"%s\" offers no reliable datagrams of its own on %s; "
-                   "tcp;ofi_rxm is not used, as it crashes when closed during a write",
-                   name, nic->name);
+        error_set(why, ERROR_NIC,
+                  "libfabric's provider \"%s\" offers no reliable datagrams of its own on %s; "
+                  "tcp;ofi_rxm is not used, as it crashes when closed during a write",
+                  name, nic->name);
         return NULL;
     }
     struct ofi_fabric *fabric = ofi_fabric_open(&provider, info, nic, why);

@@ -2,8 +2,8 @@
 #include <endian.h>
 #include <string.h>
 
+#include "common/topology/address.h"
 #include "daemon/fabric/verbs/objects.h"
-#include "daemon/topology/address.h"
 
 enum {
     ADDRESS_FORMAT = 'V',
@@ -58,32 +58,35 @@ static bool is_well_formed(const struct verbs_address *address)
 
 /* Each of these would otherwise show only as a timeout. */
 static bool check_match(const struct verbs_address *own, const struct verbs_address *peer,
-                        struct reason *why)
+                        struct error *why)
 {
     if (peer->gid_type != own->gid_type)
-        return refuse(why, "this end uses %s and the peer %s", gid_type_name(own->gid_type),
-                      gid_type_name(peer->gid_type));
+        return failed(why, ERROR_NO_PATH, "this end uses %s and the peer %s",
+                      gid_type_name(own->gid_type), gid_type_name(peer->gid_type));
     if (ip_is_v4(&peer->gid) != ip_is_v4(&own->gid))
-        return refuse(why, "one is IPv4 and the other IPv6; set nics.gid_subnet on both nodes");
+        return failed(why, ERROR_NO_PATH,
+                      "one is IPv4 and the other IPv6; set nics.gid_subnet on both nodes");
     if (!own->pkey || !peer->pkey)
         return true;
     if ((own->pkey ^ peer->pkey) & ~PKEY_FULL_MEMBER)
-        return refuse(why, "this end is in partition 0x%04x and the peer in 0x%04x; set nics.pkey",
+        return failed(why, ERROR_NO_PATH,
+                      "this end is in partition 0x%04x and the peer in 0x%04x; set nics.pkey",
                       own->pkey, peer->pkey);
     return (own->pkey | peer->pkey) & PKEY_FULL_MEMBER ||
-           refuse(why, "both are only limited members of partition 0x%04x; set nics.pkey",
-                  own->pkey);
+           failed(why, ERROR_NO_PATH,
+                  "both are only limited members of partition 0x%04x; set nics.pkey", own->pkey);
 }
 
-bool verbs_cannot_connect(const struct verbs_link *link, struct reason *why)
+bool verbs_cannot_connect(const struct verbs_link *link, struct error *why)
 {
     char from[IP_TEXT_SIZE], to[IP_TEXT_SIZE];
-    return refuse(why, "%s: cannot connect from %s to %s: %s", link->endpoint->queue->port->name,
-                  ip_format(&link->own.gid, from), ip_format(&link->peer.gid, to), why->text);
+    return failed(why, ERROR_NO_PATH, "%s: cannot connect from %s to %s: %s",
+                  link->endpoint->queue->port->name, ip_format(&link->own.gid, from),
+                  ip_format(&link->peer.gid, to), why->text);
 }
 
 bool verbs_read_address(struct verbs_link *link, const struct fabric_address *remote,
-                        struct reason *why)
+                        struct error *why)
 {
     struct wire_address address;
     memcpy(&address, remote->bytes, sizeof address);
@@ -99,8 +102,10 @@ bool verbs_read_address(struct verbs_link *link, const struct fabric_address *re
     };
     if (remote->length != sizeof address || address.format != ADDRESS_FORMAT ||
         !is_well_formed(&link->peer))
-        return refuse(why, "the peer's fabric address is not that of a queue pair");
+        return failed(why, ERROR_PEER_PROTOCOL,
+                      "the peer's fabric address is not that of a queue pair");
     if (address.role != (link->role == FABRIC_WRITER ? FABRIC_TARGET : FABRIC_WRITER))
-        return refuse(why, "the peer's fabric address is not that of this link's other end");
+        return failed(why, ERROR_PEER_PROTOCOL,
+                      "the peer's fabric address is not that of this link's other end");
     return check_match(&link->own, &link->peer, why) || verbs_cannot_connect(link, why);
 }

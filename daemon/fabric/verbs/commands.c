@@ -58,13 +58,13 @@ static void *serve(void *unused)
     return unused;
 }
 
-bool verbs_commands_start(struct reason *why)
+bool verbs_commands_start(struct error *why)
 {
     pthread_mutex_lock(&lock);
     stopping = false;
     int error = thread_count ? 0 : add_thread();
     pthread_mutex_unlock(&lock);
-    return !error || refuse(why, "cannot start a thread: %s", strerror(error));
+    return !error || failed(why, ERROR_NIC, "cannot start a thread: %s", strerror(error));
 }
 
 void verbs_commands_stop(void)

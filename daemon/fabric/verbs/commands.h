@@ -3,8 +3,8 @@
  * command does not hold up the next. */
 #pragma once
 
-#include "daemon/base/reason.h"
-#include "proto/list.h"
+#include "common/error.h"
+#include "common/list.h"
 
 /* Embedded in what it works on. */
 struct verbs_command {
@@ -13,7 +13,7 @@ struct verbs_command {
 };
 
 /* One thread at a time, and never a worker: new threads would inherit its cores. */
-bool verbs_commands_start(struct reason *why);
+bool verbs_commands_start(struct error *why);
 void verbs_commands_stop(void);
 
 /* Any thread. `run` may dispose of the command. */

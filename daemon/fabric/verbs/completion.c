@@ -1,9 +1,9 @@
 /* Turning work completions into events, and failed ones into words. */
 #include <endian.h>
 
+#include "common/topology/address.h"
 #include "daemon/fabric/explain.h"
 #include "daemon/fabric/verbs/objects.h"
-#include "daemon/topology/address.h"
 
 enum {
     BATCH = 32
@@ -49,10 +49,10 @@ static void fail_link(struct verbs_link *link, const struct ibv_wc *completion,
     char peer[IP_TEXT_SIZE];
     struct link_failure failure = {.unreachable = completion->status == IBV_WC_RETRY_EXC_ERR ||
                                                   !verbs_port_path(port).up};
-    reason_set(&failure.why, "%s: %s %s failed with status %d (%s), vendor code %u: %s", port->name,
-               work_name(work), ip_format(&link->peer.gid, peer), completion->status,
-               ibv_wc_status_str(completion->status), completion->vendor_err,
-               hint_for(completion->status, port->kind, on_gpu));
+    error_set(&failure.why, ERROR_LINK, "%s: %s %s failed with status %d (%s), vendor code %u: %s",
+              port->name, work_name(work), ip_format(&link->peer.gid, peer), completion->status,
+              ibv_wc_status_str(completion->status), completion->vendor_err,
+              hint_for(completion->status, port->kind, on_gpu));
     verbs_link_fail(link, &failure);
 }
 

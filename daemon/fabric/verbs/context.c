@@ -13,13 +13,13 @@ bool verbs_set_nonblocking(int fd)
     return flags >= 0 && fcntl(fd, F_SETFL, flags | O_NONBLOCK) == 0;
 }
 
-bool verbs_cannot_create(struct verbs_port *port, const char *what, struct reason *why)
+bool verbs_cannot_create(struct verbs_port *port, const char *what, struct error *why)
 {
     int error = errno;
-    reason_set(why, "%s: cannot create %s: %s", port->name, what, strerror(error));
+    error_set(why, ERROR_NIC, "%s: cannot create %s: %s", port->name, what, strerror(error));
     if (error == ENOMEM || error == ENOSPC || error == EAGAIN || error == EINVAL) {
-        reason_set(why, "%s; the NIC's resources or ferryd's locked memory may have run out",
-                   why->text);
+        error_reword(why, "%s; the NIC's resources or ferryd's locked memory may have run out",
+                     why->text);
         ledger_explain(&port->device->queue_pairs, why);
     }
     return false;
@@ -41,21 +41,21 @@ static struct ibv_device *find_device(struct ibv_device **list, const char *name
     return guid && others == 1 ? renamed : NULL;
 }
 
-static struct ibv_context *open_device(const char *name, __be64 guid, struct reason *why)
+static struct ibv_context *open_device(const char *name, __be64 guid, struct error *why)
 {
     struct ibv_device **list = ibv_get_device_list(NULL), *device = find_device(list, name, guid);
     struct ibv_context *context = device ? ibv_open_device(device) : NULL;
     if (!device)
-        reason_set(why,
-                   "libibverbs has no driver for it; install ibverbs-providers, or its vendor's");
+        error_set(why, ERROR_NIC,
+                  "libibverbs has no driver for it; install ibverbs-providers, or its vendor's");
     else if (!context)
-        reason_set(why, "libibverbs cannot open it: %s", strerror(errno));
+        error_set(why, ERROR_NIC, "libibverbs cannot open it: %s", strerror(errno));
     if (list)
         ibv_free_device_list(list);
     return context;
 }
 
-struct device_context *verbs_context_open(const char *name, __be64 guid, struct reason *why)
+struct device_context *verbs_context_open(const char *name, __be64 guid, struct error *why)
 {
     struct ibv_context *verbs = open_device(name, guid, why);
     if (!verbs)
@@ -65,9 +65,9 @@ struct device_context *verbs_context_open(const char *name, __be64 guid, struct 
     context->references = 1;
     int error = ibv_query_device(verbs, &context->attributes);
     if (error || !verbs_set_nonblocking(verbs->async_fd))
-        reason_set(why, "cannot query the device: %s", strerror(error ?: errno));
+        error_set(why, ERROR_NIC, "cannot query the device: %s", strerror(error ?: errno));
     else if (context->attributes.max_srq_wr < VERBS_BLOCK_RECEIVES)
-        reason_set(why, "it has no shared receive queues; set nics.backend to libfabric");
+        error_set(why, ERROR_NIC, "it has no shared receive queues; set nics.backend to libfabric");
     else
         return context;
     verbs_context_release(context);

@@ -8,8 +8,8 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
+#include "common/clock.h"
 #include "daemon/base/alloc.h"
-#include "daemon/base/clock.h"
 #include "daemon/base/log.h"
 #include "daemon/fabric/verbs/objects.h"
 
@@ -97,7 +97,7 @@ static void update_ports(struct verbs_device *device, bool had_event)
 
 static bool reopen(struct verbs_device *device)
 {
-    struct reason why;
+    struct error why;
     struct device_context *old = device->context;
     struct device_context *new = verbs_context_open(device->name, old->attributes.node_guid, &why);
     if (!new)
@@ -153,7 +153,7 @@ static void free_device(struct verbs_device *device)
     free(device);
 }
 
-static struct verbs_device *open_device(const char *name, struct reason *why)
+static struct verbs_device *open_device(const char *name, struct error *why)
 {
     struct verbs_device *device = NEW(struct verbs_device);
     *device = (struct verbs_device){.stop_fd = eventfd(0, EFD_CLOEXEC),
@@ -168,13 +168,13 @@ static struct verbs_device *open_device(const char *name, struct reason *why)
             list_append(&devices, &device->in_devices);
             return device;
         }
-        reason_set(why, "cannot start its monitor: %s", strerror(error));
+        error_set(why, ERROR_NIC, "cannot start its monitor: %s", strerror(error));
     }
     free_device(device);
     return NULL;
 }
 
-bool verbs_device_join(struct verbs_port *port, const char *device, struct reason *why)
+bool verbs_device_join(struct verbs_port *port, const char *device, struct error *why)
 {
     LIST_EACH (struct verbs_device, known, &devices, in_devices) {
         if (strcmp(known->name, device) == 0)

@@ -20,14 +20,14 @@ static unsigned most_blocks(const struct verbs_endpoint *endpoint)
 }
 
 struct fabric_endpoint *verbs_endpoint_open(struct fabric_queue *base, struct fabric_domain *domain,
-                                            struct reason *why)
+                                            struct error *why)
 {
     struct verbs_queue *queue = VERBS_QUEUE(base);
     if (!queue->endpoints)
         verbs_queue_renew(queue);
     if (queue->receive_room < VERBS_BLOCK_RECEIVES) {
-        reason_set(why, "%s: a worker's completion queue has no room for another job",
-                   queue->port->name);
+        error_set(why, ERROR_NIC, "%s: a worker's completion queue has no room for another job",
+                  queue->port->name);
         ledger_explain(&queue->port->device->queue_pairs, why);
         return NULL;
     }
@@ -58,7 +58,7 @@ unsigned verbs_endpoint_promise_blocks(struct verbs_endpoint *endpoint)
 }
 
 static bool make_buffers(const struct verbs_endpoint *endpoint, struct verbs_buffers *buffers,
-                         size_t count, struct reason *why)
+                         size_t count, struct error *why)
 {
     size_t size = count * FABRIC_PACKET_MAX;
     char *bytes = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -85,7 +85,7 @@ static void free_buffers(const struct verbs_buffers *buffers)
     munmap(buffers->bytes, buffers->size);
 }
 
-static bool make_block(struct verbs_endpoint *endpoint, struct list *made, struct reason *why)
+static bool make_block(struct verbs_endpoint *endpoint, struct list *made, struct error *why)
 {
     struct verbs_buffers buffers;
     if (!make_buffers(endpoint, &buffers, VERBS_BLOCK_RECEIVES, why))
@@ -102,7 +102,7 @@ static bool make_block(struct verbs_endpoint *endpoint, struct list *made, struc
 }
 
 /* It cannot be resized, so it has slots for every block that may come. */
-static bool make_srq(struct verbs_endpoint *endpoint, struct reason *why)
+static bool make_srq(struct verbs_endpoint *endpoint, struct error *why)
 {
     struct ibv_srq_init_attr attributes = {
         .attr = {.max_wr = most_blocks(endpoint) * VERBS_BLOCK_RECEIVES, .max_sge = 1}};
@@ -112,7 +112,7 @@ static bool make_srq(struct verbs_endpoint *endpoint, struct reason *why)
 }
 
 bool verbs_endpoint_create(struct verbs_endpoint *endpoint, unsigned blocks, struct list *made,
-                           struct reason *why)
+                           struct error *why)
 {
     pthread_mutex_lock(&endpoint->lock);
     if (!endpoint->pd)
@@ -122,7 +122,7 @@ bool verbs_endpoint_create(struct verbs_endpoint *endpoint, unsigned blocks, str
                   make_buffers(endpoint, &endpoint->outgoing, VERBS_SEND_BUFFERS + 1, why)) &&
                  (endpoint->blocks_made || make_block(endpoint, made, why));
     /* Without further blocks, senders only have to wait at times. */
-    struct reason ignored;
+    struct error ignored;
     while (ready && endpoint->blocks_made < blocks && make_block(endpoint, made, &ignored))
         continue;
     pthread_mutex_unlock(&endpoint->lock);

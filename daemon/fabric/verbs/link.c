@@ -162,22 +162,23 @@ static struct verbs_link *link_new(struct verbs_endpoint *endpoint, const struct
 }
 
 static bool may_open(const struct verbs_endpoint *endpoint, const struct verbs_path *path,
-                     int traffic_class, struct reason *why)
+                     int traffic_class, struct error *why)
 {
     const struct verbs_port *port = endpoint->queue->port;
     int most = port->kind == NIC_INFINIBAND ? SERVICE_LEVEL_MAX : UINT8_MAX;
     if (endpoint->cq->context->dead)
-        return refuse(why, "%s: the NIC is being reset", port->name);
+        return failed(why, ERROR_NIC, "%s: the NIC is being reset", port->name);
     if (!path->up)
-        return refuse(why, "%s: the port is down, or has lost its address", port->name);
+        return failed(why, ERROR_PORT_DOWN, "%s: the port is down, or has lost its address",
+                      port->name);
     return traffic_class <= most ||
-           refuse(why, "the communicator's traffic class is %d, and %s takes 0 to %d",
+           failed(why, ERROR_NIC, "the communicator's traffic class is %d, and %s takes 0 to %d",
                   traffic_class, nic_kind_name(port->kind), most);
 }
 
 struct fabric_link *verbs_link_open(struct fabric_endpoint *base,
                                     const struct fabric_link_options *options,
-                                    struct fabric_address *local, struct reason *why)
+                                    struct fabric_address *local, struct error *why)
 {
     struct verbs_endpoint *endpoint = VERBS_ENDPOINT(base);
     struct verbs_port *port = endpoint->queue->port;
@@ -252,7 +253,7 @@ static struct neighbour *find_neighbour(struct verbs_port *port, const struct ip
 }
 
 bool verbs_link_connect(struct fabric_link *base, const struct fabric_address *remote,
-                        struct reason *why)
+                        struct error *why)
 {
     struct verbs_link *link = VERBS_LINK(base);
     struct verbs_port *port = link->endpoint->queue->port;

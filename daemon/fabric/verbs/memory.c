@@ -15,7 +15,7 @@ static struct verbs_port *port_of(const struct verbs_domain *domain)
 }
 
 static struct verbs_pd *pd_open(struct verbs_port *port, struct device_context *context,
-                                struct reason *why)
+                                struct error *why)
 {
     struct ibv_pd *verbs = ibv_alloc_pd(context->verbs);
     if (!verbs) {
@@ -45,7 +45,7 @@ void verbs_pd_release(struct verbs_pd *pd)
 }
 
 struct fabric_domain *verbs_domain_open(struct fabric *fabric, const char *holder,
-                                        struct reason *why)
+                                        struct error *why)
 {
     struct verbs_port *port = VERBS_PORT(fabric);
     struct device_context *context = verbs_context_take(port->device);
@@ -78,7 +78,7 @@ static void deregister(struct verbs_mr *mr)
     mr->pd = NULL;
 }
 
-static bool register_with(struct verbs_mr *mr, struct verbs_pd *pd, struct reason *why)
+static bool register_with(struct verbs_mr *mr, struct verbs_pd *pd, struct error *why)
 {
     const struct verbs_port *port = port_of(mr->domain);
     const struct fabric_memory *memory = &mr->memory;
@@ -106,7 +106,7 @@ static bool register_with(struct verbs_mr *mr, struct verbs_pd *pd, struct reaso
 }
 
 static bool move_domain(struct verbs_domain *domain, struct device_context *context,
-                        struct reason *why)
+                        struct error *why)
 {
     struct verbs_pd *pd = pd_open(port_of(domain), context, why);
     bool moved = pd;
@@ -119,19 +119,20 @@ static bool move_domain(struct verbs_domain *domain, struct device_context *cont
 }
 
 struct verbs_pd *verbs_domain_take_pd(struct verbs_domain *domain, struct device_context *context,
-                                      struct reason *why)
+                                      struct error *why)
 {
     pthread_mutex_lock(&domain->lock);
-    bool ready = context->dead ? refuse(why, "%s: the NIC is being reset", port_of(domain)->name)
-                               : (domain->pd && domain->pd->context == context) ||
-                                     move_domain(domain, context, why);
+    bool ready =
+        context->dead
+            ? failed(why, ERROR_NIC, "%s: the NIC is being reset", port_of(domain)->name)
+            : (domain->pd && domain->pd->context == context) || move_domain(domain, context, why);
     struct verbs_pd *pd = ready ? pd_take(domain->pd) : NULL;
     pthread_mutex_unlock(&domain->lock);
     return pd;
 }
 
 /* Pinning is slow, so it is done without the lock, and again if the domain has moved meanwhile. */
-static bool add_to_domain(struct verbs_mr *mr, struct reason *why)
+static bool add_to_domain(struct verbs_mr *mr, struct error *why)
 {
     struct verbs_domain *domain = mr->domain;
     bool accepted = true;
@@ -150,7 +151,7 @@ static bool add_to_domain(struct verbs_mr *mr, struct reason *why)
 }
 
 struct fabric_mr *verbs_mr_open(struct fabric_domain *domain, struct fabric_queue *queue,
-                                const struct fabric_memory *memory, struct reason *why)
+                                const struct fabric_memory *memory, struct error *why)
 {
     (void)queue;
     struct verbs_mr *mr = NEW(struct verbs_mr);
@@ -174,13 +175,14 @@ void verbs_mr_close(struct fabric_mr *base)
 }
 
 /* A driver that has the call gets as far as the bad descriptor. */
-bool verbs_probe_dmabuf(struct fabric_domain *base, struct reason *why)
+bool verbs_probe_dmabuf(struct fabric_domain *base, struct error *why)
 {
     struct verbs_domain *domain = VERBS_DOMAIN(base);
     if (!domain->pd)
-        return refuse(why, "%s: the NIC is being reset", port_of(domain)->name);
+        return failed(why, ERROR_NIC, "%s: the NIC is being reset", port_of(domain)->name);
     ibv_reg_dmabuf_mr(domain->pd->verbs, 0, 0, 0, -1, 0);
     return (errno != EOPNOTSUPP && errno != EPROTONOSUPPORT && errno != ENOSYS) ||
-           refuse(why, "%s: the NIC's driver, rdma-core or the kernel has no dma-buf support",
+           failed(why, ERROR_REGISTRATION,
+                  "%s: the NIC's driver, rdma-core or the kernel has no dma-buf support",
                   port_of(domain)->name);
 }

@@ -10,11 +10,11 @@
 #include <infiniband/verbs.h>
 #include <stdatomic.h>
 
+#include "common/topology/gid.h"
 #include "daemon/base/mailbox.h"
 #include "daemon/fabric/backlog.h"
 #include "daemon/fabric/ledger.h"
 #include "daemon/fabric/verbs/commands.h"
-#include "daemon/topology/gid.h"
 
 enum {
     /* For each link. A write may take two. */
@@ -252,7 +252,7 @@ struct verbs_link {
     struct message reply;
     struct list in_neighbour;
     /* Empty unless the command failed. */
-    struct reason why;
+    struct error why;
     struct fabric_address *local;
     struct verbs_address own, peer;
     struct ibv_qp *qp;
@@ -285,7 +285,7 @@ struct verbs_request {
 
 /* context.c */
 /* By GUID if that is not 0, since a device may come back from a reset under another name. */
-struct device_context *verbs_context_open(const char *name, __be64 guid, struct reason *why);
+struct device_context *verbs_context_open(const char *name, __be64 guid, struct error *why);
 /* A reference to the device's present context, which may be dead. */
 struct device_context *verbs_context_take(struct verbs_device *device);
 void verbs_context_release(struct device_context *context);
@@ -293,7 +293,7 @@ void verbs_context_release(struct device_context *context);
 bool verbs_context_has_died(struct device_context *context);
 bool verbs_set_nonblocking(int fd);
 /* Says that the port cannot make `what`, for the reason in errno. Is false. */
-bool verbs_cannot_create(struct verbs_port *port, const char *what, struct reason *why);
+bool verbs_cannot_create(struct verbs_port *port, const char *what, struct error *why);
 
 /* path.c */
 struct verbs_path verbs_port_path(struct verbs_port *port);
@@ -303,31 +303,31 @@ void verbs_path_update(struct verbs_port *port, struct device_context *context);
 /* device.c */
 /* Sets port->device, which the device's first port opens and its last closes, and reads the path.
  */
-bool verbs_device_join(struct verbs_port *port, const char *device, struct reason *why);
+bool verbs_device_join(struct verbs_port *port, const char *device, struct error *why);
 void verbs_device_leave(struct verbs_port *port);
 /* Waits, for a short time at most, until the link has been `flushed`. */
 void verbs_device_await_flush(struct verbs_device *device, const struct verbs_link *link);
 
 /* memory.c */
 struct fabric_domain *verbs_domain_open(struct fabric *fabric, const char *holder,
-                                        struct reason *why);
+                                        struct error *why);
 void verbs_domain_close(struct fabric_domain *base);
 /* A reference to its protection domain in that context, to which it first moves if need be. */
 struct verbs_pd *verbs_domain_take_pd(struct verbs_domain *domain, struct device_context *context,
-                                      struct reason *why);
+                                      struct error *why);
 void verbs_pd_release(struct verbs_pd *pd);
 struct fabric_mr *verbs_mr_open(struct fabric_domain *domain, struct fabric_queue *queue,
-                                const struct fabric_memory *memory, struct reason *why);
+                                const struct fabric_memory *memory, struct error *why);
 void verbs_mr_close(struct fabric_mr *base);
-bool verbs_probe_dmabuf(struct fabric_domain *domain, struct reason *why);
+bool verbs_probe_dmabuf(struct fabric_domain *domain, struct error *why);
 
 /* queue.c */
-struct fabric_queue *verbs_queue_open(struct fabric *fabric, struct reason *why);
+struct fabric_queue *verbs_queue_open(struct fabric *fabric, struct error *why);
 void verbs_queue_close(struct fabric_queue *base);
 /* For a queue with no endpoint: replaces its completion queue if the device was reset. */
 void verbs_queue_renew(struct verbs_queue *queue);
 /* In a command. */
-bool verbs_cq_create(struct verbs_cq *cq, struct verbs_queue *queue, struct reason *why);
+bool verbs_cq_create(struct verbs_cq *cq, struct verbs_queue *queue, struct error *why);
 unsigned verbs_poll(struct fabric_queue *base, struct fabric_event *events, unsigned capacity);
 bool verbs_arm(struct fabric_queue *base);
 
@@ -338,12 +338,12 @@ void verbs_drain_completions(struct verbs_queue *queue);
 
 /* endpoint.c */
 struct fabric_endpoint *verbs_endpoint_open(struct fabric_queue *queue,
-                                            struct fabric_domain *domain, struct reason *why);
+                                            struct fabric_domain *domain, struct error *why);
 /* How many blocks of receives it should have for its links. */
 unsigned verbs_endpoint_promise_blocks(struct verbs_endpoint *endpoint);
 /* In a command: makes what it lacks for a link, with new blocks going to `made`. */
 bool verbs_endpoint_create(struct verbs_endpoint *endpoint, unsigned blocks, struct list *made,
-                           struct reason *why);
+                           struct error *why);
 /* Takes those blocks, whose receives the next poll posts. */
 void verbs_endpoint_add_blocks(struct verbs_endpoint *endpoint, struct list *made);
 void verbs_endpoint_close(struct fabric_endpoint *base);
@@ -352,9 +352,9 @@ void verbs_endpoint_close(struct fabric_endpoint *base);
 void verbs_write_address(const struct verbs_link *link);
 /* Sets link->peer, if the two ends can talk. */
 bool verbs_read_address(struct verbs_link *link, const struct fabric_address *remote,
-                        struct reason *why);
+                        struct error *why);
 /* Puts both addresses before link->why or `why`. Is false. */
-bool verbs_cannot_connect(const struct verbs_link *link, struct reason *why);
+bool verbs_cannot_connect(const struct verbs_link *link, struct error *why);
 
 /* qp.c. These block, and on failure set link->why. */
 bool verbs_qp_create(struct verbs_link *link);
@@ -366,9 +366,9 @@ bool verbs_is_unreachable(int error);
 /* link.c */
 struct fabric_link *verbs_link_open(struct fabric_endpoint *base,
                                     const struct fabric_link_options *options,
-                                    struct fabric_address *local, struct reason *why);
+                                    struct fabric_address *local, struct error *why);
 bool verbs_link_connect(struct fabric_link *base, const struct fabric_address *remote,
-                        struct reason *why);
+                        struct error *why);
 void verbs_link_close(struct fabric_link *base, bool fence);
 enum fabric_post verbs_flush(struct fabric_link *base, struct fabric_mr *mr, uint64_t offset,
                              void *context);

@@ -6,7 +6,7 @@
 #include <pthread.h>
 #include <stdio.h>
 
-#include "daemon/topology/sysfs.h"
+#include "common/topology/sysfs.h"
 
 enum {
     SPEED_UNIT_MBPS = 100,

@@ -4,10 +4,10 @@
 #include <string.h>
 #include <sys/eventfd.h>
 
+#include "common/topology/topology.h"
 #include "daemon/base/alloc.h"
 #include "daemon/fabric/verbs/objects.h"
 #include "daemon/fabric/verbs/optional.h"
-#include "daemon/topology/topology.h"
 
 struct verbs_path verbs_port_path(struct verbs_port *port)
 {

@@ -6,8 +6,8 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
+#include "common/clock.h"
 #include "daemon/base/alloc.h"
-#include "daemon/base/clock.h"
 #include "daemon/fabric/verbs/objects.h"
 #include "daemon/fabric/verbs/optional.h"
 #include "daemon/fabric/verbs/verbs.h"
@@ -77,7 +77,7 @@ static uint64_t retry_time(const struct nic_options *options)
     return options->ack_timeout ? each * (options->retry_count + 1) : NEVER;
 }
 
-static bool describe(struct verbs_port *port, const struct nic_options *options, struct reason *why)
+static bool describe(struct verbs_port *port, const struct nic_options *options, struct error *why)
 {
     struct fabric_traits *traits = &port->base.traits;
     struct device_context *context = verbs_context_take(port->device);
@@ -95,11 +95,11 @@ static bool describe(struct verbs_port *port, const struct nic_options *options,
                                sizeof traits->data_direct_path);
     verbs_context_release(context);
     port->generation = verbs_port_path(port).generation;
-    return !error || refuse(why, "cannot query the port: %s", strerror(error));
+    return !error || failed(why, ERROR_NIC, "cannot query the port: %s", strerror(error));
 }
 
 struct fabric *verbs_open(const struct nic_candidate *nic, const struct nic_options *options,
-                          const char *sysfs_copy, struct reason *why)
+                          const char *sysfs_copy, struct error *why)
 {
     bool is_infiniband = nic->info.kind == NIC_INFINIBAND;
     struct verbs_port *port = NEW(struct verbs_port);
@@ -129,7 +129,7 @@ struct fabric *verbs_open(const struct nic_candidate *nic, const struct nic_opti
     if (is_infiniband)
         port->path.pkey = nic->awaited ? options->pkey : nic->port->pkeys.keys[nic->pkey_index];
     if (port->base.event_fd < 0)
-        reason_set(why, "cannot create an eventfd: %s", strerror(errno));
+        error_set(why, ERROR_NIC, "cannot create an eventfd: %s", strerror(errno));
     else if (verbs_device_join(port, nic->info.device, why) && describe(port, options, why))
         return &port->base;
     close_port(&port->base);

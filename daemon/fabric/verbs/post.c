@@ -168,8 +168,8 @@ static struct ibv_send_wr *chain(struct list *requests)
 static void fail_to_post(struct verbs_link *link, int error)
 {
     struct link_failure failure = {0};
-    reason_set(&failure.why, "%s: cannot post to a queue pair: %s",
-               link->endpoint->queue->port->name, strerror(error));
+    error_set(&failure.why, ERROR_LINK, "%s: cannot post to a queue pair: %s",
+              link->endpoint->queue->port->name, strerror(error));
     verbs_link_fail(link, &failure);
     verbs_requests_cancel(&link->waiting);
 }

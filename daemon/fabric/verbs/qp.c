@@ -3,8 +3,8 @@
 #include <string.h>
 #include <sys/random.h>
 
+#include "common/clock.h"
 #include "daemon/base/alloc.h"
-#include "daemon/base/clock.h"
 #include "daemon/fabric/verbs/objects.h"
 
 enum {
@@ -128,9 +128,9 @@ bool verbs_is_unreachable(int error)
 
 void verbs_qp_explain(struct verbs_link *link, int error)
 {
-    reason_set(&link->why, "%s%s", strerror(error),
-               verbs_is_unreachable(error) ? "; a link is down, or no route joins the two subnets"
-                                           : "");
+    error_set(&link->why, ERROR_NIC, "%s%s", strerror(error),
+              verbs_is_unreachable(error) ? "; a link is down, or no route joins the two subnets"
+                                          : "");
     verbs_cannot_connect(link, &link->why);
 }
 

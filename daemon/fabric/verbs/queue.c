@@ -25,7 +25,7 @@ static int next_vector(const struct ibv_context *context)
     return context->num_comp_vectors > 0 ? (int)(queues++ % context->num_comp_vectors) : 0;
 }
 
-static bool create(struct verbs_cq *cq, struct verbs_queue *queue, struct reason *why)
+static bool create(struct verbs_cq *cq, struct verbs_queue *queue, struct error *why)
 {
     struct ibv_context *context = cq->context->verbs;
     struct ibv_comp_channel *channel = ibv_create_comp_channel(context);
@@ -40,7 +40,7 @@ static bool create(struct verbs_cq *cq, struct verbs_queue *queue, struct reason
     return cq->verbs;
 }
 
-bool verbs_cq_create(struct verbs_cq *cq, struct verbs_queue *queue, struct reason *why)
+bool verbs_cq_create(struct verbs_cq *cq, struct verbs_queue *queue, struct error *why)
 {
     pthread_mutex_lock(&cq->lock);
     bool exists = cq->verbs || create(cq, queue, why);
@@ -84,7 +84,7 @@ void verbs_queue_renew(struct verbs_queue *queue)
     queue->receive_room = size - queue->send_room;
 }
 
-struct fabric_queue *verbs_queue_open(struct fabric *fabric, struct reason *why)
+struct fabric_queue *verbs_queue_open(struct fabric *fabric, struct error *why)
 {
     struct verbs_queue *queue = NEW(struct verbs_queue);
     queue->base = (struct fabric_queue){fabric, epoll_create1(EPOLL_CLOEXEC)};

@@ -2,7 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "proto/list.h"
+#include "common/list.h"
 #include "tests/integration/fake_cuda/state.h"
 
 enum {

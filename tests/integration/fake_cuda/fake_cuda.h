@@ -12,7 +12,7 @@
 
 #include <stdbool.h>
 
-#include "proto/cuda.h"
+#include "common/cuda.h"
 
 #define DECLARE(name, symbol, ...) int fake_##name(__VA_ARGS__) __asm__(symbol);
 CUDA_CALLS(DECLARE)

@@ -8,7 +8,7 @@
 #include <sys/shm.h>
 #include <unistd.h>
 
-#include "proto/list.h"
+#include "common/list.h"
 #include "tests/integration/fake_cuda/state.h"
 
 enum {

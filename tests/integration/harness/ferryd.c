@@ -9,7 +9,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "proto/frame.h"
+#include "common/frame.h"
 #include "proto/paths.h"
 
 enum {

@@ -4,7 +4,7 @@
 
 #include <stddef.h>
 
-#include "proto/cuda.h"
+#include "common/cuda.h"
 #include "tests/nic/inspect.h"
 
 #define FABRIC_VARIABLE "EMULATED_NIC"

@@ -2,7 +2,7 @@
 #include <errno.h>
 #include <sys/prctl.h>
 
-#include "daemon/base/clock.h"
+#include "common/clock.h"
 #include "tests/nic/checks/ends.h"
 
 int ibv_query_port_speed(struct ibv_context *context, uint32_t port, uint64_t *speed);

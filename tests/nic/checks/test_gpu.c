@@ -5,7 +5,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "daemon/topology/sysfs.h"
+#include "common/topology/sysfs.h"
 #include "tests/integration/fake_cuda/fake_cuda.h"
 #include "tests/nic/checks/ends.h"
 

@@ -2,9 +2,9 @@
 #include <limits.h>
 #include <stdio.h>
 
-#include "daemon/topology/pci_tree.h"
-#include "daemon/topology/sysfs.h"
-#include "daemon/topology/topology.h"
+#include "common/topology/pci_tree.h"
+#include "common/topology/sysfs.h"
+#include "common/topology/topology.h"
 #include "tests/nic/checks/ends.h"
 
 static const char *resolve(const char *path)

@@ -3,7 +3,7 @@
 
 #include <dlfcn.h>
 
-#include "proto/cuda.h"
+#include "common/cuda.h"
 
 /* The name under which a fabric offers the driver. */
 #define DRIVER_LIBRARY "libcuda-driver.so"

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "proto/list.h"
+#include "common/list.h"
 #include "tests/nic/cuda/shim.h"
 
 /* Among `handles`, the "address" is a cuMem handle, and the size is 1. */

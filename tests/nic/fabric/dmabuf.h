@@ -2,7 +2,7 @@
  * regions use. */
 #pragma once
 
-#include "proto/list.h"
+#include "common/list.h"
 #include "tests/nic/fabric/gpu.h"
 
 struct dmabuf {

@@ -2,7 +2,7 @@
  * gets a context here when its memory is first registered. */
 #pragma once
 
-#include "daemon/base/reason.h"
+#include "common/error.h"
 #include "tests/nic/bus/message.h"
 
 enum {
@@ -16,9 +16,9 @@ struct gpu_memory {
 };
 
 /* The command thread, before any of the rest. */
-bool gpu_load(const char *driver, struct reason *why);
+bool gpu_load(const char *driver, struct error *why);
 /* Such as "0000:1b:00.0". */
-bool gpu_first_address(char address[32], struct reason *why);
+bool gpu_first_address(char address[32], struct error *why);
 /* -1 if there is no such GPU. */
 int gpu_ordinal(const uint8_t uuid[CUDA_UUID_SIZE]);
 /* The command thread. `fds` are those of the range's cuMem allocations. */

@@ -4,9 +4,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/list.h"
 #include "daemon/base/alloc.h"
 #include "daemon/memory/gpu.h"
-#include "proto/list.h"
 #include "tests/nic/cuda/driver.h"
 #include "tests/nic/fabric/gpu.h"
 
@@ -42,13 +42,13 @@ bool gpu_went_well(int result, const char *doing)
     return false;
 }
 
-bool gpu_load(const char *driver, struct reason *why)
+bool gpu_load(const char *driver, struct error *why)
 {
     if (!(library = dlopen(driver, RTLD_NOW)))
-        return refuse(why, "cannot load the CUDA driver: %s", dlerror());
+        return failed(why, ERROR_SYSTEM, "cannot load the CUDA driver: %s", dlerror());
     driver_resolve(&cuda, library);
     if (!cuda.init || !gpu_went_well(cuda.init(0) ?: cuda.device_count(&gpu_count), "start CUDA"))
-        return refuse(why, "%s is not a working CUDA driver", driver);
+        return failed(why, ERROR_SYSTEM, "%s is not a working CUDA driver", driver);
     for (int i = 0; i < gpu_count && i < GPUS_MAX; i++) {
         gpus[i] = (struct gpu){.cuda = &cuda, .ordinal = i};
         cuda.device_uuid(gpus[i].uuid, i);
@@ -56,11 +56,11 @@ bool gpu_load(const char *driver, struct reason *why)
     return true;
 }
 
-bool gpu_first_address(char address[32], struct reason *why)
+bool gpu_first_address(char address[32], struct error *why)
 {
     int (*bus_id)(char *, int, int) = library ? dlsym(library, "cuDeviceGetPCIBusId") : NULL;
     if (!bus_id || bus_id(address, 32, 0) != CUDA_OK)
-        return refuse(why, "the CUDA driver does not tell where the GPU is");
+        return failed(why, ERROR_SYSTEM, "the CUDA driver does not tell where the GPU is");
     for (char *at = address; *at; at++)
         *at = (char)tolower(*at);
     return true;

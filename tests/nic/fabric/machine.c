@@ -73,12 +73,12 @@ static bool is_a(const struct part *part, const char *kind)
 }
 
 static struct part *find_before(const struct part *limit, const char *kind, const char *name,
-                                struct reason *why)
+                                struct error *why)
 {
     for (struct part *part = parts; part < limit; part++)
         if (is_a(part, kind) && strcmp(part->name, name) == 0)
             return part;
-    reason_set(why, "no %s called %s comes before it", kind, name);
+    error_set(why, ERROR_SYSTEM, "no %s called %s comes before it", kind, name);
     return NULL;
 }
 
@@ -115,7 +115,7 @@ static struct bus branch(struct bus *parent)
     return bus;
 }
 
-static struct bus *find_parent(const struct part *part, struct reason *why)
+static struct bus *find_parent(const struct part *part, struct error *why)
 {
     const char *above = value_of(part, "switch"), *text = value_of(part, "socket") ?: "0";
     if (above) {
@@ -124,7 +124,7 @@ static struct bus *find_parent(const struct part *part, struct reason *why)
     }
     int socket = *text - '0';
     if (socket < 0 || socket >= SOCKETS_MAX || text[1]) {
-        reason_set(why, "a socket is from 0 to %d", SOCKETS_MAX - 1);
+        error_set(why, ERROR_SYSTEM, "a socket is from 0 to %d", SOCKETS_MAX - 1);
         return NULL;
     }
     struct bus *root = &roots[socket];
@@ -140,7 +140,7 @@ static bool is_roce(const struct part *part)
     return strcmp(value_of(part, "link") ?: "", "roce") == 0;
 }
 
-static bool place_nic(struct part *part, struct bus *parent, struct reason *why)
+static bool place_nic(struct part *part, struct bus *parent, struct error *why)
 {
     const char *physfn = value_of(part, "physfn"), *sibling = physfn ?: value_of(part, "beside");
     const char *direct = value_of(part, "data_direct");
@@ -166,7 +166,7 @@ static bool place_nic(struct part *part, struct bus *parent, struct reason *why)
     return true;
 }
 
-static bool place(struct part *part, struct reason *why)
+static bool place(struct part *part, struct error *why)
 {
     struct bus *parent = find_parent(part, why);
     if (!parent)
@@ -174,9 +174,9 @@ static bool place(struct part *part, struct reason *why)
     if (is_a(part, "nic"))
         return place_nic(part, parent, why);
     if (!is_a(part, "switch") && !is_a(part, "gpu"))
-        return refuse(why, "a section is a switch, a gpu or a nic");
+        return failed(why, ERROR_SYSTEM, "a section is a switch, a gpu or a nic");
     if (part->key_count != 1 || (!value_of(part, "switch") && !value_of(part, "socket")))
-        return refuse(why, "it takes either a switch or a socket");
+        return failed(why, ERROR_SYSTEM, "it takes either a switch or a socket");
     if (real_neighbour)
         return true;
     struct bus bus = branch(parent);
@@ -197,7 +197,7 @@ static bool is_about_placement(const char *key)
     return false;
 }
 
-static bool configure(struct nic *nic, const struct part *part, struct reason *why)
+static bool configure(struct nic *nic, const struct part *part, struct error *why)
 {
     settings_start(nic);
     for (unsigned i = 0; i < part->key_count; i++) {
@@ -217,7 +217,7 @@ static uint64_t guid_of(unsigned node, const struct part *part)
     return UINT64_C(0x0200005e) << 32 | node << 16 | (unsigned)(part - parts) << 8;
 }
 
-static bool make_nic(struct nic *nic, const struct part *part, unsigned *ports, struct reason *why)
+static bool make_nic(struct nic *nic, const struct part *part, unsigned *ports, struct error *why)
 {
     const char *link = value_of(part, "link");
     nic->node = (nic - fabric.nics) / fabric.nics_per_node;
@@ -231,9 +231,9 @@ static bool make_nic(struct nic *nic, const struct part *part, unsigned *ports, 
     memcpy(nic->pci_path, part->path, PCI_PATH_SIZE);
     memcpy(nic->data_direct_path, part->data_direct_path, PCI_PATH_SIZE);
     if (link && !nic->roce && strcmp(link, "infiniband") != 0)
-        return refuse(why, "the link is infiniband or roce");
+        return failed(why, ERROR_SYSTEM, "the link is infiniband or roce");
     if (nic->port_count < 1 || nic->port_count > PORTS_MAX)
-        return refuse(why, "it can have 1 to %d ports", PORTS_MAX);
+        return failed(why, ERROR_SYSTEM, "it can have 1 to %d ports", PORTS_MAX);
     EACH_PORT (port, nic) {
         *port = (struct port){.nic = nic, .number = port - nic->ports + 1, .place = ++*ports};
         if (nic->roce)
@@ -242,16 +242,17 @@ static bool make_nic(struct nic *nic, const struct part *part, unsigned *ports, 
     return configure(nic, part, why);
 }
 
-static bool blame(const struct part *part, struct reason *why)
+static bool blame(const struct part *part, struct error *why)
 {
-    return refuse(why, "[%s %s]: %s", part->kind, part->name, why->text);
+    return failed(why, ERROR_SYSTEM, "[%s %s]: %s", part->kind, part->name, why->text);
 }
 
-bool machine_read(const char *description, const char *beside, struct reason *why)
+bool machine_read(const char *description, const char *beside, struct error *why)
 {
     int line = ini_parse_string(description, take_line, NULL);
     if (line)
-        return refuse(why, "line %d of the machine's description makes no sense", line);
+        return failed(why, ERROR_SYSTEM, "line %d of the machine's description makes no sense",
+                      line);
     real_neighbour = beside;
     for (struct part *part = parts; part < parts + part_count; part++) {
         if (!place(part, why))
@@ -259,7 +260,7 @@ bool machine_read(const char *description, const char *beside, struct reason *wh
         fabric.nics_per_node += is_a(part, "nic");
     }
     if (!fabric.nics_per_node || fabric.nics_per_node > NICS_PER_NODE_MAX)
-        return refuse(why, "a machine has 1 to %d NICs, each with at least one key",
+        return failed(why, ERROR_SYSTEM, "a machine has 1 to %d NICs, each with at least one key",
                       NICS_PER_NODE_MAX);
     struct nic *nic = fabric.nics =
         alloc_zeroed((size_t)fabric.node_count * fabric.nics_per_node, sizeof *fabric.nics);

@@ -77,7 +77,7 @@ static const char *description(const char *machine)
     return lines;
 }
 
-static bool load_driver(struct reason *why)
+static bool load_driver(struct error *why)
 {
     const char *name = !options.cuda || strcmp(options.cuda, "auto") == 0 ? "libcuda.so.1"
                        : strcmp(options.cuda, "fake") == 0 ? text("%s/cuda/" DRIVER_LIBRARY, home)
@@ -85,10 +85,10 @@ static bool load_driver(struct reason *why)
     struct link_map *loaded;
     return gpu_load(name, why) && ((!dlinfo(dlopen(name, RTLD_NOW), RTLD_DI_LINKMAP, &loaded) &&
                                     realpath(loaded->l_name, driver)) ||
-                                   refuse(why, "cannot find the file of %s", name));
+                                   failed(why, ERROR_SYSTEM, "cannot find the file of %s", name));
 }
 
-static bool describe_machine(struct reason *why)
+static bool describe_machine(struct error *why)
 {
     char address[32], gpu[PATH_MAX];
     if (!fabric.real_sysfs)
@@ -106,13 +106,13 @@ static bool describe_machine(struct reason *why)
     char node[16] = "-1";
     FILE *file = fopen(text("%s/numa_node", gpu), "re");
     if (file && fgets(node, sizeof node, file) && fclose(file) != 0)
-        return refuse(why, "cannot read the GPU's NUMA node");
+        return failed(why, ERROR_SYSTEM, "cannot read the GPU's NUMA node");
     for (unsigned i = 0; i < fabric.function_count; i++)
         fabric.functions[i].socket = (int)strtol(node, NULL, 10);
     return true;
 }
 
-static bool apply_settings(struct reason *why)
+static bool apply_settings(struct error *why)
 {
     for (char **each = options.settings; *each; each++) {
         char *setting = *each;
@@ -180,7 +180,7 @@ static void settle_in(void)
 
 int main(int argc, char **argv)
 {
-    struct reason why;
+    struct error why;
     read_options(argc, argv);
     if (!realpath("/proc/self/exe", home))
         err(EXIT_FAILURE, "cannot find this program");

@@ -9,10 +9,10 @@
 #include <limits.h>
 #include <pthread.h>
 
-#include "daemon/base/clock.h"
+#include "common/clock.h"
+#include "common/error.h"
+#include "common/list.h"
 #include "daemon/base/map.h"
-#include "daemon/base/reason.h"
-#include "proto/list.h"
 #include "tests/nic/bus/message.h"
 #include "tests/nic/bus/queues.h"
 

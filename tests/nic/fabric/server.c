@@ -53,7 +53,7 @@ static void list_devices(FILE *out, unsigned node)
 
 static int apply_settings(struct message *message)
 {
-    struct reason why;
+    struct error why;
     engines_pause();
     bool applied = settings_apply_all(message->target, message->text, &why);
     engines_resume();

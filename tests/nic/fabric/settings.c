@@ -303,7 +303,7 @@ void settings_start(struct nic *nic)
     }
 }
 
-bool settings_apply(struct nic *nic, const char *target, const char *setting, struct reason *why)
+bool settings_apply(struct nic *nic, const char *target, const char *setting, struct error *why)
 {
     char name[64];
     const char *equals = strchrnul(setting, '=');
@@ -318,11 +318,11 @@ bool settings_apply(struct nic *nic, const char *target, const char *setting, st
         port_announce(port, &before);
     }
     return outcome == APPLIED ||
-           refuse(why, outcome == UNKNOWN ? "%s: there is no such setting" : "%s: a bad value",
-                  setting);
+           failed(why, ERROR_SYSTEM,
+                  outcome == UNKNOWN ? "%s: there is no such setting" : "%s: a bad value", setting);
 }
 
-bool settings_apply_all(const char *target, const char *settings, struct reason *why)
+bool settings_apply_all(const char *target, const char *settings, struct error *why)
 {
     bool any = false;
     EACH_NIC (nic) {
@@ -335,5 +335,5 @@ bool settings_apply_all(const char *target, const char *settings, struct reason 
             if (*word && !settings_apply(nic, target, word, why))
                 return false;
     }
-    return any || refuse(why, "%s names no NIC", target);
+    return any || failed(why, ERROR_SYSTEM, "%s names no NIC", target);
 }

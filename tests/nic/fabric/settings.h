@@ -6,6 +6,6 @@
 /* Gives a NIC that knows its name, its place and its number of ports the defaults. */
 void settings_start(struct nic *nic);
 /* Applies NAME=VALUE or an action to a NIC, or to those of its ports that `target` names. */
-bool settings_apply(struct nic *nic, const char *target, const char *setting, struct reason *why);
+bool settings_apply(struct nic *nic, const char *target, const char *setting, struct error *why);
 /* Applies settings, with spaces between, to all that `target` names. */
-bool settings_apply_all(const char *target, const char *settings, struct reason *why);
+bool settings_apply_all(const char *target, const char *settings, struct error *why);

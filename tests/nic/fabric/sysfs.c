@@ -5,7 +5,7 @@
 #include <sys/param.h>
 #include <sys/stat.h>
 
-#include "daemon/topology/topology.h"
+#include "common/topology/topology.h"
 #include "tests/nic/fabric/files.h"
 #include "tests/nic/fabric/firmware.h"
 

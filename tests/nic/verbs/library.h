@@ -4,7 +4,7 @@
 #include <errno.h>
 #include <pthread.h>
 
-#include "proto/list.h"
+#include "common/list.h"
 #include "tests/nic/bus/message.h"
 #include "tests/nic/bus/queues.h"
 

@@ -1,7 +1,7 @@
 /* The two halves of topology_read, private to this folder. False when memory runs out. */
 #pragma once
 
-#include "daemon/topology/topology.h"
+#include "common/topology/topology.h"
 
 bool read_rdma_ports(struct topology *topology, const char *root);
 bool read_interfaces(struct topology *topology, const char *root, bool this_machine);

@@ -4,7 +4,7 @@
 
 #include <stdint.h>
 
-#include "daemon/topology/pci.h"
+#include "common/topology/pci.h"
 
 /* What a bridge's Access Control Services do with peer-to-peer traffic. */
 enum acs {

@@ -1,10 +1,10 @@
-#include "daemon/topology/topology.h"
+#include "common/topology/topology.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-#include "daemon/topology/read.h"
-#include "daemon/topology/sysfs.h"
+#include "common/topology/read.h"
+#include "common/topology/sysfs.h"
 
 static int compare_ports(const void *left, const void *right)
 {

@@ -1,10 +1,10 @@
-#include "daemon/topology/cores.h"
+#include "common/topology/cores.h"
 
 #include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "daemon/topology/sysfs.h"
+#include "common/topology/sysfs.h"
 
 static bool read_core(const char **text, unsigned long *core)
 {

@@ -1,4 +1,4 @@
-#include "daemon/topology/address.h"
+#include "common/topology/address.h"
 
 #include <arpa/inet.h>
 #include <stdio.h>

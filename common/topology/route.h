@@ -1,7 +1,7 @@
 /* The PCI route from a GPU to a NIC, and its distance as NCCL counts it. Pure functions. */
 #pragma once
 
-#include "daemon/topology/pci_tree.h"
+#include "common/topology/pci_tree.h"
 
 enum distance {
     /* Only as a level, which no route meets. */

@@ -1,10 +1,10 @@
-#include "daemon/topology/pci.h"
+#include "common/topology/pci.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "daemon/topology/sysfs.h"
+#include "common/topology/sysfs.h"
 
 bool pci_is_address(const char *text, size_t length)
 {

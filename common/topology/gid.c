@@ -1,8 +1,8 @@
-#include "daemon/topology/gid.h"
+#include "common/topology/gid.h"
 
 #include <string.h>
 
-#include "daemon/topology/address.h"
+#include "common/topology/address.h"
 
 /* InfiniBand shows an empty slot as its subnet prefix with no interface id. */
 static bool is_empty_slot(const struct gid_entry *entry)

@@ -3,7 +3,7 @@
 
 #include <net/if.h>
 
-#include "daemon/topology/nic.h"
+#include "common/topology/nic.h"
 
 enum gid_type {
     GID_TYPE_UNKNOWN,

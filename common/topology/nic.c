@@ -1,4 +1,4 @@
-#include "daemon/topology/nic.h"
+#include "common/topology/nic.h"
 
 const char *nic_kind_name(enum nic_kind kind)
 {

@@ -4,9 +4,9 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "daemon/topology/address.h"
-#include "daemon/topology/read.h"
-#include "daemon/topology/sysfs.h"
+#include "common/topology/address.h"
+#include "common/topology/read.h"
+#include "common/topology/sysfs.h"
 
 enum {
     NODE_TYPE_IWARP = 4,

@@ -1,4 +1,4 @@
-#include "daemon/topology/route.h"
+#include "common/topology/route.h"
 
 #include <ctype.h>
 #include <stdio.h>

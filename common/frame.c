@@ -1,4 +1,4 @@
-#include "proto/frame.h"
+#include "common/frame.h"
 
 #include <endian.h>
 #include <errno.h>

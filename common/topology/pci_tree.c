@@ -1,11 +1,11 @@
-#include "daemon/topology/pci_tree.h"
+#include "common/topology/pci_tree.h"
 
 #include <endian.h>
 #include <linux/pci_regs.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "daemon/topology/sysfs.h"
+#include "common/topology/sysfs.h"
 
 enum {
     VENDOR_NVIDIA = 0x10de,

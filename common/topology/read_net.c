@@ -3,9 +3,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "daemon/topology/address.h"
-#include "daemon/topology/read.h"
-#include "daemon/topology/sysfs.h"
+#include "common/topology/address.h"
+#include "common/topology/read.h"
+#include "common/topology/sysfs.h"
 
 static struct net_interface *find_interface(struct topology *topology, const char *name)
 {

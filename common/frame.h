@@ -8,7 +8,7 @@
 #include <protobuf-c/protobuf-c.h>
 #include <stdbool.h>
 
-#include "proto/list.h"
+#include "common/list.h"
 
 enum {
     FRAME_MAX_FDS = 250,

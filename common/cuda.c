@@ -1,4 +1,4 @@
-#include "proto/cuda.h"
+#include "common/cuda.h"
 
 #include <dlfcn.h>
 #include <pthread.h>

@@ -1,8 +1,8 @@
 /* A snapshot of the node's RDMA ports and network interfaces. Its caller owns it; any thread. */
 #pragma once
 
-#include "daemon/topology/gid.h"
-#include "daemon/topology/pci.h"
+#include "common/topology/gid.h"
+#include "common/topology/pci.h"
 
 /* In a copy of /sys, a file of "INTERFACE ADDRESS/BITS" lines stands in for the kernel's list. */
 #define TOPOLOGY_ADDRESS_FILE "ferry-addresses"

@@ -4,7 +4,7 @@
 #include <stddef.h>
 #include <sys/socket.h>
 
-#include "daemon/topology/nic.h"
+#include "common/topology/nic.h"
 
 struct socket_address {
     struct ip_address ip;

@@ -1,4 +1,4 @@
-#include "daemon/topology/sysfs.h"
+#include "common/topology/sysfs.h"
 
 #include <ctype.h>
 #include <fcntl.h>

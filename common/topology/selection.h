@@ -2,7 +2,7 @@
  * The caller owns the selection, which points into the topology. */
 #pragma once
 
-#include "daemon/topology/topology.h"
+#include "common/topology/topology.h"
 
 /* Exact names: a device, DEVICE:PORT, or a network interface. */
 struct nic_names {

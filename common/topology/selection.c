@@ -1,11 +1,11 @@
-#include "daemon/topology/selection.h"
+#include "common/topology/selection.h"
 
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "daemon/topology/address.h"
+#include "common/topology/address.h"
 
 __attribute__((format(printf, 3, 4))) static void
 reject(struct nic_candidate *nic, enum nic_verdict verdict, const char *format, ...)
