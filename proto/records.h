@@ -16,15 +16,15 @@ enum record_type {
     RECORD_PING = 1,
     RECORD_PONG = 2,
     /* From the receiver. */
-    RECORD_ANNOUNCE = 3,
+    RECORD_CTS = 3,
     RECORD_ACK = 4,
     RECORD_GRANT = 5,
     /* From the sender. */
-    RECORD_DESCRIBE = 6,
+    RECORD_HEADER = 6,
     RECORD_INLINE = 7,
     /* An inline message for a receive not yet announced. It holds only if that receive, and all
      * before it in this epoch, are regular (record_target_is_regular). */
-    RECORD_GUESS = 8,
+    RECORD_EAGER = 8,
 };
 
 enum {
@@ -36,7 +36,7 @@ enum {
 
 struct record {
     uint8_t type;
-    /* ANNOUNCE: the number of targets. Otherwise the buffer's index in its receive. */
+    /* CTS: the number of targets. Otherwise the buffer's index in its receive. */
     uint8_t index;
     /* With this header, without padding. */
     uint16_t length;
@@ -54,7 +54,7 @@ enum target_flags {
     TARGET_STAGED = 2,
 };
 
-/* ANNOUNCE has one for each buffer, and GRANT has one; each is followed by a key for each rail. */
+/* CTS has one for each buffer, and GRANT has one; each is followed by a key for each rail. */
 struct record_target {
     uint64_t address;
     uint32_t size;
@@ -65,15 +65,15 @@ struct record_target {
     };
     uint32_t flags;
     /* GRANT: what the write's immediate data names. */
-    uint32_t piece;
+    uint32_t staging_buffer;
 };
 
 struct record_ack {
     /* Writes landed in this epoch, which opens the sender's window. */
-    uint64_t landed;
+    uint64_t arrived;
 };
 
-struct record_describe {
+struct record_header {
     uint32_t size;
     /* 0 asks for grants. */
     uint32_t chunks;
@@ -91,11 +91,11 @@ static inline uint32_t record_padded(uint32_t length)
     return (length + 7) & ~7U;
 }
 
-/* Immediate data: the addressee's lane, and then either a granted piece, or a buffer's index below
- * the low bits of its receive's number, which give the slot and its generation. */
+/* Immediate data: the addressee's lane, and then either a granted staging buffer, or a buffer's
+ * index below the low bits of its receive's number, which give the slot and its generation. */
 enum {
     IMMEDIATE_LANE_SHIFT = 14,
-    IMMEDIATE_PIECE = 1 << 13,
+    IMMEDIATE_STAGED = 1 << 13,
     IMMEDIATE_RECEIVES = 1 << 10,
     LANE_IDS = 1 << (32 - IMMEDIATE_LANE_SHIFT),
 };

@@ -1,5 +1,5 @@
 /* The memory that a plugin shares with the daemon: one arena for each device that it uses, holding
- * a bell and the ring of each connection.
+ * a doorbell and the ring of each connection.
  *
  * The plugin owns the arena, which outlives daemons. A field has one writer unless it says
  * otherwise. In the daemon a ring belongs to the connection's home worker while traffic runs, and
@@ -21,7 +21,7 @@
 
 /* Goes between "I have posted" and "is it watching?" in the plugin, and between "I have stopped
  * watching" and "has it posted?" in the worker, so that at least one sees the other. */
-static inline void bell_barrier(void)
+static inline void doorbell_barrier(void)
 {
 #ifdef __SANITIZE_THREAD__
     static int stands_in_for_a_fence;
@@ -91,7 +91,7 @@ enum failure {
 
 struct ring {
     /* Set by a worker that has stopped watching; cleared by the plugin as it rings. */
-    alignas(4096) uint32_t wants_bell;
+    alignas(4096) uint32_t wants_doorbell;
     uint32_t connected;
     /* An enum failure, published after `error`, once the daemon has let go of every buffer. The
      * plugin writes it in the daemon's place when that is gone. */
@@ -118,7 +118,7 @@ struct ring {
 };
 
 /* A bit for each ring that wants attention, so that idle connections cost the worker nothing. */
-struct bell {
+struct doorbell {
     /* Set by a worker about to sleep; the plugin that clears it writes to the eventfd. */
     alignas(CACHE_LINE) uint32_t sleeping;
     /* A bit for each word of `rung`. */
@@ -128,7 +128,7 @@ struct bell {
 
 /* Sparse: only the pages of rings in use exist. */
 struct arena {
-    struct bell bell;
+    struct doorbell doorbell;
     /* Registrations that the plugin answered by itself. */
     alignas(CACHE_LINE) uint64_t cache_hits;
     struct ring rings[ARENA_RINGS];

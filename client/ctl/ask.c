@@ -12,9 +12,9 @@
 #include "proto/paths.h"
 
 enum {
-    PATIENCE_MS = 5000,
+    TIMEOUT_MS = 5000,
     /* The daemon has its own deadline for a silent peer, and names the cause. */
-    PING_PATIENCE_MS = 40000,
+    PING_TIMEOUT_MS = 40000,
 };
 
 #define START_IT "start it with `systemctl start ferryd`"
@@ -83,10 +83,10 @@ static int open_socket(const char *directory, bool read_only, struct answer *ans
 
 /* FRAME_AGAIN means that time ran out. */
 static enum frame_status exchange(int socket, const Ferry__Request *request,
-                                  struct frame_reader *reader, uint64_t patience_ms)
+                                  struct frame_reader *reader, uint64_t timeout_ms)
 {
     struct frame_writer writer = {0};
-    uint64_t deadline = clock_now_ms() + patience_ms;
+    uint64_t deadline = clock_now_ms() + timeout_ms;
     enum frame_status status =
         frame_queue(&writer, &request->base, NULL, 0) ? FRAME_AGAIN : FRAME_GARBAGE;
     while (status == FRAME_AGAIN && clock_now_ms() < deadline) {
@@ -113,15 +113,15 @@ static bool answers(const Ferry__Reply *reply, const Ferry__Request *request)
 }
 
 static bool ask(const struct invocation *call, const Ferry__Request *request, bool read_only,
-                uint64_t patience_ms, struct answer *answer)
+                uint64_t timeout_ms, struct answer *answer)
 {
     *answer = (struct answer){0};
     int socket = open_socket(call->runtime_dir, read_only, answer);
     if (socket < 0)
         return false;
-    patience_ms = call->timeout_ms ? call->timeout_ms : patience_ms;
+    timeout_ms = call->timeout_ms ? call->timeout_ms : timeout_ms;
     struct frame_reader reader = {.type = &ferry__reply__descriptor, .max_length = FRAME_MAX_REPLY};
-    enum frame_status status = exchange(socket, request, &reader, patience_ms);
+    enum frame_status status = exchange(socket, request, &reader, timeout_ms);
     Ferry__Reply *reply = answer->reply = (Ferry__Reply *)reader.frame.message;
     reader.frame.message = NULL;
     frame_reader_clear(&reader);
@@ -129,7 +129,7 @@ static bool ask(const struct invocation *call, const Ferry__Request *request, bo
 
     const struct words daemon = words("the daemon on %s/%s", call->runtime_dir,
                                       answer->own_jobs_only ? CLIENT_SOCKET : ADMIN_SOCKET);
-    const struct words waited = as_duration(patience_ms * MILLISECOND);
+    const struct words waited = as_duration(timeout_ms * MILLISECOND);
     if (status == FRAME_AGAIN)
         return give_up(answer, words("%s did not answer in %s", daemon.text, waited.text).text,
                        RESTART_IT);
@@ -150,7 +150,7 @@ bool ask_report(const struct invocation *call, Ferry__Query *query, struct answe
     Ferry__Request request = FERRY__REQUEST__INIT;
     request.kind_case = FERRY__REQUEST__KIND_QUERY;
     request.query = query;
-    return ask(call, &request, !query->events && !query->metrics, PATIENCE_MS, answer);
+    return ask(call, &request, !query->events && !query->metrics, TIMEOUT_MS, answer);
 }
 
 bool ask_drain(const struct invocation *call, bool on, struct answer *answer)
@@ -160,7 +160,7 @@ bool ask_drain(const struct invocation *call, bool on, struct answer *answer)
     drain.on = on;
     request.kind_case = FERRY__REQUEST__KIND_DRAIN;
     request.drain = &drain;
-    return ask(call, &request, false, PATIENCE_MS, answer);
+    return ask(call, &request, false, TIMEOUT_MS, answer);
 }
 
 bool ask_ping(const struct invocation *call, char *address, struct answer *answer)
@@ -170,7 +170,7 @@ bool ask_ping(const struct invocation *call, char *address, struct answer *answe
     ping.address = address;
     request.kind_case = FERRY__REQUEST__KIND_PING;
     request.ping = &ping;
-    return ask(call, &request, false, PING_PATIENCE_MS, answer);
+    return ask(call, &request, false, PING_TIMEOUT_MS, answer);
 }
 
 bool reach_client_socket(const struct invocation *call, struct answer *answer)

@@ -63,7 +63,7 @@ struct crossed {
     struct words bridges[ACS_REDIRECT + 1];
 };
 
-static void add_bridges(struct crossed *crossed, const struct route *route)
+static void add_bridges(struct crossed *crossed, const struct pci_path *route)
 {
     for (unsigned i = 0; i < route->bridge_count; i++) {
         struct words *list = &crossed->bridges[route->bridges[i].acs];

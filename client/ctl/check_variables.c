@@ -5,7 +5,7 @@
 
 #include "client/ctl/doctor.h"
 #include "common/duration.h"
-#include "common/topology/route.h"
+#include "common/topology/pci_path.h"
 
 #define IGNORED "is ignored under Ferry"
 #define INSTEAD(setting) "remove it; the node's setting is " setting ", in ferryd.conf"

@@ -16,9 +16,9 @@ static struct words describe_numa(int node)
     return node < 0 ? words("an unknown NUMA node") : words("NUMA node %d", node);
 }
 
-static struct words describe_path(const struct route *route)
+static struct words describe_path(const struct pci_path *route)
 {
-    const struct route_end *gpu = &route->gpu, *nic = &route->nic;
+    const struct pci_path_end *gpu = &route->gpu, *nic = &route->nic;
     if (route->distance == DISTANCE_PIX)
         return words("both are on the PCIe switch %s", route->shared_switch);
     if (route->distance == DISTANCE_PXB)
@@ -39,13 +39,13 @@ static struct words describe_path(const struct route *route)
                  gpu->root_complex, nic->root_complex, describe_numa(gpu->numa_node).text);
 }
 
-static bool looks_virtual(const struct route *route)
+static bool looks_virtual(const struct pci_path *route)
 {
     return route->nic.root_complex[0] && !route->gpu.behind_switch && !route->nic.behind_switch &&
            (route->gpu.numa_node < 0 || !route->bridge_count);
 }
 
-static struct words distance_remedy(const struct route *route)
+static struct words distance_remedy(const struct pci_path *route)
 {
     struct words remedy =
         words("NCCL_NET_GDR_LEVEL=%s turns it on", distance_name(route->distance));
@@ -105,7 +105,7 @@ struct gdr_pair gdr_judge(const struct node *node, const struct pci_function *gp
                           const struct rdma_port *nic)
 {
     struct gdr_pair pair = {
-        .gpu = gpu, .nic = nic, .route = route_find(&node->pci, &gpu->location, &nic->pci)};
+        .gpu = gpu, .nic = nic, .route = pci_path_find(&node->pci, &gpu->location, &nic->pci)};
     pair.used = pair.near_enough = pair.route.distance <= gdr_level();
     pair.path = describe_path(&pair.route);
     pair.reason = words("%s is %s NCCL's limit, %s", distance_name(pair.route.distance),
@@ -116,7 +116,7 @@ struct gdr_pair gdr_judge(const struct node *node, const struct pci_function *gp
     return pair;
 }
 
-struct words gdr_bridges(const struct route *route, enum acs acs)
+struct words gdr_bridges(const struct pci_path *route, enum acs acs)
 {
     struct words list = {""};
     for (unsigned i = 0; i < route->bridge_count; i++)

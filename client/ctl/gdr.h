@@ -2,7 +2,7 @@
 #pragma once
 
 #include "client/ctl/node.h"
-#include "common/topology/route.h"
+#include "common/topology/pci_path.h"
 
 #define ACS_REMEDY                                                                            \
     "on bare metal, turn ACS off in the firmware or with `setpci -s BRIDGE ECAP_ACS+6.w=0`, " \
@@ -12,7 +12,7 @@
 struct gdr_pair {
     const struct pci_function *gpu;
     const struct rdma_port *nic;
-    struct route route;
+    struct pci_path route;
     /* By distance alone, and then with what the daemon says of the NIC too. */
     bool near_enough, used;
     /* The remedy is empty if GPUDirect is used. */
@@ -24,7 +24,7 @@ enum distance gdr_level(void);
 struct gdr_pair gdr_judge(const struct node *node, const struct pci_function *gpu,
                           const struct rdma_port *nic);
 /* The route's bridges in that state, as a list. */
-struct words gdr_bridges(const struct route *route, enum acs acs);
+struct words gdr_bridges(const struct pci_path *route, enum acs acs);
 /* Why each way to GPU memory fails on the NIC. */
 struct words gdr_failures(const Ferry__Nic *nic);
 const char *gdr_mechanism_remedy(const Ferry__Status *status);

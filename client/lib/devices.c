@@ -12,7 +12,8 @@ static struct device *add_device(struct client *client, const struct device_info
 {
     struct device *device = client->device_count < DEVICES_MAX ? calloc(1, sizeof *device) : NULL;
     if (device) {
-        *device = (struct device){.client = client, .info = *info, .arena_fd = -1, .bell_fd = -1};
+        *device =
+            (struct device){.client = client, .info = *info, .arena_fd = -1, .doorbell_fd = -1};
         client->devices[client->device_count++] = device;
     }
     return device;
@@ -157,7 +158,7 @@ static bool tell(struct object *object, struct frame_writer *writer)
     Ferry__Request request = FERRY__REQUEST__INIT;
     request.kind_case = FERRY__REQUEST__KIND_DEVICE;
     request.device = &message;
-    return frame_queue(writer, &request.base, (int[]){device->arena_fd, device->bell_fd}, 2);
+    return frame_queue(writer, &request.base, (int[]){device->arena_fd, device->doorbell_fd}, 2);
 }
 
 static const struct object_ops device_ops = {OBJECT_DEVICE, tell, NULL};
@@ -166,7 +167,8 @@ bool device_open(struct device *device, struct error *error)
 {
     if (device->object.ops && !device->object.refused)
         return true;
-    if (device->bell_fd < 0 && (device->bell_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) < 0)
+    if (device->doorbell_fd < 0 &&
+        (device->doorbell_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) < 0)
         return failed(error, ERROR_SYSTEM, "cannot create an eventfd: %s", strerror(errno));
     if (!device->arena &&
         (!memfd_ensure(&device->arena_fd, "ferry-rings", sizeof(struct arena), error) ||

@@ -77,7 +77,7 @@ static bool take_ring(struct end *end, struct error *error)
             continue;
         unsigned bit = (unsigned)__builtin_ctzll(~device->rings_in_use[word]);
         device->rings_in_use[word] |= UINT64_C(1) << bit;
-        queue_init(&end->queue, device->arena, word * 64 + bit, device->bell_fd);
+        queue_init(&end->queue, device->arena, word * 64 + bit, device->doorbell_fd);
         return true;
     }
     return failed(error, ERROR_LIMIT, "this process has %d connections on %s, which is the limit",

@@ -2,24 +2,26 @@
 
 #include <sys/eventfd.h>
 
-void queue_init(struct queue *queue, struct arena *arena, unsigned index, int bell_fd)
+void queue_init(struct queue *queue, struct arena *arena, unsigned index, int doorbell_fd)
 {
-    *queue = (struct queue){
-        .ring = &arena->rings[index], .arena = arena, .bell_fd = bell_fd, .free_count = SEND_SLOTS};
+    *queue = (struct queue){.ring = &arena->rings[index],
+                            .arena = arena,
+                            .doorbell_fd = doorbell_fd,
+                            .free_count = SEND_SLOTS};
     for (unsigned slot = 0; slot < SEND_SLOTS; slot++)
         queue->free_slots[slot] = (uint16_t)slot;
 }
 
-void queue_ring_bell(struct queue *queue)
+void queue_ring_doorbell(struct queue *queue)
 {
-    struct bell *bell = &queue->arena->bell;
+    struct doorbell *doorbell = &queue->arena->doorbell;
     unsigned index = (unsigned)(queue->ring - queue->arena->rings), word = index / 64;
-    SHARED_SET(queue->ring->wants_bell, 0);
-    __atomic_fetch_or(&bell->rung[word], UINT64_C(1) << index % 64, __ATOMIC_SEQ_CST);
-    __atomic_fetch_or(&bell->summary[word / 64], UINT64_C(1) << word % 64, __ATOMIC_SEQ_CST);
-    if (__atomic_load_n(&bell->sleeping, __ATOMIC_SEQ_CST) &&
-        __atomic_exchange_n(&bell->sleeping, 0, __ATOMIC_SEQ_CST))
-        eventfd_write(queue->bell_fd, 1);
+    SHARED_SET(queue->ring->wants_doorbell, 0);
+    __atomic_fetch_or(&doorbell->rung[word], UINT64_C(1) << index % 64, __ATOMIC_SEQ_CST);
+    __atomic_fetch_or(&doorbell->summary[word / 64], UINT64_C(1) << word % 64, __ATOMIC_SEQ_CST);
+    if (__atomic_load_n(&doorbell->sleeping, __ATOMIC_SEQ_CST) &&
+        __atomic_exchange_n(&doorbell->sleeping, 0, __ATOMIC_SEQ_CST))
+        eventfd_write(queue->doorbell_fd, 1);
 }
 
 uint64_t queue_flush(struct queue *queue, uint32_t region, uint64_t offset)

@@ -9,7 +9,7 @@
 struct queue {
     struct ring *ring;
     struct arena *arena;
-    int bell_fd;
+    int doorbell_fd;
     /* Sends or receives posted, and flushes. */
     uint64_t posted, flushes;
     /* A sender's free slots, in the order that they will be used. The first is spoken for. */
@@ -25,14 +25,14 @@ struct extent {
 };
 
 /* The ring must be all zeroes. */
-void queue_init(struct queue *queue, struct arena *arena, unsigned index, int bell_fd);
-void queue_ring_bell(struct queue *queue);
+void queue_init(struct queue *queue, struct arena *arena, unsigned index, int doorbell_fd);
+void queue_ring_doorbell(struct queue *queue);
 
 static inline void queue_notify(struct queue *queue)
 {
-    bell_barrier();
-    if (SHARED_GET(queue->ring->wants_bell))
-        queue_ring_bell(queue);
+    doorbell_barrier();
+    if (SHARED_GET(queue->ring->wants_doorbell))
+        queue_ring_doorbell(queue);
 }
 
 static inline bool queue_can_send(const struct queue *queue)

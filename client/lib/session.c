@@ -129,8 +129,8 @@ void session_add(struct session *session, struct object *object, const struct ob
 
 static bool wait_for_answer(struct session *session, struct object *object, struct error *error)
 {
-    uint64_t patience = (uint64_t)session->deadline_ms * DEADLINES_PER_REQUEST;
-    uint64_t until = clock_now_ms() + (patience > LEAST_REQUEST_MS ? patience : LEAST_REQUEST_MS);
+    uint64_t timeout = (uint64_t)session->deadline_ms * DEADLINES_PER_REQUEST;
+    uint64_t until = clock_now_ms() + (timeout > LEAST_REQUEST_MS ? timeout : LEAST_REQUEST_MS);
     struct timespec limit = {(time_t)(until / 1000), (long)(until % 1000) * 1000000};
     /* Memory is safe once its daemon is dead. An end waits, since its peer has yet to be told. */
     bool over_when_released = object->closing && object->ops->kind == OBJECT_REGION;

@@ -19,7 +19,7 @@ struct device {
     struct device_info info;
     /* Made when it is first used. */
     struct arena *arena;
-    int arena_fd, bell_fd;
+    int arena_fd, doorbell_fd;
     uint64_t rings_in_use[ARENA_RINGS / 64];
 };
 

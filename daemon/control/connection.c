@@ -37,9 +37,9 @@ struct connection *connection_find(struct node *node, bool sends, const uint8_t 
     return connection && tokens_match(connection->token, token) ? connection : NULL;
 }
 
-static void calls_done(struct calls *calls)
+static void finish_commands(struct completion *completion)
 {
-    connection_advance(CONTAINER_OF(calls, struct connection, calls));
+    connection_advance(CONTAINER_OF(completion, struct connection, completion));
 }
 
 struct connection *connection_new(struct job *job, bool sends, const uint8_t token[TOKEN_SIZE],
@@ -57,7 +57,7 @@ struct connection *connection_new(struct job *job, bool sends, const uint8_t tok
     connection->traffic_class = -1;
     connection->job = job;
     connection->uid = job->owner.uid;
-    connection->calls.done = calls_done;
+    connection->completion.done = finish_commands;
     list_append(&job->connections, &connection->in_job);
     map_put(index_of(node, sends), key_of(sends, token, nonce), connection);
     return connection;
@@ -82,7 +82,7 @@ void connection_free(struct connection *connection)
     list_remove(&connection->in_peer);
     list_remove(&connection->in_timed);
     free(connection->probe);
-    free(connection->ending);
+    free(connection->teardown);
     free(connection);
 }
 
@@ -116,23 +116,24 @@ static void find_listener(struct connection *connection, const Ferry__End *reque
 static void take_up_ring(struct connection *connection)
 {
     struct ring *ring = connection->ring;
-    connection->epoch = SHARED_GET(ring->epoch);
+    connection->epoch_number = SHARED_GET(ring->epoch);
     connection->has_worked = SHARED_GET(ring->connected);
     if (!connection->sends)
         connection->nonce = SHARED_GET(ring->peer_nonce);
     if (SHARED_GET(ring->failure))
         connection_end(connection, FAILURE_NONE, "", FAILURE_REMOTE, "its end had failed");
-    if (!connection->epoch)
+    if (!connection->epoch_number)
         connection->node->totals.connections_opened++;
-    else if (!connection->ending)
+    else if (!connection->teardown)
         connection_trouble(connection, -1, false, "this node's daemon was restarted");
 }
 
 static struct connection *open_end(struct job *job, const Ferry__End *request, struct error *why)
 {
     struct device *device = devices_find(job, request->device);
-    struct ring *ring =
-        device && request->ring < ARENA_RINGS ? &device->doorway.arena->rings[request->ring] : NULL;
+    struct ring *ring = device && request->ring < ARENA_RINGS
+                            ? &device->doorbell.arena->rings[request->ring]
+                            : NULL;
     if (!request->id || !ring || map_get(&device->rings, (uintptr_t)ring) ||
         request->token.len != TOKEN_SIZE ||
         (request->sends && (!request->nonce || request->peer_ip.len != sizeof(struct ip_address) ||
@@ -180,23 +181,23 @@ void connection_replan(struct connection *connection, struct plan *plan)
     plan_free(connection->next_plan);
     connection->next_plan = plan;
     connection->asked_for_nics = false;
-    connection->circuit_is_stale = connection->circuit;
+    connection->abandoned = connection->epoch;
 }
 
 static bool waits_for_a_time(const struct connection *connection)
 {
-    if (connection->ending)
-        return !connection->ending->peer_done;
+    if (connection->teardown)
+        return !connection->teardown->peer_done;
     return connection->nonce && (connection->probe || !connection_is_working(connection));
 }
 
 void connection_advance(struct connection *connection)
 {
-    if (!connection->ending)
+    if (!connection->teardown)
         trouble_check_deadline(connection);
-    while (!connection->calls.pending && epoch_step(connection)) {
+    while (!connection->completion.pending && epoch_step(connection)) {
     }
-    if (connection->ending && !connection->calls.pending && !connection->circuit &&
+    if (connection->teardown && !connection->completion.pending && !connection->epoch &&
         ending_step(connection))
         return;
     if (waits_for_a_time(connection))

@@ -35,7 +35,7 @@ struct plan {
     } * details;
 };
 
-/* The last call made on the circuit. */
+/* The last call made on the epoch. */
 enum stage {
     STAGE_OPEN,
     STAGE_ANSWERED,
@@ -48,7 +48,7 @@ enum stage {
 };
 
 /* A stretch of time in which the connection has not worked. */
-struct trouble {
+struct recovery {
     bool active, announced;
     /* It began with the longest wait that a working rail gets. */
     bool after_silence;
@@ -58,12 +58,12 @@ struct trouble {
     char nic[NIC_NAME_SIZE];
 };
 
-struct ending {
+struct teardown {
     /* What this end's requests fail with, and the peer's. */
     enum failure failure, peer_failure;
     struct error why, told_to_peer;
     uint64_t since, acknowledge_by, close_again_at, delivered;
-    /* The circuit is gone, and the ring says so. */
+    /* The epoch is gone, and the ring says so. */
     bool settled;
     bool close_sent, peer_closed, peer_done;
 };
@@ -76,7 +76,7 @@ struct connection {
     /* The sender's name for it; 0 while a receiver only listens. */
     uint64_t nonce;
     uint64_t peer_incarnation;
-    uint32_t epoch;
+    uint32_t epoch_number;
     int traffic_class;
 
     /* NULL once the job has closed it, while the peer is yet to be told. */
@@ -94,12 +94,12 @@ struct connection {
     struct list in_peer;
     char peer_name[SOCKET_TEXT_SIZE];
 
-    /* `plan` is the circuit's, and `next_plan` waits for that circuit to go. */
+    /* `plan` is the epoch's, and `next_plan` waits for that epoch to go. */
     struct plan *plan, *next_plan;
-    struct circuit *circuit;
+    struct conn_epoch *epoch;
     enum stage stage;
-    struct calls calls;
-    bool circuit_is_stale, left_writes, asked_for_nics;
+    struct completion completion;
+    bool abandoned, left_writes, asked_for_nics;
     unsigned unproven_lanes, failed_opens;
     uint64_t proven_at;
     bool has_worked, was_degraded;
@@ -109,8 +109,8 @@ struct connection {
     bool offered;
     uint64_t offer_at;
 
-    struct trouble trouble;
-    struct ending *ending;
+    struct recovery recovery;
+    struct teardown *teardown;
     bool close_wanted;
     struct list in_timed;
 };
@@ -156,7 +156,7 @@ void trouble_check_deadline(struct connection *connection);
 
 static inline bool connection_is_working(const struct connection *connection)
 {
-    return connection->circuit && !connection->circuit_is_stale && !connection->unproven_lanes;
+    return connection->epoch && !connection->abandoned && !connection->unproven_lanes;
 }
 
 /* The end of the deadline that is kept for new epochs, however long the silence before. */

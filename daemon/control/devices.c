@@ -64,17 +64,17 @@ static bool open_device(struct job *job, const Ferry__Device *request, struct fr
     madvise(arena, sizeof(struct arena), MADV_DONTDUMP);
     for (unsigned i = 0; i < device->nic_count; i++)
         placement_take_nic(job->node, device->nics[i]);
-    device->doorway = (struct doorway){.arena = arena,
-                                       .bell_fd = frame_take_fd(frame, 1),
-                                       .home = placement_home(job->node, device->nics[0])};
+    device->doorbell = (struct doorbell_watch){.arena = arena,
+                                               .doorbell_fd = frame_take_fd(frame, 1),
+                                               .home = placement_home(job->node, device->nics[0])};
     return true;
 }
 
 static void free_device(struct job *job, struct device *device)
 {
-    job->record.cache_hits += SHARED_GET(device->doorway.arena->cache_hits);
-    munmap(device->doorway.arena, sizeof(struct arena));
-    close(device->doorway.bell_fd);
+    job->record.cache_hits += SHARED_GET(device->doorbell.arena->cache_hits);
+    munmap(device->doorbell.arena, sizeof(struct arena));
+    close(device->doorbell.doorbell_fd);
     for (unsigned i = 0; i < device->nic_count; i++)
         placement_release_nic(job->node, device->nics[i]);
     user_give_back(job->node, job->owner.uid, RESOURCE_FDS, 1);
@@ -85,8 +85,8 @@ static void finish_adding(struct job *job)
 {
     struct device *device = job->task;
     job_answer(job, device->id, false, FAILURE_SYSTEM,
-               job->calls.failed ? job->calls.why.text : NULL);
-    if (job->calls.failed) {
+               job->completion.failed ? job->completion.why.text : NULL);
+    if (job->completion.failed) {
         free_device(job, device);
         return;
     }
@@ -106,7 +106,7 @@ void devices_add(struct job *job, const Ferry__Device *request, struct frame *fr
     if (request->order > job->order)
         job->order = request->order;
     struct device *kept = job->task = alloc_copy(&device, sizeof device);
-    engine_watch_doorway(job->node->engine, &kept->doorway, &job->calls);
+    engine_watch_doorbell(job->node->engine, &kept->doorbell, &job->completion);
     job_await(job, finish_adding);
 }
 
@@ -119,6 +119,6 @@ static void free_all(struct job *job)
 void devices_remove_all(struct job *job)
 {
     LIST_EACH (struct device, device, &job->devices, in_job)
-        engine_forget_doorway(job->node->engine, &device->doorway, &job->calls);
+        engine_forget_doorbell(job->node->engine, &device->doorbell, &job->completion);
     job_await(job, free_all);
 }

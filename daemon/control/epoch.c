@@ -1,4 +1,4 @@
-/* Builds a connection's circuit from a plan, and takes it down again. */
+/* Builds a connection's epoch from a plan, and takes it down again. */
 #include <stdlib.h>
 
 #include "daemon/control/connection.h"
@@ -15,10 +15,10 @@ enum {
     DEFAULT_SPEED_MBPS = 10000,
 };
 
-static void on_proven(struct circuit *circuit, uint64_t round_trip)
+static void on_proven(struct conn_epoch *epoch, uint64_t round_trip)
 {
-    struct connection *connection = circuit->owner;
-    if (connection->circuit_is_stale || --connection->unproven_lanes)
+    struct connection *connection = epoch->owner;
+    if (connection->abandoned || --connection->unproven_lanes)
         return;
     if (connection->probe)
         probe_succeeded(connection, round_trip);
@@ -27,20 +27,20 @@ static void on_proven(struct circuit *circuit, uint64_t round_trip)
     connection_advance(connection);
 }
 
-static void on_fault(struct circuit *circuit, const struct fault *fault)
+static void on_fault(struct conn_epoch *epoch, const struct fault *fault)
 {
-    struct connection *connection = circuit->owner;
-    if (!connection->circuit_is_stale)
+    struct connection *connection = epoch->owner;
+    if (!connection->abandoned)
         trouble_report(connection, fault);
     connection_advance(connection);
 }
 
 /* The fabric may be only slow, and a new epoch adds to its load. So giving up early is only for a
  * connection that can move, and less so as attempts fail. */
-static uint64_t patience(const struct connection *connection, bool has_worked)
+static uint64_t timeout(const struct connection *connection, bool has_worked)
 {
     uint64_t stall = node_stall(connection->node);
-    unsigned doublings = connection->trouble.attempts / 3;
+    unsigned doublings = connection->recovery.attempts / 3;
     uint64_t longer = stall << (doublings < 3 ? doublings : 3);
     uint64_t most = connection->node->settings.peers.deadline / 4;
     bool can_move = !connection->device || (has_worked ? node_usable_nic_count(connection->node)
@@ -52,17 +52,17 @@ static uint64_t patience(const struct connection *connection, bool has_worked)
 
 /* Congestion looks just like a dead path, and moving or rebuilding would add to it. So a rail that
  * has worked gets as long as its NIC keeps trying, if that leaves time for a new epoch. */
-static void set_patience(const struct connection *connection, struct circuit *circuit)
+static void set_timeout(const struct connection *connection, struct conn_epoch *epoch)
 {
     const struct node *node = connection->node;
-    uint64_t usual = patience(connection, true);
+    uint64_t usual = timeout(connection, true);
     uint64_t most = node->settings.peers.deadline - connection_last_chance(connection);
-    uint64_t retries = node->nics[circuit->rails[0].nic].fabric->traits.retry_time;
+    uint64_t retries = node->nics[epoch->rails[0].nic].fabric->traits.retry_time;
     retries = node->settings.engine.stall ? 0 : retries < most ? retries : most;
-    circuit->hello_patience = patience(connection, connection->has_worked);
-    circuit->patience = retries > usual ? retries : usual;
+    epoch->hello_timeout = timeout(connection, connection->has_worked);
+    epoch->timeout = retries > usual ? retries : usual;
     /* That wait is not repeated for a fabric that passes hellos and goes on losing writes. */
-    circuit->first_write_patience = connection->trouble.after_silence ? usual : circuit->patience;
+    epoch->first_write_timeout = connection->recovery.after_silence ? usual : epoch->timeout;
 }
 
 static unsigned slower(unsigned a, unsigned b)
@@ -71,34 +71,34 @@ static unsigned slower(unsigned a, unsigned b)
     return speed ? speed : DEFAULT_SPEED_MBPS;
 }
 
-static struct circuit *build_circuit(struct connection *connection, const struct plan *plan)
+static struct conn_epoch *build_epoch(struct connection *connection, const struct plan *plan)
 {
     struct node *node = connection->node;
-    struct circuit *circuit = circuit_new(plan->lane_count);
-    circuit->tenant = connection->job->tenant;
-    circuit->connection = connection->number;
-    circuit->sends = connection->sends;
-    circuit->cookie = plan->cookie;
-    circuit->traffic_class = connection->traffic_class;
-    circuit->shared_nic = connection->device ? connection->device->nics[0] : plan->rails[0].nic;
-    circuit->rail_count = plan->rail_count;
+    struct conn_epoch *epoch = conn_epoch_new(plan->lane_count);
+    epoch->job_ctx = connection->job->job_ctx;
+    epoch->connection = connection->number;
+    epoch->sends = connection->sends;
+    epoch->cookie = plan->cookie;
+    epoch->traffic_class = connection->traffic_class;
+    epoch->shared_nic = connection->device ? connection->device->nics[0] : plan->rails[0].nic;
+    epoch->rail_count = plan->rail_count;
     for (unsigned i = 0; i < plan->rail_count; i++) {
         const struct planned_rail *rail = &plan->rails[i];
-        circuit->rails[i].nic = rail->nic;
-        circuit->rails[i].speed_mbps =
+        epoch->rails[i].nic = rail->nic;
+        epoch->rails[i].speed_mbps =
             slower(node->nics[rail->nic].info.speed_mbps, rail->remote.speed_mbps);
-        circuit->lanes[i].hellos = connection->probe ? PROBE_HELLOS : 1;
+        epoch->lanes[i].hellos = connection->probe ? PROBE_HELLOS : 1;
     }
-    set_patience(connection, circuit);
-    circuit->ring = connection->ring;
-    circuit->doorway = connection->device ? &connection->device->doorway : NULL;
-    circuit->counters = &connection->counters;
-    circuit->delivered = plan->delivered;
-    circuit->owner = connection;
-    circuit->proven = on_proven;
-    circuit->faulted = on_fault;
-    placement_assign_lanes(node, circuit);
-    return circuit;
+    set_timeout(connection, epoch);
+    epoch->ring = connection->ring;
+    epoch->doorbell = connection->device ? &connection->device->doorbell : NULL;
+    epoch->counters = &connection->counters;
+    epoch->delivered = plan->delivered;
+    epoch->owner = connection;
+    epoch->proven = on_proven;
+    epoch->faulted = on_fault;
+    placement_assign_lanes(node, epoch);
+    return epoch;
 }
 
 /* False until the job's regions are registered on the plan's NICs. */
@@ -133,23 +133,23 @@ static bool begin_epoch(struct connection *connection)
     else if (connection->ring)
         plan->delivered = ring_delivered(connection->ring);
 
-    connection->circuit = build_circuit(connection, plan);
+    connection->epoch = build_epoch(connection, plan);
     connection->unproven_lanes = plan->rail_count;
     connection->stage = STAGE_OPEN;
-    connection->calls.failed = false;
-    circuit_open(connection->node->engine, connection->circuit, &connection->calls);
+    connection->completion.failed = false;
+    conn_epoch_open(connection->node->engine, connection->epoch, &connection->completion);
     return true;
 }
 
 static void connect_lanes(struct connection *connection)
 {
-    struct circuit *circuit = connection->circuit;
+    struct conn_epoch *epoch = connection->epoch;
     struct plan *plan = connection->plan;
-    for (unsigned i = 0; i < circuit->lane_count; i++) {
-        circuit->lanes[i].remote_id = plan->details->lanes[i].id;
-        circuit->lanes[i].remote_address = &plan->details->lanes[i].address;
+    for (unsigned i = 0; i < epoch->lane_count; i++) {
+        epoch->lanes[i].remote_id = plan->details->lanes[i].id;
+        epoch->lanes[i].remote_address = &plan->details->lanes[i].address;
     }
-    circuit_connect(connection->node->engine, circuit, &connection->calls);
+    conn_epoch_connect(connection->node->engine, epoch, &connection->completion);
 }
 
 static bool step_up(struct connection *connection)
@@ -157,11 +157,11 @@ static bool step_up(struct connection *connection)
     struct plan *plan = connection->plan;
     switch (connection->stage) {
     case STAGE_OPEN:
-        if (connection->calls.failed) {
+        if (connection->completion.failed) {
             /* Waiting seldom frees a NIC's resources, but a running job has nothing to lose. */
             bool tries_again = connection->has_worked || ++connection->failed_opens < OPEN_TRIES;
             enum failure failure = tries_again ? FAILURE_NONE : FAILURE_SYSTEM;
-            trouble_report(connection, &(struct fault){failure, .why = connection->calls.why});
+            trouble_report(connection, &(struct fault){failure, .why = connection->completion.why});
             return true;
         }
         if (!connection->sends)
@@ -173,7 +173,7 @@ static bool step_up(struct connection *connection)
         connect_lanes(connection);
         break;
     case STAGE_CONNECT:
-        circuit_start(connection->node->engine, connection->circuit, &connection->calls);
+        conn_epoch_start(connection->node->engine, connection->epoch, &connection->completion);
         break;
     case STAGE_START:
         if (connection->sends)
@@ -188,18 +188,18 @@ static bool step_up(struct connection *connection)
     return true;
 }
 
-static void drop_circuit(struct connection *connection)
+static void drop_epoch(struct connection *connection)
 {
     struct flow_counters *counters = &connection->counters;
     if (counters->waiting != WAITING_FOR_NOTHING)
         counters->waited[counters->waiting] += node_now(connection->node) - counters->waiting_since;
     counters->waiting = WAITING_FOR_NOTHING;
-    connection->left_writes |= connection->circuit->left_writes;
-    free(connection->circuit);
+    connection->left_writes |= connection->epoch->left_writes;
+    free(connection->epoch);
     plan_free(connection->plan);
-    connection->circuit = NULL;
+    connection->epoch = NULL;
     connection->plan = NULL;
-    connection->circuit_is_stale = false;
+    connection->abandoned = false;
 }
 
 static void step_down(struct connection *connection)
@@ -207,26 +207,26 @@ static void step_down(struct connection *connection)
     struct engine *engine = connection->node->engine;
     connection->stage = connection->stage < STAGE_HALT ? STAGE_HALT : connection->stage + 1;
     if (connection->stage == STAGE_HALT)
-        circuit_halt(engine, connection->circuit, &connection->calls);
+        conn_epoch_halt(engine, connection->epoch, &connection->completion);
     else if (connection->stage == STAGE_CLOSE)
-        circuit_close(engine, connection->circuit, &connection->calls);
+        conn_epoch_close(engine, connection->epoch, &connection->completion);
     else if (connection->stage == STAGE_RELEASE)
-        circuit_release(engine, connection->circuit, &connection->calls);
+        conn_epoch_release(engine, connection->epoch, &connection->completion);
     else
-        drop_circuit(connection);
+        drop_epoch(connection);
 }
 
 bool epoch_step(struct connection *connection)
 {
-    if (connection->circuit_is_stale) {
+    if (connection->abandoned) {
         step_down(connection);
         return true;
     }
-    if (connection->circuit)
+    if (connection->epoch)
         return step_up(connection);
     if (connection->next_plan)
         return begin_epoch(connection);
-    if (connection->sends && !connection->ending && !connection->offered &&
+    if (connection->sends && !connection->teardown && !connection->offered &&
         node_now(connection->node) >= connection->offer_at && peer_is_ready(connection->peer))
         handshake_offer(connection);
     return false;

@@ -35,16 +35,16 @@ static void load(struct gpu_direct *direct)
     while (file && fgets(line, sizeof line, file)) {
         struct gpu_verdict verdict = {0};
         uint64_t guid;
-        unsigned port, way, works;
-        if (sscanf(line, "%" SCNx64 " %u %u %u %u %639[^\n]", &guid, &port, &way, &works,
+        unsigned port, mechanism, works;
+        if (sscanf(line, "%" SCNx64 " %u %u %u %u %639[^\n]", &guid, &port, &mechanism, &works,
                    &verdict.evidence, verdict.why.text) < 5 ||
-            way >= DIRECT_WAYS || verdict.evidence > EVIDENCE_TRIED)
+            mechanism >= DIRECT_MECHANISMS || verdict.evidence > EVIDENCE_TRIED)
             continue;
         struct gpu_trial_result *result = gpu_trial_result_for(&direct->known, guid, port);
         verdict.works = works;
         verdict.why.code = works ? ERROR_NONE : ERROR_GPU;
         if (result)
-            result->ways[way] = verdict;
+            result->mechanisms[mechanism] = verdict;
     }
     if (file)
         fclose(file);
@@ -54,12 +54,12 @@ static void save(struct gpu_direct *direct)
 {
     int dir = direct->dir->fd, flags = O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC | O_NOFOLLOW;
     FILE *file = fdopen(openat(dir, SAVED ".new", flags, 0644), "w");
-    for (unsigned i = 0; file && i < direct->known.count * DIRECT_WAYS; i++) {
-        struct gpu_trial_result *result = &direct->known.results[i / DIRECT_WAYS];
-        struct gpu_verdict *verdict = &result->ways[i % DIRECT_WAYS];
+    for (unsigned i = 0; file && i < direct->known.count * DIRECT_MECHANISMS; i++) {
+        struct gpu_trial_result *result = &direct->known.results[i / DIRECT_MECHANISMS];
+        struct gpu_verdict *verdict = &result->mechanisms[i % DIRECT_MECHANISMS];
         text_make_plain(verdict->why.text);
         fprintf(file, "%016" PRIx64 " %u %u %d %u %s\n", result->guid, result->port,
-                i % DIRECT_WAYS, verdict->works, verdict->evidence, verdict->why.text);
+                i % DIRECT_MECHANISMS, verdict->works, verdict->evidence, verdict->why.text);
     }
     if (!file || fclose(file) != 0 || renameat(dir, SAVED ".new", dir, SAVED) != 0)
         log_warning("cannot write %s/" SAVED ": %s", direct->dir->path, strerror(errno));
@@ -74,9 +74,9 @@ static void take_latest(struct gpu_direct *direct)
         const struct gpu_trial_result *found = &latest->results[i];
         struct gpu_trial_result *kept =
             gpu_trial_result_for(&direct->known, found->guid, found->port);
-        for (unsigned way = 0; kept && way < DIRECT_WAYS; way++)
-            if (found->ways[way].evidence >= kept->ways[way].evidence)
-                kept->ways[way] = found->ways[way];
+        for (unsigned mechanism = 0; kept && mechanism < DIRECT_MECHANISMS; mechanism++)
+            if (found->mechanisms[mechanism].evidence >= kept->mechanisms[mechanism].evidence)
+                kept->mechanisms[mechanism] = found->mechanisms[mechanism];
     }
     save(direct);
 }
@@ -179,7 +179,7 @@ static void apply_to(const struct gpu_trial *trial, enum gpu_mode mode, struct n
     *peermem = *dmabuf;
     for (unsigned i = 0; i < trial->count; i++)
         if (trial->results[i].guid == nic->info.guid && trial->results[i].port == nic->info.port)
-            memcpy(nic->gpu, trial->results[i].ways, sizeof trial->results[i].ways);
+            memcpy(nic->gpu, trial->results[i].mechanisms, sizeof trial->results[i].mechanisms);
     staged->works = mode == GPU_MODE_STAGED;
     if (!staged->works)
         error_set(&staged->why, ERROR_SETTINGS, "gpu.mode is %s", gpu_mode_name(mode));

@@ -97,7 +97,7 @@ static struct sample import_sample(int socket)
         sample.verdict = (struct gpu_verdict){.works = true, .evidence = EVIDENCE_TRIED};
     else if (gpu_check(error, "export GPU memory through CUDA IPC", why)) {
         struct region *region = region_new(1, TRIAL_BYTES, 0);
-        region->way = WAY_GPU_PEERMEM;
+        region->mechanism = MECHANISM_GPU_PEERMEM;
         request->allocations[0]->id = 1;
         if (region_import(region, NEW(struct memory_owner), request, reader.frame.fds,
                           reader.frame.fd_count, why))
@@ -164,8 +164,9 @@ static void note(struct gpu_verdict *kept, const struct gpu_verdict *found)
 
 static bool has_passed(const struct gpu_trial_result *result)
 {
-    for (unsigned way = 0; way < DIRECT_WAYS; way++)
-        if (result->ways[way].works && result->ways[way].evidence == EVIDENCE_TRIED)
+    for (unsigned mechanism = 0; mechanism < DIRECT_MECHANISMS; mechanism++)
+        if (result->mechanisms[mechanism].works &&
+            result->mechanisms[mechanism].evidence == EVIDENCE_TRIED)
             return true;
     return false;
 }
@@ -184,8 +185,8 @@ static void try_nic(struct gpu_trial_result *result, struct fabric *fabric,
         if (peermem.works)
             peermem = try_sample(domain, &samples->vmm);
     }
-    note(&result->ways[DMABUF], &dmabuf);
-    note(&result->ways[PEERMEM], &peermem);
+    note(&result->mechanisms[DMABUF], &dmabuf);
+    note(&result->mechanisms[PEERMEM], &peermem);
 }
 
 static struct samples make_samples(int ordinal, int from_owner)

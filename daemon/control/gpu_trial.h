@@ -6,7 +6,7 @@
 
 enum {
     /* dma-buf and peer memory, in the order of a NIC's verdicts. */
-    DIRECT_WAYS = 2
+    DIRECT_MECHANISMS = 2
 };
 
 struct gpu_trial {
@@ -16,7 +16,7 @@ struct gpu_trial {
     struct gpu_trial_result {
         uint64_t guid;
         unsigned port;
-        struct gpu_verdict ways[DIRECT_WAYS];
+        struct gpu_verdict mechanisms[DIRECT_MECHANISMS];
     } results[NICS_MAX];
 };
 

@@ -29,12 +29,12 @@ static void add_pair(struct pair_messages *messages, unsigned sender_rail,
     pair->receiver = rail_to_message(receiver, &messages->rails[messages->count++]);
 }
 
-static void describe_lanes(struct lane_messages *messages, struct circuit *circuit)
+static void describe_lanes(struct lane_messages *messages, struct conn_epoch *epoch)
 {
-    for (unsigned i = 0; i < circuit->lane_count; i++) {
-        struct fabric_address *address = &circuit->lanes[i].address;
+    for (unsigned i = 0; i < epoch->lane_count; i++) {
+        struct fabric_address *address = &epoch->lanes[i].address;
         ferry__lane__init(messages->list[i] = &messages->lanes[i]);
-        messages->lanes[i].id = circuit->lanes[i].id;
+        messages->lanes[i].id = epoch->lanes[i].id;
         messages->lanes[i].address = (ProtobufCBinaryData){address->length, address->bytes};
         messages->lanes[i].options = address->options;
     }
@@ -45,7 +45,7 @@ static Ferry__PeerMessage about(struct connection *connection, Ferry__PeerMessag
     Ferry__PeerMessage message = FERRY__PEER_MESSAGE__INIT;
     message.token = (ProtobufCBinaryData){TOKEN_SIZE, connection->token};
     message.nonce = connection->nonce;
-    message.epoch = connection->epoch;
+    message.epoch = connection->epoch_number;
     message.kind_case = kind;
     return message;
 }
@@ -63,7 +63,7 @@ static Ferry__PeerMessage in_reply_to(const Ferry__PeerMessage *received,
 
 static void set_epoch(struct connection *connection, uint32_t epoch)
 {
-    connection->epoch = epoch;
+    connection->epoch_number = epoch;
     if (connection->ring)
         SHARED_SET(connection->ring->epoch, epoch);
 }
@@ -101,7 +101,7 @@ void handshake_offer(struct connection *connection)
     offer.probe = connection->probe != NULL;
     offer.probe_nic = connection->probe ? &connection->probe->remote_key : NULL;
 
-    set_epoch(connection, connection->epoch + 1);
+    set_epoch(connection, connection->epoch_number + 1);
     Ferry__PeerMessage message = about(connection, FERRY__PEER_MESSAGE__KIND_OFFER);
     message.offer = &offer;
     peer_send(connection->peer, &message);
@@ -121,7 +121,7 @@ void handshake_answer(struct connection *connection)
         own[i] = rail_of_nic(&connection->node->nics[rail->nic]);
         add_pair(&pairs, rail->offered, &own[i]);
     }
-    describe_lanes(&lanes, connection->circuit);
+    describe_lanes(&lanes, connection->epoch);
 
     Ferry__Answer answer = FERRY__ANSWER__INIT;
     answer.incarnation = connection->node->incarnation;
@@ -141,9 +141,9 @@ void handshake_answer(struct connection *connection)
 void handshake_confirm(struct connection *connection)
 {
     struct lane_messages lanes;
-    describe_lanes(&lanes, connection->circuit);
+    describe_lanes(&lanes, connection->epoch);
     Ferry__Confirm confirm = FERRY__CONFIRM__INIT;
-    confirm.n_lanes = connection->circuit->lane_count;
+    confirm.n_lanes = connection->epoch->lane_count;
     confirm.lanes = lanes.list;
     Ferry__PeerMessage message = about(connection, FERRY__PEER_MESSAGE__KIND_CONFIRM);
     message.confirm = &confirm;
@@ -185,12 +185,12 @@ void handshake_reset(struct connection *connection, const char *cause, int suspe
 
 void handshake_close(struct connection *connection)
 {
-    const struct ending *ending = connection->ending;
+    const struct teardown *teardown = connection->teardown;
     Ferry__Close close = FERRY__CLOSE__INIT;
-    close.delivered = ending->delivered;
+    close.delivered = teardown->delivered;
     close.incarnation = connection->peer_incarnation;
     send_close(connection->peer, about(connection, FERRY__PEER_MESSAGE__KIND_CLOSE), close,
-               ending->peer_failure, ending->told_to_peer.text);
+               teardown->peer_failure, teardown->told_to_peer.text);
 }
 
 void handshake_closed(struct connection *connection)
@@ -235,18 +235,18 @@ static void bind_receiver(struct connection *connection, struct peer *peer, uint
     if (connection->ring)
         SHARED_SET(connection->ring->peer_nonce, nonce);
     if (!connection->probe)
-        peer_trust(peer);
+        peer_authenticate(peer);
 }
 
 static void take_offer(struct connection *connection, struct peer *peer,
                        const Ferry__PeerMessage *message)
 {
-    if (message->epoch <= connection->epoch)
+    if (message->epoch <= connection->epoch_number)
         return;
     bind_receiver(connection, peer, message->nonce);
     set_epoch(connection, message->epoch);
-    if (connection->ending) {
-        connection->ending->close_sent = connection->ending->peer_done = false;
+    if (connection->teardown) {
+        connection->teardown->close_sent = connection->teardown->peer_done = false;
         return;
     }
     if (connection_is_working(connection))
@@ -281,8 +281,7 @@ static void take_answer(struct connection *connection, const Ferry__Answer *answ
 
 static void take_confirm(struct connection *connection, const Ferry__Confirm *confirm)
 {
-    if (!connection->circuit || connection->circuit_is_stale ||
-        connection->stage != STAGE_ANSWERED ||
+    if (!connection->epoch || connection->abandoned || connection->stage != STAGE_ANSWERED ||
         plan_take_lanes(connection->plan, confirm->lanes, confirm->n_lanes))
         return;
     const char *why = "the sender's confirmation was not valid";
@@ -295,17 +294,17 @@ static void take_close(struct connection *connection, const Ferry__Close *close)
     error_set(&why, ERROR_PEER_CLOSED, "the peer says: %s", close->cause);
     enum failure failure = close->failure == FAILURE_USAGE ? FAILURE_USAGE : FAILURE_REMOTE;
     connection_end(connection, failure, why.text, FAILURE_REMOTE, "it has closed");
-    connection->ending->peer_closed = true;
-    connection->ending->peer_done = false;
-    if (connection->sends && !connection->ending->settled)
-        connection->ending->delivered = close->delivered;
+    connection->teardown->peer_closed = true;
+    connection->teardown->peer_done = false;
+    if (connection->sends && !connection->teardown->settled)
+        connection->teardown->delivered = close->delivered;
 }
 
 static void receive_as_sender(struct connection *connection, const Ferry__PeerMessage *message)
 {
-    if (message->epoch != connection->epoch || !connection->offered || connection->ending)
+    if (message->epoch != connection->epoch_number || !connection->offered || connection->teardown)
         return;
-    if (message->kind_case == FERRY__PEER_MESSAGE__KIND_ANSWER && !connection->circuit) {
+    if (message->kind_case == FERRY__PEER_MESSAGE__KIND_ANSWER && !connection->epoch) {
         take_answer(connection, message->answer);
     } else if (message->kind_case == FERRY__PEER_MESSAGE__KIND_RESET) {
         uint32_t suspect = message->reset->suspect;
@@ -351,14 +350,14 @@ void handshake_receive(struct peer *peer, const Ferry__PeerMessage *message)
             bind_receiver(connection, peer, message->nonce);
         take_close(connection, message->close);
     } else if (message->kind_case == FERRY__PEER_MESSAGE__KIND_CLOSED) {
-        if (connection->ending && connection->ending->close_sent)
-            connection->ending->peer_done = true;
+        if (connection->teardown && connection->teardown->close_sent)
+            connection->teardown->peer_done = true;
     } else if (connection->sends) {
         receive_as_sender(connection, message);
     } else if (message->kind_case == FERRY__PEER_MESSAGE__KIND_OFFER) {
         take_offer(connection, peer, message);
     } else if (message->kind_case == FERRY__PEER_MESSAGE__KIND_CONFIRM &&
-               message->epoch == connection->epoch) {
+               message->epoch == connection->epoch_number) {
         take_confirm(connection, message->confirm);
     }
     connection_advance(connection);

@@ -19,8 +19,8 @@ enum {
 static void set_busy(struct job *job, bool busy)
 {
     job->busy = busy;
-    if (job->caller)
-        job->node->host->pause(job->caller->wire, busy || job_is_ending(job));
+    if (job->client)
+        job->node->platform->pause(job->client->channel, busy || job_is_ending(job));
 }
 
 static void finish_step(struct job *job)
@@ -34,20 +34,20 @@ static void finish_step(struct job *job)
     }
 }
 
-static void run_chore(struct chore *chore)
+static void run_item(struct work_item *item)
 {
-    struct job *job = CONTAINER_OF(chore, struct job, chore);
+    struct job *job = CONTAINER_OF(item, struct job, item);
     job->work(job);
 }
 
-static void finish_chore(struct chore *chore)
+static void finish_item(struct work_item *item)
 {
-    finish_step(CONTAINER_OF(chore, struct job, chore));
+    finish_step(CONTAINER_OF(item, struct job, item));
 }
 
-static void finish_calls(struct calls *calls)
+static void finish_commands(struct completion *completion)
 {
-    finish_step(CONTAINER_OF(calls, struct job, calls));
+    finish_step(CONTAINER_OF(completion, struct job, completion));
 }
 
 static void do_nothing(struct job *job)
@@ -60,13 +60,13 @@ void job_offload(struct job *job, void (*work)(struct job *), void (*then)(struc
     job->work = work;
     job->then = then;
     set_busy(job, true);
-    job->node->host->offload(job->node->host, &job->chore);
+    job->node->platform->offload(job->node->platform, &job->item);
 }
 
 void job_await(struct job *job, void (*then)(struct job *))
 {
-    job->calls.failed = false;
-    if (!job->calls.pending) {
+    job->completion.failed = false;
+    if (!job->completion.pending) {
         job_offload(job, do_nothing, then);
         return;
     }
@@ -78,9 +78,9 @@ static struct job *job_new(struct node *node)
 {
     struct job *job = NEW(struct job);
     job->node = node;
-    job->tenant = tenant_new(node->engine);
-    job->chore = (struct chore){run_chore, finish_chore};
-    job->calls.done = finish_calls;
+    job->job_ctx = job_ctx_new(node->engine);
+    job->item = (struct work_item){run_item, finish_item};
+    job->completion.done = finish_commands;
     return job;
 }
 
@@ -107,23 +107,23 @@ void job_apply_settings(struct job *job)
     unsigned weight = find_weight(&settings->shares.classes, job->job_class);
     weight = weight ? weight : find_weight(&settings->shares.users, job->record.identity.user);
     weight = weight ? weight : find_weight(&settings->shares.users, uid);
-    job->tenant->weight = job->record.weight = weight ? weight : 1;
-    job->tenant->max_message = (unsigned)settings->limits.message_size;
+    job->job_ctx->weight = job->record.weight = weight ? weight : 1;
+    job->job_ctx->max_message = (unsigned)settings->limits.message_size;
 }
 
-void job_pulse(struct job *job, bool at_once)
+void job_heartbeat(struct job *job, bool at_once)
 {
     uint64_t now = node_now(job->node);
-    if (!job->pulsed_at || job_is_ending(job) ||
-        (!at_once && now - job->pulsed_at < job->node->settings.peers.deadline / 5))
+    if (!job->heartbeat_at || job_is_ending(job) ||
+        (!at_once && now - job->heartbeat_at < job->node->settings.peers.deadline / 5))
         return;
     Ferry__Pulse pulse = FERRY__PULSE__INIT;
     Ferry__Reply reply = FERRY__REPLY__INIT;
     pulse.deadline_ms = node_deadline_ms(job->node);
     reply.kind_case = FERRY__REPLY__KIND_PULSE;
     reply.pulse = &pulse;
-    caller_reply(job->caller, &reply, -1);
-    job->pulsed_at = now;
+    local_client_reply(job->client, &reply, -1);
+    job->heartbeat_at = now;
 }
 
 static void send_welcome(struct job *job)
@@ -169,8 +169,8 @@ static void send_welcome(struct job *job)
     Ferry__Reply reply = FERRY__REPLY__INIT;
     reply.kind_case = FERRY__REPLY__KIND_WELCOME;
     reply.welcome = &welcome;
-    caller_reply(job->caller, &reply, node->pidfd);
-    job->pulsed_at = node_now(node);
+    local_client_reply(job->client, &reply, node->pidfd);
+    job->heartbeat_at = node_now(node);
 }
 
 static void read_identity(struct job *job)
@@ -187,9 +187,9 @@ static void welcome(struct job *job)
         send_welcome(job);
 }
 
-bool job_start(struct caller *caller, const Ferry__Hello *hello, struct error *why)
+bool job_start(struct local_client *client, const Ferry__Hello *hello, struct error *why)
 {
-    struct node *node = caller->node;
+    struct node *node = client->node;
     uint32_t version = version_agree(CLIENT_VERSION_OLDEST, CLIENT_VERSION, hello->oldest_version,
                                      hello->newest_version);
     if (!version)
@@ -204,12 +204,12 @@ bool job_start(struct caller *caller, const Ferry__Hello *hello, struct error *w
     if (!node->nic_count)
         return failed(why, ERROR_NIC, "this node has no usable NIC; `ferryctl nics` says why");
 
-    struct job *job = caller->job = job_new(node);
+    struct job *job = client->job = job_new(node);
     job->id = ++node->last_job_id;
-    job->caller = caller;
+    job->client = client;
     job->version = version;
     job->owner =
-        (struct memory_owner){.pid = caller->pid, .uid = caller->uid, .pidfd = caller->pidfd};
+        (struct memory_owner){.pid = client->pid, .uid = client->uid, .pidfd = client->pidfd};
     job->record.started_unix_ms = unix_time_ms();
     snprintf(job->record.tag, sizeof job->record.tag, "%s", hello->tag);
     snprintf(job->record.release, sizeof job->record.release, "%s", hello->release);
@@ -237,7 +237,7 @@ void job_answer(struct job *job, uint32_t id, bool gone, enum failure failure, c
     Ferry__Reply reply = FERRY__REPLY__INIT;
     reply.kind_case = FERRY__REPLY__KIND_OUTCOME;
     reply.outcome = &outcome;
-    caller_reply(job->caller, &reply, -1);
+    local_client_reply(job->client, &reply, -1);
 }
 
 void job_receive(struct job *job, struct frame *frame)
@@ -276,15 +276,15 @@ void jobs_forget_ended(struct node *node)
 static void retire(struct job *job)
 {
     struct node *node = job->node;
-    tenant_free(job->tenant);
-    job->tenant = NULL;
+    job_ctx_free(job->job_ctx);
+    job->job_ctx = NULL;
     if (job == node->prober) {
         node->prober = NULL;
         free(job);
         return;
     }
-    caller_free(job->caller, job->dismissed ? job->ending.text : NULL);
-    job->caller = NULL;
+    local_client_free(job->client, job->dismissed ? job->end_reason.text : NULL);
+    job->client = NULL;
     job->record.ended_unix_ms = unix_time_ms();
     traffic_add(&node->totals.traffic, &job->record.traffic);
     node->totals.cache_hits += job->record.cache_hits;
@@ -317,7 +317,7 @@ void job_end(struct job *job, const char *why)
     if (job_is_ending(job))
         return;
     bool was_busy = job->busy;
-    error_set(&job->ending, ERROR_SYSTEM, "%s", why);
+    error_set(&job->end_reason, ERROR_SYSTEM, "%s", why);
     /* So that the last connection to go does not free the job under this loop. */
     set_busy(job, true);
     LIST_EACH (struct connection, connection, &job->connections, in_job)
@@ -340,7 +340,7 @@ static struct job *job_mapped_at(struct node *node, const void *address)
 {
     LIST_EACH (struct job, job, &node->jobs, in_node)
         LIST_EACH (struct region, region, &job->regions, in_client)
-            if (region->way == WAY_HOST_MAPPED &&
+            if (region->mechanism == MECHANISM_HOST_MAPPED &&
                 (uintptr_t)address - (uintptr_t)region->mapping < region->mapping_length)
                 return job;
     return NULL;

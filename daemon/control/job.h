@@ -4,14 +4,14 @@
  * read from it until that is over. So a slow registration holds up only its own job. */
 #pragma once
 
-#include "daemon/control/caller.h"
 #include "daemon/control/identity.h"
+#include "daemon/control/local_client.h"
 
 /* One or more NICs that NCCL sees as one, with the arena of its connections' rings. */
 struct device {
     uint32_t id;
     unsigned nic_count, nics[RAILS_MAX];
-    struct doorway doorway;
+    struct doorbell_watch doorbell;
     /* Connections, by their rings' addresses. */
     struct map rings;
     struct list in_job;
@@ -25,7 +25,7 @@ struct job_record {
     /* Of the connections and devices that are gone. */
     struct traffic traffic;
     uint64_t cache_hits;
-    uint64_t ways[WAYS_COUNTED];
+    uint64_t mechanisms[MECHANISMS_COUNTED];
     unsigned weight;
     struct error last_error;
 };
@@ -34,15 +34,15 @@ struct job {
     struct list in_node;
     struct node *node;
     uint64_t id;
-    struct caller *caller;
+    struct local_client *client;
     struct memory_owner owner;
     struct job_record record;
     char job_class[64];
     uint32_t version;
     enum write_order order;
-    uint64_t pulsed_at;
+    uint64_t heartbeat_at;
 
-    struct tenant *tenant;
+    struct job_ctx *job_ctx;
     /* The NICs on which it has a domain and its regions are registered, and those that it needs. */
     uint64_t nics, wanted_nics;
     struct error nic_error;
@@ -59,19 +59,19 @@ struct job {
     struct region *staging;
 
     /* Why it is ending; empty while it runs. The plugin is told only if it was dismissed. */
-    struct error ending;
+    struct error end_reason;
     bool dismissed;
 
     bool busy;
-    struct chore chore;
-    struct calls calls;
+    struct work_item item;
+    struct completion completion;
     void (*work)(struct job *job);
     void (*then)(struct job *job);
     /* The step's own state. */
     void *task;
 };
 
-bool job_start(struct caller *caller, const Ferry__Hello *hello, struct error *why);
+bool job_start(struct local_client *client, const Ferry__Hello *hello, struct error *why);
 struct job *job_new_prober(struct node *node);
 void job_receive(struct job *job, struct frame *frame);
 /* Fails its connections, frees all that it holds, and then lists it as ended. */
@@ -81,7 +81,7 @@ void job_dismiss(struct job *job, const char *why);
 /* Takes the next step, if it has one and is not busy. It may free the job. */
 void job_advance(struct job *job);
 void job_apply_settings(struct job *job);
-void job_pulse(struct job *job, bool at_once);
+void job_heartbeat(struct job *job, bool at_once);
 /* Dismisses a job whose mapped memory has gone (guard.h), if there is one. */
 void jobs_check_memory(struct node *node);
 void jobs_forget_ended(struct node *node);
@@ -96,5 +96,5 @@ void job_answer(struct job *job, uint32_t id, bool gone, enum failure failure, c
 
 static inline bool job_is_ending(const struct job *job)
 {
-    return job->ending.text[0];
+    return job->end_reason.text[0];
 }

@@ -195,7 +195,7 @@ static void put_stats(FILE *out, const Ferry__Stats *stats)
         put_ways(out, stats->ways);
     if (stats->send_latency)
         put_latency(out, stats->send_latency);
-    put_heading(out, "worker_bytes_total", "Bytes that the worker sent and received.");
+    put_heading(out, "worker_bytes_total", "Bytes that the worker sent.");
     for (size_t i = 0; i < stats->n_worker_bytes; i++) {
         char worker[24];
         snprintf(worker, sizeof worker, "%zu", i);

@@ -23,9 +23,9 @@ static uint64_t take_fingerprint(void)
     return fingerprint;
 }
 
-static void look(struct chore *chore)
+static void look(struct work_item *item)
 {
-    struct nic_scan *scan = CONTAINER_OF(chore, struct nic_scan, chore);
+    struct nic_scan *scan = CONTAINER_OF(item, struct nic_scan, item);
     discovery_run_again(&scan->found, scan->known, &scan->node->settings.nics);
 }
 
@@ -42,9 +42,9 @@ static void take_up(struct nic_scan *scan, struct discovered_nic *nic)
     nic->fabric = NULL;
 }
 
-static void finish_looking(struct chore *chore)
+static void finish_looking(struct work_item *item)
 {
-    struct nic_scan *scan = CONTAINER_OF(chore, struct nic_scan, chore);
+    struct nic_scan *scan = CONTAINER_OF(item, struct nic_scan, item);
     struct node *node = scan->node;
     bool has_rdma = node->nic_count && node->nics[0].info.kind != NIC_TCP, has_better = false;
     /* A device comes before its node in /dev, its driver and its address do. */
@@ -77,12 +77,12 @@ static void on_tick(uv_timer_t *timer)
     if (!scan->ticks_left || --scan->ticks_left)
         return;
     scan->running = true;
-    scan->node->host->offload(scan->node->host, &scan->chore);
+    scan->node->platform->offload(scan->node->platform, &scan->item);
 }
 
 void nic_scan_start(struct nic_scan *scan, uv_loop_t *loop)
 {
-    scan->chore = (struct chore){look, finish_looking};
+    scan->item = (struct work_item){look, finish_looking};
     uv_timer_init(loop, &scan->timer);
     if (scan->node->settings.nics.backend != BACKEND_TCP)
         uv_timer_start(&scan->timer, on_tick, TICK_MS, TICK_MS);

@@ -19,7 +19,7 @@ struct nic_scan {
     uint64_t fingerprint;
     unsigned ticks_left, ticks_between;
     bool running;
-    struct chore chore;
+    struct work_item item;
     struct discovery found;
 };
 

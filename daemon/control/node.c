@@ -121,7 +121,7 @@ void node_apply_settings(struct node *node)
 {
     LIST_EACH (struct job, job, &node->jobs, in_node) {
         job_apply_settings(job);
-        job_pulse(job, true);
+        job_heartbeat(job, true);
     }
 }
 
@@ -134,7 +134,7 @@ uint64_t node_tick(struct node *node)
         node_refresh_nics(node);
         peers_tick(node);
         LIST_EACH (struct job, job, &node->jobs, in_node)
-            job_pulse(job, false);
+            job_heartbeat(job, false);
     }
     if (list_is_empty(&node->timed))
         return node->slow_tick_at;

@@ -3,15 +3,15 @@
 #pragma once
 
 #include "common/clock.h"
-#include "daemon/control/host.h"
-#include "daemon/engine/circuit.h"
+#include "daemon/control/platform.h"
+#include "daemon/engine/conn_epoch.h"
 #include "daemon/fabric/discover.h"
 #include "daemon/settings/settings.h"
 #include "proto/admin.pb-c.h"
 
 enum {
-    GPU_WAYS = 3,
-    WAYS_COUNTED = WAY_GPU_STAGED + 1,
+    GPU_MECHANISMS = 3,
+    MECHANISMS_COUNTED = MECHANISM_GPU_STAGED + 1,
 };
 
 #define TCP_FALLBACK_WARNING "traffic goes over TCP, which is far slower than RDMA: %s"
@@ -37,7 +37,7 @@ struct nic {
     struct nic_info info;
     struct fabric *fabric;
     Ferry__GpuWay gpu_way;
-    struct gpu_verdict gpu[GPU_WAYS];
+    struct gpu_verdict gpu[GPU_MECHANISMS];
     /* Down ever since the start: perhaps in a flap, perhaps with no cable. */
     bool dormant;
     /* Jobs' devices that have it, and while there are any, their home worker. */
@@ -52,13 +52,13 @@ struct traffic {
 /* Since the start. Traffic and cache hits count only jobs that have ended. */
 struct totals {
     struct traffic traffic;
-    uint64_t ways[WAYS_COUNTED];
+    uint64_t mechanisms[MECHANISMS_COUNTED];
     uint64_t cache_hits, cache_misses, dmabufs_checked;
     uint64_t connections_opened, connections_failed, resumes, failovers, limit_refusals;
 };
 
 struct node {
-    struct host *host;
+    struct platform *platform;
     struct settings settings;
     const struct discovery *discovery;
     struct nic nics[NICS_MAX];
@@ -82,7 +82,7 @@ struct node {
     bool draining, stopping;
 
     struct list jobs, ended_jobs, users, peers;
-    unsigned ended_job_count, stranger_count, probe_count;
+    unsigned ended_job_count, unauthenticated_count, probe_count;
     /* Owns the probes' connections. It has no process. */
     struct job *prober;
     /* Connections by their token's first bytes, and by their nonce; peers that we dial. */
@@ -151,14 +151,14 @@ static inline void traffic_add(struct traffic *sum, const struct traffic *more)
 
 static inline uint64_t node_now(const struct node *node)
 {
-    return node->host->now(node->host);
+    return node->platform->now(node->platform);
 }
 
 static inline uint64_t node_random(const struct node *node)
 {
     uint64_t value = 0;
     while (!value)
-        node->host->random(node->host, &value, sizeof value);
+        node->platform->random(node->platform, &value, sizeof value);
     return value;
 }
 

@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "common/topology/route.h"
+#include "common/topology/pci_path.h"
 #include "daemon/base/alloc.h"
 #include "daemon/control/placement.h"
 #include "daemon/control/probe.h"
@@ -66,8 +66,8 @@ static bool is_as_near(const struct job *job, unsigned own, unsigned spare)
 {
     const struct nic *nics = job->node->nics;
     const char *path = path_to_gpus(job, own);
-    return route_stays_in_switch(path, path_to_gpus(job, spare)) ||
-           (job->order < ORDER_LL128 && !route_has_switch(path) &&
+    return pci_path_stays_in_switch(path, path_to_gpus(job, spare)) ||
+           (job->order < ORDER_LL128 && !pci_path_has_switch(path) &&
             nics[own].info.numa_node == nics[spare].info.numa_node);
 }
 

@@ -12,8 +12,8 @@
 
 #define REDIAL_DELAY (20 * MILLISECOND)
 /* To greet; and for a stranger, to present a token. */
-#define GREETING_PATIENCE (5 * SECOND)
-#define STRANGER_PATIENCE (10 * SECOND)
+#define GREETING_TIMEOUT (5 * SECOND)
+#define TOKEN_TIMEOUT (10 * SECOND)
 
 static uint64_t address_key(const struct socket_address *address)
 {
@@ -64,10 +64,10 @@ struct peer *peer_at(struct node *node, const struct socket_address *address)
 void peer_send(struct peer *peer, const Ferry__PeerMessage *message)
 {
     peer->spoke_at = node_now(peer->node);
-    peer->node->host->send(peer->wire, &message->base, -1);
+    peer->node->platform->send(peer->channel, &message->base, -1);
 }
 
-static void open_channel(struct peer *peer, struct wire *wire)
+static void greet(struct peer *peer, struct channel *channel)
 {
     char address[SOCKET_TEXT_SIZE];
     Ferry__Greeting greeting = FERRY__GREETING__INIT;
@@ -80,7 +80,7 @@ static void open_channel(struct peer *peer, struct wire *wire)
     message.kind_case = FERRY__PEER_MESSAGE__KIND_GREETING;
     message.greeting = &greeting;
 
-    peer->wire = wire;
+    peer->channel = channel;
     peer->opened_at = peer->heard_at = node_now(peer->node);
     peer_send(peer, &message);
 }
@@ -88,23 +88,24 @@ static void open_channel(struct peer *peer, struct wire *wire)
 bool peer_is_ready(struct peer *peer)
 {
     struct node *node = peer->node;
-    if (!peer->wire && peer->dialled && !node->stopping && node_now(node) >= peer->dial_at)
-        open_channel(peer, node->host->dial(node->host, &peer->address, peer));
+    if (!peer->channel && peer->dialled && !node->stopping && node_now(node) >= peer->dial_at)
+        greet(peer, node->platform->dial(node->platform, &peer->address, peer));
     return peer->version;
 }
 
-void peer_trust(struct peer *peer)
+void peer_authenticate(struct peer *peer)
 {
-    peer->node->stranger_count -= peer->stranger;
-    peer->stranger = false;
+    peer->node->unauthenticated_count -= peer->unauthenticated;
+    peer->unauthenticated = false;
 }
 
-struct peer *peer_accept(struct node *node, struct wire *wire, const struct socket_address *from)
+struct peer *peer_accept(struct node *node, struct channel *channel,
+                         const struct socket_address *from)
 {
     /* The oldest makes room: refusing the newest would let silence lock real peers out. */
-    if (node->stranger_count >= node->settings.limits.strangers) {
+    if (node->unauthenticated_count >= node->settings.limits.strangers) {
         LIST_EACH (struct peer, oldest, &node->peers, in_node) {
-            if (oldest->stranger) {
+            if (oldest->unauthenticated) {
                 node->totals.limit_refusals++;
                 peer_lost(oldest, "too many peers have presented no token (limits.strangers)");
                 break;
@@ -112,26 +113,26 @@ struct peer *peer_accept(struct node *node, struct wire *wire, const struct sock
         }
     }
     struct peer *peer = peer_new(node, from);
-    peer->stranger = true;
-    node->stranger_count++;
-    open_channel(peer, wire);
+    peer->unauthenticated = true;
+    node->unauthenticated_count++;
+    greet(peer, channel);
     return peer;
 }
 
-static void close_channel(struct peer *peer)
+static void hang_up(struct peer *peer)
 {
-    if (peer->wire)
-        peer->node->host->hang_up(peer->wire);
-    peer->wire = NULL;
+    if (peer->channel)
+        peer->node->platform->hang_up(peer->channel);
+    peer->channel = NULL;
     peer->version = 0;
     peer->dial_at = node_now(peer->node) + REDIAL_DELAY;
-    peer_trust(peer);
+    peer_authenticate(peer);
 }
 
 static void lose(struct peer *peer, const char *why, uint64_t since, bool for_good)
 {
     error_set(&peer->lost, ERROR_CHANNEL, "%s", why);
-    close_channel(peer);
+    hang_up(peer);
     LIST_EACH (struct connection, connection, &peer->connections, in_peer)
         connection_lose_channel(connection, peer->lost.text, since, for_good);
     if (!peer->dialled)
@@ -182,13 +183,13 @@ static void tick(struct peer *peer, uint64_t now)
     uint64_t deadline = peer->node->settings.peers.deadline;
     uint64_t soonest = peer->their_deadline < deadline ? peer->their_deadline : deadline;
     if (peer->dialled && list_is_empty(&peer->connections)) {
-        close_channel(peer);
+        hang_up(peer);
         peer_free(peer);
-    } else if (!peer->wire) {
+    } else if (!peer->channel) {
         return;
-    } else if (!peer->version && now - peer->opened_at > GREETING_PATIENCE) {
+    } else if (!peer->version && now - peer->opened_at > GREETING_TIMEOUT) {
         peer_lost(peer, "its daemon does not answer");
-    } else if (peer->stranger && now - peer->opened_at > STRANGER_PATIENCE) {
+    } else if (peer->unauthenticated && now - peer->opened_at > TOKEN_TIMEOUT) {
         peer_lost(peer, "it presented no token");
     } else if (peer->version && now - peer->heard_at > deadline) {
         lose(peer, "its daemon has gone silent", peer->heard_at, false);

@@ -126,16 +126,15 @@ unsigned placement_lanes_per_rail(const struct node *node)
     return queue_pairs > workers_per_nic(node) ? queue_pairs : workers_per_nic(node);
 }
 
-void placement_assign_lanes(const struct node *node, struct circuit *circuit)
+void placement_assign_lanes(const struct node *node, struct conn_epoch *epoch)
 {
-    for (unsigned i = 0; i < circuit->lane_count; i++) {
-        struct lane *lane = &circuit->lanes[i];
-        lane->rail = i % circuit->rail_count;
-        unsigned first = placement_home(node, circuit->rails[lane->rail].nic);
-        lane->worker =
-            (first + i / circuit->rail_count % workers_per_nic(node)) % worker_count(node);
+    for (unsigned i = 0; i < epoch->lane_count; i++) {
+        struct lane *lane = &epoch->lanes[i];
+        lane->rail = i % epoch->rail_count;
+        unsigned first = placement_home(node, epoch->rails[lane->rail].nic);
+        lane->worker = (first + i / epoch->rail_count % workers_per_nic(node)) % worker_count(node);
     }
-    circuit->lanes[0].worker = placement_home(node, circuit->shared_nic);
-    if (is_cpu_bound(node) && circuit->lane_count / circuit->rail_count >= LANES_TO_SPARE_HOME)
-        circuit->first_bulk_lane = circuit->rail_count;
+    epoch->lanes[0].worker = placement_home(node, epoch->shared_nic);
+    if (is_cpu_bound(node) && epoch->lane_count / epoch->rail_count >= LANES_TO_SPARE_HOME)
+        epoch->first_bulk_lane = epoch->rail_count;
 }

@@ -14,7 +14,7 @@ enum {
 };
 
 struct ping {
-    struct caller *caller;
+    struct local_client *client;
     unsigned waiting;
     /* A bit for each NIC that is probed. */
     uint64_t nics;
@@ -43,7 +43,7 @@ static struct connection *probe_to(struct peer *peer, unsigned nic, uint64_t gui
     struct node *node = peer->node;
     struct connection *connection = NULL;
     uint8_t token[TOKEN_SIZE];
-    node->host->random(node->host, token, sizeof token);
+    node->platform->random(node->platform, token, sizeof token);
     while (!connection)
         connection = probe_new(node, true, token, node_random(node), nic);
     connection->probe->remote_key = nic_key(&(struct nic_info){.guid = guid, .port = port});
@@ -156,7 +156,7 @@ static void note_path(struct peer *peer, const struct probe *probe)
 
 static void reply_to_ping(struct ping *ping)
 {
-    struct node *node = ping->caller->node;
+    struct node *node = ping->client->node;
     Ferry__RailResult rails[NICS_MAX], *list[NICS_MAX];
     Ferry__PingResult result = FERRY__PING_RESULT__INIT;
     for (unsigned i = 0; i < node->nic_count; i++) {
@@ -173,8 +173,8 @@ static void reply_to_ping(struct ping *ping)
     Ferry__Reply reply = FERRY__REPLY__INIT;
     reply.kind_case = FERRY__REPLY__KIND_PING;
     reply.ping = &result;
-    caller_reply(ping->caller, &reply, -1);
-    ping->caller->ping = NULL;
+    local_client_reply(ping->client, &reply, -1);
+    ping->client->ping = NULL;
 }
 
 void probe_finish(struct connection *connection)
@@ -189,30 +189,30 @@ void probe_finish(struct connection *connection)
     memcpy(ping->results[probe->nic].remote_nic, probe->remote.name, NIC_NAME_SIZE);
     ping->results[probe->nic].answered = probe->answered;
     ping->results[probe->nic].round_trip = probe->round_trip;
-    ping->results[probe->nic].why = connection->ending->why;
+    ping->results[probe->nic].why = connection->teardown->why;
     if (--ping->waiting)
         return;
-    if (ping->caller)
+    if (ping->client)
         reply_to_ping(ping);
     free(ping);
 }
 
-bool ping_start(struct caller *caller, const char *address, struct error *why)
+bool ping_start(struct local_client *client, const char *address, struct error *why)
 {
-    struct node *node = caller->node;
+    struct node *node = client->node;
     struct socket_address target;
     if (!socket_address_parse(address, &target))
         return failed(why, ERROR_BAD_REQUEST, "\"%.64s\" is not a numeric ADDRESS:PORT", address);
-    if (caller->ping || node->stopping)
+    if (client->ping || node->stopping)
         return failed(why, ERROR_BAD_REQUEST, "the last ping has not finished");
     if (!node->nic_count)
         return failed(why, ERROR_NIC, "this node has no usable NIC; `ferryctl nics` says why");
     if (!dial_is_allowed(&node->settings, &node->address.ip, &target, why))
         return false;
 
-    struct ping *ping = caller->ping = NEW(struct ping);
+    struct ping *ping = client->ping = NEW(struct ping);
     struct peer *peer = peer_at(node, &target);
-    ping->caller = caller;
+    ping->client = client;
     for (unsigned nic = 0; nic < node->nic_count; nic++) {
         if (!node_offers_nic(node, nic))
             continue;
@@ -225,5 +225,5 @@ bool ping_start(struct caller *caller, const char *address, struct error *why)
 
 void ping_abandon(struct ping *ping)
 {
-    ping->caller = NULL;
+    ping->client = NULL;
 }

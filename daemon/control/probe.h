@@ -26,7 +26,7 @@ struct bad_path {
 struct connection *probe_accept(struct node *node, const Ferry__PeerMessage *offer,
                                 struct error *why);
 void probe_succeeded(struct connection *connection, uint64_t round_trip);
-/* Its circuit is gone: hands on the result. */
+/* Its epoch is gone: hands on the result. */
 void probe_finish(struct connection *connection);
 
 /* New epochs avoid the pair until a probe gets through. */
@@ -35,6 +35,6 @@ void paths_probe(struct peer *peer);
 void paths_forget(struct peer *peer);
 
 /* Probes from every NIC, and replies to the caller when all are done. */
-bool ping_start(struct caller *caller, const char *address, struct error *why);
+bool ping_start(struct local_client *client, const char *address, struct error *why);
 /* Its caller is gone. */
 void ping_abandon(struct ping *ping);

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "common/topology/nic.h"
-#include "daemon/engine/circuit.h"
+#include "daemon/engine/conn_epoch.h"
 
 /* One NIC, on either node. */
 struct rail {

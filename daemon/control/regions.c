@@ -73,7 +73,7 @@ static void free_regions(struct job *job)
     if (removal->id || removal->was_refused)
         return;
     EACH_NIC (nic, job->nics)
-        job->node->nics[nic].fabric->ops->domain_close(job->tenant->domains[nic]);
+        job->node->nics[nic].fabric->ops->domain_close(job->job_ctx->domains[nic]);
 }
 
 static void finish_removal(struct job *job)
@@ -103,7 +103,7 @@ static void take_out(struct job *job, struct removal *removal, struct region *re
     map_remove(&job->region_ids, region->id);
     list_remove(&region->in_client);
     list_append(&removal->regions, &region->in_client);
-    engine_retire_region(job->node->engine, job->tenant, region->id, &job->calls);
+    engine_retire_region(job->node->engine, job->job_ctx, region->id, &job->completion);
 }
 
 void regions_release(struct job *job, uint32_t id)
@@ -134,7 +134,7 @@ static uint64_t register_on(struct job *job, struct region *region, uint64_t nic
     uint64_t refusing = 0;
     EACH_NIC (nic, nics) {
         if (refusing & needed ||
-            region_register(region, (unsigned)nic, job->tenant->domains[nic], why))
+            region_register(region, (unsigned)nic, job->job_ctx->domains[nic], why))
             continue;
         error_reword(why, "NIC %s: %s", job->node->nics[nic].info.name, why->text);
         refusing |= UINT64_C(1) << nic;
@@ -206,17 +206,17 @@ static void keep(struct job *job, struct region *region)
 static void finish_addition(struct job *job)
 {
     struct addition *addition = job->task;
-    if (job->calls.failed) {
-        undo_addition(job, &job->calls.why);
+    if (job->completion.failed) {
+        undo_addition(job, &job->completion.why);
         return;
     }
     keep(job, addition->region);
     if (addition->staging) {
         keep(job, job->staging = addition->staging);
-        tenant_stock_pieces(job->tenant, job->staging->length);
+        staging_stock(job->job_ctx, job->staging->length);
     }
-    job->record.ways[addition->region->way]++;
-    job->node->totals.ways[addition->region->way]++;
+    job->record.mechanisms[addition->region->mechanism]++;
+    job->node->totals.mechanisms[addition->region->mechanism]++;
     job->node->totals.cache_misses++;
     job_answer(job, addition->region->id, false, FAILURE_NONE, NULL);
     free_addition(addition);
@@ -227,7 +227,7 @@ static void share_addition(struct job *job)
     struct addition *addition = job->task;
     struct region *region = addition->region;
     job->node->totals.dmabufs_checked += addition->dmabuf_checked;
-    if (!addition->imported && region->way == WAY_HOST_MAPPED) {
+    if (!addition->imported && region->mechanism == MECHANISM_HOST_MAPPED) {
         job_answer(job, region->id, false, FAILURE_NONE, addition->why.text);
         refund(job, region);
         region_free(region, &job->owner);
@@ -240,15 +240,15 @@ static void share_addition(struct job *job)
             leave_unsafe_nics(job);
         }
         if (addition->staging)
-            engine_share_region(job->node->engine, job->tenant, addition->staging, job->nics,
-                                &job->calls);
-        engine_share_region(job->node->engine, job->tenant, region, job->nics, &job->calls);
+            engine_share_region(job->node->engine, job->job_ctx, addition->staging, job->nics,
+                                &job->completion);
+        engine_share_region(job->node->engine, job->job_ctx, region, job->nics, &job->completion);
         job_await(job, finish_addition);
     }
 }
 
-static bool choose_way(const struct job *job, const Ferry__Region *request, enum way *way,
-                       struct error *why)
+static bool choose_mechanism(const struct job *job, const Ferry__Region *request,
+                             enum mechanism *mechanism, struct error *why)
 {
     if (!request->id || request->id == STAGING_REGION_ID || !request->length ||
         map_get(&job->region_ids, request->id) || request->n_allocations > FRAME_MAX_FDS ||
@@ -258,38 +258,40 @@ static bool choose_way(const struct job *job, const Ferry__Region *request, enum
     if (!job->nics)
         return failed(why, ERROR_NIC, "the job has no NIC open: %s", job->nic_error.text);
     if (request->kind != FERRY__REGION__KIND__GPU) {
-        *way = request->kind == FERRY__REGION__KIND__HOST ? WAY_HOST_MAPPED : WAY_HOST_SHADOW;
+        *mechanism = request->kind == FERRY__REGION__KIND__HOST ? MECHANISM_HOST_MAPPED
+                                                                : MECHANISM_HOST_BOUNCE;
         return true;
     }
     const struct nic *nic = &job->node->nics[__builtin_ctzll(job->nics)];
     if (nic->gpu_way == FERRY__GPU_WAY__GPU_WAY_STAGED) {
-        *way = WAY_GPU_STAGED;
+        *mechanism = MECHANISM_GPU_STAGED;
         return true;
     }
     /* Whatever the trial says, a job that an earlier daemon gave GPUDirect keeps it if it can. */
     bool by_dmabuf = request->dmabuf &&
                      (!request->n_allocations || nic->gpu_way == FERRY__GPU_WAY__GPU_WAY_DMABUF);
-    *way = by_dmabuf ? WAY_GPU_DMABUF : WAY_GPU_PEERMEM;
+    *mechanism = by_dmabuf ? MECHANISM_GPU_DMABUF : MECHANISM_GPU_PEERMEM;
     return (job->node->settings.gpu.mode == GPU_MODE_AUTO && !nic->fabric->traits.cpu_bound) ||
            failed(why, ERROR_GPU,
                   "the job's NICs do not take GPU memory; `ferryctl doctor` says why");
 }
 
 /* Some chipsets let only the NICs on a GPU's own switch reach it. */
-static uint64_t needed_nics(const struct job *job, const Ferry__Region *request, enum way way)
+static uint64_t needed_nics(const struct job *job, const Ferry__Region *request,
+                            enum mechanism mechanism)
 {
     const struct device *device = devices_find(job, request->device);
-    uint64_t needed = way_is_gpu_direct(way) ? 0 : job->nics;
+    uint64_t needed = mechanism_is_gpu_direct(mechanism) ? 0 : job->nics;
     for (unsigned i = 0; device && i < device->nic_count; i++)
         needed |= UINT64_C(1) << device->nics[i];
     return needed;
 }
 
-static struct region *new_charged_region(struct job *job, uint32_t id, enum way way,
+static struct region *new_charged_region(struct job *job, uint32_t id, enum mechanism mechanism,
                                          uint64_t length, struct error *why)
 {
     struct region *region = region_new(id, length, job->nic_count);
-    region->way = way;
+    region->mechanism = mechanism;
     region->memory.proposed_key = node_random(job->node);
     if (charge(job, region, why))
         return region;
@@ -314,27 +316,27 @@ static struct addition *new_addition(const Ferry__Region *request, struct frame 
 void regions_add(struct job *job, const Ferry__Region *request, struct frame *frame)
 {
     struct error why;
-    enum way way;
+    enum mechanism mechanism;
     struct region *region = NULL;
     if (request->kind == FERRY__REGION__KIND__HOST && !job->node->maps_host_memory) {
         job_answer(job, request->id, false, FAILURE_NONE, job->node->host_memory_why.text);
         return;
     }
-    if (!choose_way(job, request, &way, &why) ||
-        !(region = new_charged_region(job, request->id, way, request->length, &why))) {
+    if (!choose_mechanism(job, request, &mechanism, &why) ||
+        !(region = new_charged_region(job, request->id, mechanism, request->length, &why))) {
         job_answer(job, request->id, false, FAILURE_SYSTEM, why.text);
         return;
     }
     struct addition *addition = job->task = new_addition(request, frame);
     addition->region = region;
-    addition->needed = needed_nics(job, request, way);
+    addition->needed = needed_nics(job, request, mechanism);
     job->uses_data_direct |= region->memory.data_direct = request->data_direct;
-    if (way_is_gpu_direct(way) && !job->uses_gpu_direct) {
+    if (mechanism_is_gpu_direct(mechanism) && !job->uses_gpu_direct) {
         job->uses_gpu_direct = true;
         leave_unsafe_nics(job);
     }
-    if (way == WAY_GPU_STAGED && !job->staging &&
-        !(addition->staging = new_charged_region(job, STAGING_REGION_ID, WAY_STAGING_POOL,
+    if (mechanism == MECHANISM_GPU_STAGED && !job->staging &&
+        !(addition->staging = new_charged_region(job, STAGING_REGION_ID, MECHANISM_STAGING_POOL,
                                                  job->node->settings.gpu.staging, &why)))
         undo_addition(job, &why);
     else
@@ -348,9 +350,9 @@ static void open_nics(struct job *job)
     snprintf(holder, sizeof holder, "%s (pid %d)", job->record.identity.process, job->owner.pid);
     EACH_NIC (nic, extension->wanted) {
         struct fabric *fabric = job->node->nics[nic].fabric;
-        job->tenant->domains[nic] =
+        job->job_ctx->domains[nic] =
             fabric->ops->domain_open(fabric, holder, &extension->domain_error);
-        if (!job->tenant->domains[nic])
+        if (!job->job_ctx->domains[nic])
             continue;
         extension->opened |= UINT64_C(1) << nic;
         LIST_EACH (struct region, region, &job->regions, in_client)
@@ -368,7 +370,8 @@ static void finish_extension(struct job *job)
     if (extension->opened != extension->wanted)
         job->nic_error = extension->domain_error;
     /* A request that names such a region fails its connection; the others go on. */
-    const char *error = job->calls.failed ? job->calls.why.text : extension->region_error.text;
+    const char *error =
+        job->completion.failed ? job->completion.why.text : extension->region_error.text;
     if (*error)
         events_add(job->node, EVENT_ERROR, &(struct event_subject){.job = job}, "%s", error);
     free(extension);
@@ -380,7 +383,8 @@ static void share_extension(struct job *job)
 {
     const struct extension *extension = job->task;
     LIST_EACH (struct region, region, &job->regions, in_client)
-        engine_share_region(job->node->engine, job->tenant, region, extension->opened, &job->calls);
+        engine_share_region(job->node->engine, job->job_ctx, region, extension->opened,
+                            &job->completion);
     job_await(job, finish_extension);
 }
 

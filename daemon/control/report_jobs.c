@@ -19,7 +19,7 @@ static uint64_t job_cache_hits(const struct job *job)
 {
     uint64_t hits = job->record.cache_hits;
     LIST_EACH (struct device, device, &job->devices, in_job)
-        hits += SHARED_GET(device->doorway.arena->cache_hits);
+        hits += SHARED_GET(device->doorbell.arena->cache_hits);
     return hits;
 }
 
@@ -33,14 +33,14 @@ static Ferry__Traffic *describe_traffic(struct report *report, struct traffic co
     return traffic;
 }
 
-static Ferry__Ways *describe_ways(struct report *report, const uint64_t counts[WAYS_COUNTED])
+static Ferry__Ways *describe_ways(struct report *report, const uint64_t counts[MECHANISMS_COUNTED])
 {
     Ferry__Ways *ways = REPORT_NEW(report, ways);
-    ways->host_mapped = counts[WAY_HOST_MAPPED];
-    ways->host_shadow = counts[WAY_HOST_SHADOW];
-    ways->gpu_dmabuf = counts[WAY_GPU_DMABUF];
-    ways->gpu_peermem = counts[WAY_GPU_PEERMEM];
-    ways->gpu_staged = counts[WAY_GPU_STAGED];
+    ways->host_mapped = counts[MECHANISM_HOST_MAPPED];
+    ways->host_shadow = counts[MECHANISM_HOST_BOUNCE];
+    ways->gpu_dmabuf = counts[MECHANISM_GPU_DMABUF];
+    ways->gpu_peermem = counts[MECHANISM_GPU_PEERMEM];
+    ways->gpu_staged = counts[MECHANISM_GPU_STAGED];
     return ways;
 }
 
@@ -56,14 +56,14 @@ static Ferry__Job *describe_job(struct report *report, const struct job *job)
     out->container = report_text(report, "%s", record->identity.container);
     out->slurm_job = report_text(report, "%s", record->identity.slurm_job);
     out->tag = report_text(report, "%s", record->tag);
-    out->state = (char *)(job->caller ? "running" : "ended");
+    out->state = (char *)(job->client ? "running" : "ended");
     out->started_unix_ms = record->started_unix_ms;
     out->ended_unix_ms = record->ended_unix_ms;
     out->connections = (uint32_t)job->connection_ids.count;
     out->registrations = job->region_count;
     out->pinned_bytes = job->pinned_bytes;
     out->traffic = describe_traffic(report, job_traffic(job));
-    out->ways = describe_ways(report, record->ways);
+    out->ways = describe_ways(report, record->mechanisms);
     out->cache_hits = job_cache_hits(job);
     out->weight = record->weight;
     out->plugin_version = report_text(report, "%s", record->release);
@@ -91,7 +91,7 @@ void report_jobs(struct report *report, struct node *node, const uid_t *viewer)
 
 static const char *state_of(const struct connection *connection)
 {
-    return connection->ending                  ? "closed"
+    return connection->teardown                ? "closed"
            : !connection->nonce                ? "listening"
            : connection_is_working(connection) ? "running"
            : connection->has_worked            ? "recovering"
@@ -121,16 +121,16 @@ static Ferry__Connection *describe_connection(struct report *report, struct conn
         out->nics[i] =
             connection->node->nics[plan ? plan->rails[i].nic : connection->device->nics[i]]
                 .info.name;
-    out->epoch = connection->epoch;
+    out->epoch = connection->epoch_number;
     out->bytes = SHARED_GET(connection->counters.bytes);
     out->messages = SHARED_GET(connection->counters.messages);
     out->waiting_for_sender_ns = waited(connection, WAITING_FOR_SENDER);
     out->waiting_for_receiver_ns = waited(connection, WAITING_FOR_RECEIVER);
     out->waiting_for_wire_ns = waited(connection, WAITING_FOR_WIRE);
-    if (connection->ending)
-        out->error = report_text(report, "%s", connection->ending->why.text);
+    if (connection->teardown)
+        out->error = report_text(report, "%s", connection->teardown->why.text);
     else if (!connection_is_working(connection))
-        out->error = report_text(report, "%s", connection->trouble.first_cause.text);
+        out->error = report_text(report, "%s", connection->recovery.first_cause.text);
     return out;
 }
 
@@ -190,7 +190,7 @@ void report_stats(struct report *report, struct node *node)
         stats->pinned_bytes += job->pinned_bytes;
     }
     stats->traffic = describe_traffic(report, sum);
-    stats->ways = describe_ways(report, totals->ways);
+    stats->ways = describe_ways(report, totals->mechanisms);
     stats->gpu_imports = gpu_import_count();
     stats->open_fds = count_open_fds();
     stats->cache_misses = totals->cache_misses;

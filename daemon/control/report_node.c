@@ -87,7 +87,7 @@ static Ferry__Nic *describe_nic(struct report *report, const struct nic_info *in
 
 static Ferry__Nic *describe_usable_nic(struct report *report, struct nic *usable)
 {
-    static const char *const names[GPU_WAYS] = {"dmabuf", "peermem", "staged"};
+    static const char *const names[GPU_MECHANISMS] = {"dmabuf", "peermem", "staged"};
     Ferry__Nic *nic = describe_nic(report, &usable->info);
     nic->usable = !usable->dormant;
     nic->backend = usable->fabric->traits.backend;
@@ -95,14 +95,14 @@ static Ferry__Nic *describe_usable_nic(struct report *report, struct nic *usable
     nic->gpu_direct = usable->gpu_way != FERRY__GPU_WAY__GPU_WAY_NONE;
     nic->flaps = usable->flaps;
     nic->faults = usable->faults;
-    nic->n_gpu_mechanisms = GPU_WAYS;
-    nic->gpu_mechanisms = report_alloc(report, GPU_WAYS, sizeof(Ferry__GpuMechanism *));
-    for (unsigned way = 0; way < GPU_WAYS; way++) {
-        Ferry__GpuMechanism *mechanism = nic->gpu_mechanisms[way] =
+    nic->n_gpu_mechanisms = GPU_MECHANISMS;
+    nic->gpu_mechanisms = report_alloc(report, GPU_MECHANISMS, sizeof(Ferry__GpuMechanism *));
+    for (unsigned mechanism = 0; mechanism < GPU_MECHANISMS; mechanism++) {
+        Ferry__GpuMechanism *out = nic->gpu_mechanisms[mechanism] =
             REPORT_NEW(report, gpu_mechanism);
-        mechanism->name = (char *)names[way];
-        mechanism->works = usable->gpu[way].works;
-        mechanism->reason = usable->gpu[way].why.text;
+        out->name = (char *)names[mechanism];
+        out->works = usable->gpu[mechanism].works;
+        out->reason = usable->gpu[mechanism].why.text;
     }
     return nic;
 }

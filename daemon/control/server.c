@@ -16,30 +16,30 @@
 #include "common/topology/sysfs.h"
 #include "daemon/base/alloc.h"
 #include "daemon/base/log.h"
+#include "daemon/control/channel.h"
 #include "daemon/control/events.h"
 #include "daemon/control/job.h"
 #include "daemon/control/metrics_http.h"
 #include "daemon/control/nic_scan.h"
 #include "daemon/control/placement.h"
 #include "daemon/control/report.h"
-#include "daemon/control/wire.h"
 #include "daemon/engine/threads.h"
 
 enum {
     ACCEPTS_PER_TURN = 32,
     /* After running out of file descriptors. */
     ACCEPT_PAUSE_MS = 100,
-    STOP_PATIENCE_MS = 10000,
+    STOP_TIMEOUT_MS = 10000,
 };
 
 static const int handled_signals[] = {SIGTERM, SIGINT, SIGHUP};
 
 struct server {
-    struct host host;
+    struct platform platform;
     const struct server_parts *parts;
     uv_loop_t loop;
     struct node node;
-    struct wires wires;
+    struct channels channels;
     struct nic_scan nic_scan;
     bool outgrown;
     struct threads *threads;
@@ -48,62 +48,62 @@ struct server {
     uv_poll_t listeners[LISTENERS], mail, port_events[NICS_MAX];
     uv_signal_t signals[COUNT_OF(handled_signals)];
     uv_prepare_t before_waiting;
-    uv_timer_t tick, accept_pause, watchdog, stop_patience;
+    uv_timer_t tick, accept_pause, watchdog, stop_timeout;
 };
 
 struct offloaded {
     uv_work_t work;
-    struct chore *chore;
+    struct work_item *item;
 };
 
-static struct server *server_of(struct host *host)
+static struct server *server_of(struct platform *platform)
 {
-    return CONTAINER_OF(host, struct server, host);
+    return CONTAINER_OF(platform, struct server, platform);
 }
 
-static uint64_t host_now(struct host *host)
+static uint64_t platform_now(struct platform *platform)
 {
-    (void)host;
+    (void)platform;
     return clock_now();
 }
 
-static void host_random(struct host *host, void *bytes, size_t size)
+static void platform_random(struct platform *platform, void *bytes, size_t size)
 {
-    (void)host;
+    (void)platform;
     while (getrandom(bytes, size, 0) != (ssize_t)size) {
     }
 }
 
-static void run_chore(uv_work_t *work)
+static void run_item(uv_work_t *work)
 {
-    struct chore *chore = ((struct offloaded *)work)->chore;
-    chore->work(chore);
+    struct work_item *item = ((struct offloaded *)work)->item;
+    item->work(item);
 }
 
-static void finish_chore(uv_work_t *work, int status)
+static void finish_item(uv_work_t *work, int status)
 {
-    struct chore *chore = ((struct offloaded *)work)->chore;
+    struct work_item *item = ((struct offloaded *)work)->item;
     (void)status;
     free(work);
-    chore->done(chore);
+    item->done(item);
 }
 
-static void host_offload(struct host *host, struct chore *chore)
+static void platform_offload(struct platform *platform, struct work_item *item)
 {
     struct offloaded *offloaded = NEW(struct offloaded);
-    offloaded->chore = chore;
-    uv_queue_work(&server_of(host)->loop, &offloaded->work, run_chore, finish_chore);
+    offloaded->item = item;
+    uv_queue_work(&server_of(platform)->loop, &offloaded->work, run_item, finish_item);
 }
 
-static struct wire *host_dial(struct host *host, const struct socket_address *address,
-                              struct peer *peer)
+static struct channel *platform_dial(struct platform *platform,
+                                     const struct socket_address *address, struct peer *peer)
 {
-    return wire_dial(&server_of(host)->wires, address, peer);
+    return channel_dial(&server_of(platform)->channels, address, peer);
 }
 
-static void host_remember_drain(struct host *host, bool draining)
+static void platform_remember_drain(struct platform *platform, bool draining)
 {
-    runtime_dir_save(server_of(host)->parts->runtime_dir, "draining", draining);
+    runtime_dir_save(server_of(platform)->parts->runtime_dir, "draining", draining);
 }
 
 static void on_listener(uv_poll_t *poll, int status, int events);
@@ -131,9 +131,9 @@ static void on_listener(uv_poll_t *poll, int status, int events)
         if (socket < 0)
             return;
         if (which == LISTENER_PEER)
-            wire_accept_peer(&server->wires, socket);
+            channel_accept_peer(&server->channels, socket);
         else
-            wire_accept_caller(&server->wires, socket, which == LISTENER_ADMIN);
+            channel_accept_client(&server->channels, socket, which == LISTENER_ADMIN);
     }
 }
 
@@ -165,8 +165,8 @@ static void begin_stopping(struct server *server)
 {
     for (int which = 0; which < LISTENERS; which++)
         uv_poll_stop(&server->listeners[which]);
-    uv_timer_start(&server->stop_patience, give_up_stopping, STOP_PATIENCE_MS, 0);
-    wires_drop_visitors(&server->wires);
+    uv_timer_start(&server->stop_timeout, give_up_stopping, STOP_TIMEOUT_MS, 0);
+    channels_drop_visitors(&server->channels);
     node_stop(&server->node);
 }
 
@@ -177,7 +177,7 @@ static void before_waiting(uv_prepare_t *prepare)
     mailbox_run(&node->mailbox);
     jobs_check_memory(node);
     uint64_t due = node_tick(node);
-    wires_report_failures(&server->wires);
+    channels_report_failures(&server->channels);
     if (server->nic_scan.has_better_fabric && list_is_empty(&node->jobs) && !node->stopping) {
         server->outgrown = true;
         begin_stopping(server);
@@ -276,7 +276,7 @@ static void watch_everything(struct server *server)
     uv_timer_init(loop, &server->tick);
     uv_timer_init(loop, &server->accept_pause);
     uv_timer_init(loop, &server->watchdog);
-    uv_timer_init(loop, &server->stop_patience);
+    uv_timer_init(loop, &server->stop_timeout);
     for (int which = 0; which < LISTENERS; which++)
         uv_poll_init(loop, &server->listeners[which], server->parts->runtime_dir->listeners[which]);
     start_accepting(&server->accept_pause);
@@ -378,11 +378,12 @@ enum server_end server_run(const struct server_parts *parts, struct error *why)
 {
     struct server *server = NEW(struct server);
     struct node *node = &server->node;
-    server->host = (struct host){host_now,  host_random, host_offload, host_dial,
-                                 wire_send, wire_pause,  wire_hang_up, host_remember_drain};
+    server->platform =
+        (struct platform){platform_now, platform_random, platform_offload, platform_dial,
+                          channel_send, channel_pause,   channel_hang_up,  platform_remember_drain};
     server->parts = parts;
-    server->wires = (struct wires){.loop = &server->loop, .node = node};
-    node->host = &server->host;
+    server->channels = (struct channels){.loop = &server->loop, .node = node};
+    node->platform = &server->platform;
     node->settings = *parts->settings;
     fit_limits_to_kernel(&node->settings);
     node->discovery = parts->discovery;

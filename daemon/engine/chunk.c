@@ -2,17 +2,17 @@
 
 #include "daemon/engine/flow.h"
 #include "daemon/engine/lane.h"
-#include "daemon/engine/pieces.h"
+#include "daemon/engine/staging.h"
 
 void chunk_free(struct worker *worker, struct chunk *chunk)
 {
-    if (chunk->piece >= 0)
-        piece_give_back(chunk->tenant, (unsigned)chunk->piece);
-    view_put(chunk->view);
+    if (chunk->staging_buffer >= 0)
+        staging_give_back(chunk->job_ctx, (unsigned)chunk->staging_buffer);
+    mr_ref_put(chunk->ref);
     list_remove(&chunk->in_list);
     pool_give(&worker->chunks, chunk);
-    if (!list_is_empty(&worker->drains))
-        drains_check(worker);
+    if (!list_is_empty(&worker->quiesces))
+        quiesces_check(worker);
 }
 
 static void post_waiting(struct worker *worker, struct lane *lane)
@@ -40,17 +40,17 @@ static void post_waiting(struct worker *worker, struct lane *lane)
 static void enqueue(struct worker *worker, struct chunk *chunk)
 {
     struct lane *lane = chunk->lane;
-    struct view *view = map_get(&lodger_of(worker, chunk->tenant)->views, chunk->region);
+    struct mr_ref *ref = map_get(&worker_ctx_of(worker, chunk->job_ctx)->mr_refs, chunk->region);
     worker->active_at = worker->now;
     /* The region is being retired, which fails the connection, or the lane never connected. */
-    if (!view || !view->mrs[lane_nic(lane)] || !lane->outbox) {
-        circuit_lane_fault(worker, lane, false, "a buffer is no longer registered");
+    if (!ref || !ref->mrs[lane_nic(lane)] || !lane->coalescer) {
+        lane_fault(worker, lane, false, "a buffer is no longer registered");
         chunk_free(worker, chunk);
         return;
     }
-    view->users++;
-    chunk->view = view;
-    chunk->write.mr = view->mrs[lane_nic(lane)];
+    ref->users++;
+    chunk->ref = ref;
+    chunk->write.mr = ref->mrs[lane_nic(lane)];
     chunk->write.context = chunk;
     if (chunk->write.length) {
         lane->sent++;
@@ -85,7 +85,7 @@ void chunks_retry(struct worker *worker)
 static void finish_flush_at_home(struct message *message)
 {
     struct chunk *chunk = CONTAINER_OF(message, struct chunk, message);
-    receiver_rail_flushed(chunk->lane->circuit->flow);
+    receiver_rail_flushed(chunk->lane->epoch->flow);
     free(chunk);
 }
 
@@ -96,7 +96,7 @@ void chunk_done(struct worker *worker, struct chunk *chunk, bool failed)
     if (lane && !chunk->write.length && !failed) {
         struct chunk *news = NEW(struct chunk);
         news->lane = lane;
-        mailbox_post(&worker->engine->workers[lane->circuit->lanes[0].worker]->mailbox,
+        mailbox_post(&worker->engine->workers[lane->epoch->lanes[0].worker]->mailbox,
                      &news->message, finish_flush_at_home);
     }
     chunk_free(worker, chunk);
@@ -104,22 +104,22 @@ void chunk_done(struct worker *worker, struct chunk *chunk, bool failed)
 
 void chunks_abandon(struct worker *worker, struct lane *lane)
 {
-    struct lodger *lodger = lodger_of(worker, lane->circuit->tenant);
+    struct job_worker_ctx *worker_ctx = worker_ctx_of(worker, lane->epoch->job_ctx);
     list_remove(&lane->in_blocked);
     while (!list_is_empty(&lane->waiting_chunks))
         chunk_free(worker, LIST_POP(&lane->waiting_chunks, struct chunk, in_list));
-    bool holds_pieces = false;
+    bool holds_staging = false;
     while (!list_is_empty(&lane->posted_chunks)) {
         struct chunk *chunk = LIST_POP(&lane->posted_chunks, struct chunk, in_list);
-        chunk->connection = lane->circuit->connection;
+        chunk->connection = lane->epoch->connection;
         chunk->nic = lane_nic(lane);
         chunk->cancelled = false;
         chunk->lane = NULL;
-        list_append(&lodger->lingering_chunks, &chunk->in_list);
-        lane->circuit->left_writes = true;
-        holds_pieces |= chunk->piece >= 0;
+        list_append(&worker_ctx->lingering_chunks, &chunk->in_list);
+        lane->epoch->left_writes = true;
+        holds_staging |= chunk->staging_buffer >= 0;
     }
-    /* On a dead rail they would never finish, and the next epoch needs the pieces. */
-    if (holds_pieces)
-        drains_reclaim(worker, lodger, lane->circuit->connection);
+    /* On a dead rail they would never finish, and the next epoch needs the staging buffers. */
+    if (holds_staging)
+        quiesce_reclaim(worker, worker_ctx, lane->epoch->connection);
 }

@@ -2,7 +2,7 @@
  * from chunk_dispatch on it belongs to the lane's worker. */
 #pragma once
 
-#include "daemon/engine/lodger.h"
+#include "daemon/engine/job_ctx.h"
 
 struct chunk {
     struct message message;
@@ -10,14 +10,14 @@ struct chunk {
     /* NULL once the lane has closed. */
     struct lane *lane;
     uint32_t region;
-    /* The staging piece that it holds, or -1. */
-    int piece;
+    /* The staging buffer that it holds, or -1. */
+    int staging_buffer;
     /* A length of 0 makes it a flush. `mr` and `context` are filled in when it is posted. */
     struct fabric_write write;
 
     struct list in_list;
-    struct view *view;
-    struct tenant *tenant;
+    struct mr_ref *ref;
+    struct job_ctx *job_ctx;
     uint64_t connection;
     unsigned nic;
     bool cancelled;
@@ -28,10 +28,10 @@ static inline struct chunk *chunk_new(struct worker *home, struct lane *lane, ui
     struct chunk *chunk = pool_take(&home->chunks, sizeof *chunk);
     chunk->lane = lane;
     chunk->region = region;
-    chunk->piece = -1;
-    chunk->tenant = lane->circuit->tenant;
+    chunk->staging_buffer = -1;
+    chunk->job_ctx = lane->epoch->job_ctx;
     chunk->in_list = (struct list){0};
-    chunk->view = NULL;
+    chunk->ref = NULL;
     return chunk;
 }
 

@@ -39,36 +39,36 @@ uint64_t engine_add_counters(const struct engine *engine, unsigned worker,
     return SHARED_GET(engine->workers[worker]->bytes_posted);
 }
 
-static void run_call(struct message *message)
+static void run_cmd(struct message *message)
 {
-    struct call *call = CONTAINER_OF(message, struct call, message);
-    call->handle(call);
+    struct worker_cmd *cmd = CONTAINER_OF(message, struct worker_cmd, message);
+    cmd->handle(cmd);
 }
 
-void call_worker(struct engine *engine, unsigned worker, const struct call *call,
-                 struct calls *calls)
+void cmd_submit(struct engine *engine, unsigned worker, const struct worker_cmd *cmd,
+                struct completion *completion)
 {
-    struct call *sent = alloc_copy(call, sizeof *call);
+    struct worker_cmd *sent = alloc_copy(cmd, sizeof *cmd);
     sent->worker = engine->workers[worker];
-    sent->calls = calls;
-    calls->pending++;
-    mailbox_post(&sent->worker->mailbox, &sent->message, run_call);
+    sent->completion = completion;
+    completion->pending++;
+    mailbox_post(&sent->worker->mailbox, &sent->message, run_cmd);
 }
 
 static void take_result(struct message *message)
 {
-    struct call *call = CONTAINER_OF(message, struct call, message);
-    struct calls *calls = call->calls;
-    if (call->why.text[0] && !calls->failed) {
-        calls->failed = true;
-        calls->why = call->why;
+    struct worker_cmd *cmd = CONTAINER_OF(message, struct worker_cmd, message);
+    struct completion *completion = cmd->completion;
+    if (cmd->why.text[0] && !completion->failed) {
+        completion->failed = true;
+        completion->why = cmd->why;
     }
-    free(call);
-    if (--calls->pending == 0)
-        calls->done(calls);
+    free(cmd);
+    if (--completion->pending == 0)
+        completion->done(completion);
 }
 
-void call_finish(struct call *call)
+void cmd_finish(struct worker_cmd *cmd)
 {
-    mailbox_post(call->worker->engine->options.control, &call->message, take_result);
+    mailbox_post(cmd->worker->engine->options.control, &cmd->message, take_result);
 }

@@ -14,8 +14,8 @@ enum {
     LATENCY_BUCKETS = 21,
     /* Bucket N holds latencies below 2^(N + LATENCY_SHIFT) ns, and the last one the rest. */
     LATENCY_SHIFT = 12,
-    STAGING_PIECE = 512 << 10,
-    PIECES_FOR_EACH_USE = 64,
+    STAGING_BUFFER_SIZE = 512 << 10,
+    STAGING_BUFFERS_PER_USE = 64,
 };
 
 #define STAGING_REGION_ID UINT32_MAX
@@ -42,36 +42,37 @@ struct engine_counters {
 };
 
 /* Waits for any number of calls. `done` runs on the control thread after the last. */
-struct calls {
+struct completion {
     unsigned pending;
     bool failed;
     struct error why;
-    void (*done)(struct calls *calls);
+    void (*done)(struct completion *completion);
 };
 
-/* A tenant's staging region, as the workers share it (pieces.h). */
-struct pieces {
-    /* By use, a bit for each free piece. */
+/* A job's staging region, as the workers share it (staging buffers.h). */
+struct staging_pool {
+    /* By use, a bit for each free staging buffer. */
     _Atomic uint64_t free[2];
     atomic_uint kept_for_grants;
     unsigned next_for_send;
-    /* The length that each receive piece was last granted for. */
-    uint32_t granted[PIECES_FOR_EACH_USE];
+    /* The length that each receive staging buffer was last granted for. */
+    uint32_t granted[STAGING_BUFFERS_PER_USE];
 };
 
-/* The engine's side of a client. It may be freed once its circuits, regions and bells are gone. */
-struct tenant {
+/* The engine's side of a client. It may be freed once its epochs, regions and doorbells are gone.
+ */
+struct job_ctx {
     /* Each is set before a call first names that NIC. */
     struct fabric_domain *domains[NICS_MAX];
     atomic_uint weight, max_message;
-    struct lodger *lodgers;
-    struct pieces pieces;
+    struct job_worker_ctx *worker_ctxs;
+    struct staging_pool staging_pool;
 };
 
-/* One arena's bell, watched by the home worker of all its rings. */
-struct doorway {
+/* One arena's doorbell, watched by the home worker of all its rings. */
+struct doorbell_watch {
     struct arena *arena;
-    int bell_fd;
+    int doorbell_fd;
     unsigned home;
     /* The home worker's. */
     struct list in_worker;
@@ -86,20 +87,22 @@ void engine_free(struct engine *engine);
 uint64_t engine_add_counters(const struct engine *engine, unsigned worker,
                              struct engine_counters *sum);
 
-struct tenant *tenant_new(const struct engine *engine);
-void tenant_free(struct tenant *tenant);
-/* Makes the staging region's pieces available. */
-void tenant_stock_pieces(struct tenant *tenant, uint64_t staging_bytes);
+struct job_ctx *job_ctx_new(const struct engine *engine);
+void job_ctx_free(struct job_ctx *job_ctx);
+/* Makes the staging region's staging buffers available. */
+void staging_stock(struct job_ctx *job_ctx, uint64_t staging_bytes);
 
-void engine_watch_doorway(struct engine *engine, struct doorway *doorway, struct calls *calls);
-void engine_forget_doorway(struct engine *engine, struct doorway *doorway, struct calls *calls);
+void engine_watch_doorbell(struct engine *engine, struct doorbell_watch *doorbell,
+                           struct completion *completion);
+void engine_forget_doorbell(struct engine *engine, struct doorbell_watch *doorbell,
+                            struct completion *completion);
 
 /* Lets rings name the region on the NICs in the mask. It may be repeated with more NICs. */
-void engine_share_region(struct engine *engine, struct tenant *tenant, const struct region *region,
-                         uint64_t nics, struct calls *calls);
-/* Done once nothing can touch the region. Circuits that still use it report a fault. */
-void engine_retire_region(struct engine *engine, struct tenant *tenant, uint32_t id,
-                          struct calls *calls);
-/* Done once the writes that a connection's closed circuits left behind have stopped. */
-void engine_drain_connection(struct engine *engine, struct tenant *tenant, uint64_t connection,
-                             struct calls *calls);
+void engine_share_region(struct engine *engine, struct job_ctx *job_ctx,
+                         const struct region *region, uint64_t nics, struct completion *completion);
+/* Done once nothing can touch the region. Epochs that still use it report a fault. */
+void engine_retire_region(struct engine *engine, struct job_ctx *job_ctx, uint32_t id,
+                          struct completion *completion);
+/* Done once the writes that a connection's closed epochs left behind have stopped. */
+void engine_quiesce_connection(struct engine *engine, struct job_ctx *job_ctx, uint64_t connection,
+                               struct completion *completion);

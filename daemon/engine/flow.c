@@ -14,32 +14,32 @@ enum {
     STAGED_STRIPES_WANTED = 2,
 };
 
-static size_t longest_write(const struct engine *engine, const struct circuit *circuit)
+static size_t longest_write(const struct engine *engine, const struct conn_epoch *epoch)
 {
     size_t longest = SIZE_MAX;
-    for (unsigned rail = 0; rail < circuit->rail_count; rail++) {
-        size_t limit = engine->options.fabrics[circuit->rails[rail].nic]->traits.max_write;
+    for (unsigned rail = 0; rail < epoch->rail_count; rail++) {
+        size_t limit = engine->options.fabrics[epoch->rails[rail].nic]->traits.max_write;
         longest = limit < longest ? limit : longest;
     }
     return longest / CUT_ALIGNMENT * CUT_ALIGNMENT;
 }
 
-void flow_start(struct call *call)
+void flow_start(struct worker_cmd *cmd)
 {
-    struct circuit *circuit = call->subject;
-    const struct flow_ops *ops = circuit->sends ? &sender_ops : &receiver_ops;
-    struct flow *flow = circuit->flow = alloc_zeroed(1, ops->size);
+    struct conn_epoch *epoch = cmd->subject;
+    const struct flow_ops *ops = epoch->sends ? &sender_ops : &receiver_ops;
+    struct flow *flow = epoch->flow = alloc_zeroed(1, ops->size);
     flow->ops = ops;
-    flow->worker = call->worker;
-    flow->circuit = circuit;
-    flow->ring = circuit->ring;
-    flow->longest_write = longest_write(call->worker->engine, circuit);
-    flow->lodger = lodger_of(call->worker, circuit->tenant);
-    list_append(&flow->lodger->flows, &flow->in_lodger);
-    map_put(&circuit->doorway->flows, (uintptr_t)flow->ring, flow);
+    flow->worker = cmd->worker;
+    flow->epoch = epoch;
+    flow->ring = epoch->ring;
+    flow->longest_write = longest_write(cmd->worker->engine, epoch);
+    flow->worker_ctx = worker_ctx_of(cmd->worker, epoch->job_ctx);
+    list_append(&flow->worker_ctx->flows, &flow->in_worker_ctx);
+    map_put(&epoch->doorbell->flows, (uintptr_t)flow->ring, flow);
     flow_heat(flow);
     ops->start(flow);
-    call_finish(call);
+    cmd_finish(cmd);
 }
 
 void flow_stop(struct flow *flow)
@@ -47,41 +47,41 @@ void flow_stop(struct flow *flow)
     if (flow->stopped)
         return;
     flow->stopped = true;
-    map_remove(&flow->circuit->doorway->flows, (uintptr_t)flow->ring);
+    map_remove(&flow->epoch->doorbell->flows, (uintptr_t)flow->ring);
     list_remove(&flow->in_hot);
     list_remove(&flow->in_starved);
     flow->ops->stop(flow);
 }
 
-void flow_halt(struct call *call)
+void flow_halt(struct worker_cmd *cmd)
 {
-    struct flow *flow = ((struct circuit *)call->subject)->flow;
+    struct flow *flow = ((struct conn_epoch *)cmd->subject)->flow;
     if (flow)
         flow_stop(flow);
     if (flow && flow->copies)
-        flow->halt = call;
+        flow->halt = cmd;
     else
-        call_finish(call);
+        cmd_finish(cmd);
 }
 
-void flow_release(struct call *call)
+void flow_release(struct worker_cmd *cmd)
 {
-    struct circuit *circuit = call->subject;
-    struct flow *flow = circuit->flow;
+    struct conn_epoch *epoch = cmd->subject;
+    struct flow *flow = epoch->flow;
     if (flow) {
         flow->ops->release(flow);
-        list_remove(&flow->in_lodger);
+        list_remove(&flow->in_worker_ctx);
         free(flow);
-        circuit->flow = NULL;
-        drains_check(call->worker);
+        epoch->flow = NULL;
+        quiesces_check(cmd->worker);
     }
-    call_finish(call);
+    cmd_finish(cmd);
 }
 
 void flow_heat(struct flow *flow)
 {
     flow->posted_at = flow->worker->now;
-    SHARED_SET(flow->ring->wants_bell, 0);
+    SHARED_SET(flow->ring->wants_doorbell, 0);
     list_ensure(&flow->worker->hot_flows, &flow->in_hot);
 }
 
@@ -95,8 +95,8 @@ static bool poll_ring(struct flow *flow)
 
 static bool cool(struct flow *flow)
 {
-    SHARED_SET(flow->ring->wants_bell, 1);
-    bell_barrier();
+    SHARED_SET(flow->ring->wants_doorbell, 1);
+    doorbell_barrier();
     if (poll_ring(flow))
         return false;
     list_remove(&flow->in_hot);
@@ -130,30 +130,32 @@ bool flows_cool(struct worker *worker)
     return quiet;
 }
 
-struct view *flow_take_view(struct flow *flow, uint32_t region, uint64_t offset, uint64_t size)
+struct mr_ref *flow_take_ref(struct flow *flow, uint32_t region, uint64_t offset, uint64_t size)
 {
-    struct view *view = region == STAGING_REGION_ID ? NULL : map_get(&flow->lodger->views, region);
-    if (!view) {
+    struct mr_ref *ref =
+        region == STAGING_REGION_ID ? NULL : map_get(&flow->worker_ctx->mr_refs, region);
+    if (!ref) {
         flow_fail(flow, FAILURE_USAGE, "a request names memory that is not registered");
         return NULL;
     }
-    if (offset > view->region->length || size > view->region->length - offset) {
+    if (offset > ref->region->length || size > ref->region->length - offset) {
         flow_fail(flow, FAILURE_USAGE,
                   "a request for %" PRIu64 " bytes at offset %" PRIu64
                   " does not fit its registration of %" PRIu64 " bytes",
-                  size, offset, view->region->length);
+                  size, offset, ref->region->length);
         return NULL;
     }
-    const struct view *on_nics =
-        region_is_on_nics(view->region) ? view : map_get(&flow->lodger->views, STAGING_REGION_ID);
-    for (unsigned rail = 0; rail < flow->circuit->rail_count; rail++) {
-        if (!on_nics || !on_nics->mrs[flow->circuit->rails[rail].nic]) {
+    const struct mr_ref *on_nics = region_is_on_nics(ref->region)
+                                       ? ref
+                                       : map_get(&flow->worker_ctx->mr_refs, STAGING_REGION_ID);
+    for (unsigned rail = 0; rail < flow->epoch->rail_count; rail++) {
+        if (!on_nics || !on_nics->mrs[flow->epoch->rails[rail].nic]) {
             flow_fail(flow, FAILURE_SYSTEM, "a buffer could not be registered with the NIC in use");
             return NULL;
         }
     }
-    view->users++;
-    return view;
+    ref->users++;
+    return ref;
 }
 
 uint32_t flow_chunk_length(const struct flow *flow, uint32_t size, uint32_t longest, bool staged)
@@ -161,7 +163,7 @@ uint32_t flow_chunk_length(const struct flow *flow, uint32_t size, uint32_t long
     uint32_t stripe = staged ? SMALLEST_STAGED_STRIPE : SMALLEST_STRIPE;
     if (size <= longest && size <= stripe)
         return longest;
-    uint32_t lanes = flow->circuit->lane_count - flow->circuit->first_bulk_lane;
+    uint32_t lanes = flow->epoch->lane_count - flow->epoch->first_bulk_lane;
     if (staged && lanes > STAGED_STRIPES_WANTED)
         lanes = STAGED_STRIPES_WANTED;
     uint32_t needed = (size - 1) / longest + 1;
@@ -173,21 +175,22 @@ uint32_t flow_chunk_length(const struct flow *flow, uint32_t size, uint32_t long
 uint32_t flow_grant_length(const struct flow *flow, uint32_t size, uint32_t offset)
 {
     /* A grant is filled by one write. */
-    size_t longest = flow->longest_write < STAGING_PIECE ? flow->longest_write : STAGING_PIECE;
+    size_t longest =
+        flow->longest_write < STAGING_BUFFER_SIZE ? flow->longest_write : STAGING_BUFFER_SIZE;
     uint32_t length = flow_chunk_length(flow, size, (uint32_t)longest, true);
     return size - offset < length ? size - offset : length;
 }
 
-void flow_speak(struct flow *flow, uint64_t delay)
+void flow_schedule_tx(struct flow *flow, uint64_t delay)
 {
-    lane_watch(flow->worker, flow->circuit->lanes);
-    outbox_request(flow->worker, flow->circuit->lanes, delay);
+    lane_watch(flow->worker, flow->epoch->lanes);
+    coalescer_schedule(flow->worker, flow->epoch->lanes, delay);
 }
 
-void flow_copy(struct flow *flow, struct gpu_copy *copy, const struct view *view, uint64_t offset)
+void flow_copy(struct flow *flow, struct gpu_copy *copy, const struct mr_ref *ref, uint64_t offset)
 {
-    copy->gpu = view->region->gpu;
-    copy->gpu_address = view->region->gpu_address + offset;
+    copy->gpu = ref->region->gpu;
+    copy->gpu_address = ref->region->gpu_address + offset;
     copy->reply_to = &flow->worker->mailbox;
     flow->copies++;
     copier_submit(flow->worker->engine->options.copier, copy);
@@ -200,7 +203,7 @@ bool flow_copied(struct flow *flow, const struct gpu_copy *copy)
         flow_fail(flow, FAILURE_SYSTEM, "a copy %s the GPU failed: %s",
                   copy->to_gpu ? "to" : "from", cuda_error_name(copy->result));
     if (--flow->copies == 0 && flow->halt) {
-        call_finish(flow->halt);
+        cmd_finish(flow->halt);
         flow->halt = NULL;
     }
     return !flow->stopped;

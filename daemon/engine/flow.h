@@ -1,19 +1,19 @@
-/* What senders and receivers have in common. A flow belongs to its circuit's home worker.
+/* What senders and receivers have in common. A flow belongs to its epoch's home worker.
  *
  * The worker polls the ring of a hot flow on every turn. A flow that has posted nothing for a while
- * cools, and its plugin then rings the bell. */
+ * cools, and its plugin then rings the doorbell. */
 #pragma once
 
-#include "daemon/engine/lodger.h"
-#include "daemon/engine/outbox.h"
+#include "daemon/engine/coalescer.h"
+#include "daemon/engine/job_ctx.h"
 
 struct flow {
     const struct flow_ops *ops;
     struct worker *worker;
-    struct circuit *circuit;
+    struct conn_epoch *epoch;
     struct ring *ring;
-    struct lodger *lodger;
-    struct list in_hot, in_starved, in_lodger;
+    struct job_worker_ctx *worker_ctx;
+    struct list in_hot, in_starved, in_worker_ctx;
     uint64_t posted_at;
     /* What every rail takes in one write, as a multiple of CUT_ALIGNMENT. */
     size_t longest_write;
@@ -21,7 +21,7 @@ struct flow {
     bool stopped;
     /* Copies that the copier has, and a halt that waits for them. */
     unsigned copies;
-    struct call *halt;
+    struct worker_cmd *halt;
 };
 
 struct flow_ops {
@@ -30,13 +30,13 @@ struct flow_ops {
     void (*start)(struct flow *flow);
     /* Takes new requests from the ring. False if there were none. */
     bool (*poll)(struct flow *flow);
-    /* Tries again to get staging pieces. */
+    /* Tries again to get staging buffers. */
     void (*feed)(struct flow *flow);
     /* False if the record is not valid. `body` may be unaligned. */
     bool (*take_record)(struct flow *flow, const struct record *record, const uint8_t *body,
                         size_t size);
     void (*compose)(struct flow *flow, struct packet *packet);
-    bool (*uses)(const struct flow *flow, const struct view *view);
+    bool (*uses)(const struct flow *flow, const struct mr_ref *ref);
     void (*stop)(struct flow *flow);
     /* Lets go of everything. The lanes have closed. */
     void (*release)(struct flow *flow);
@@ -44,13 +44,13 @@ struct flow_ops {
 
 extern const struct flow_ops sender_ops, receiver_ops;
 /* False if the peer had no right to make that write. */
-bool receiver_take_landing(struct flow *flow, unsigned rail, uint32_t name);
+bool receiver_take_write(struct flow *flow, unsigned rail, uint32_t name);
 void receiver_rail_flushed(struct flow *flow);
 
-/* Handlers of calls whose subject is the circuit. */
-void flow_start(struct call *call);
-void flow_halt(struct call *call);
-void flow_release(struct call *call);
+/* Handlers of calls whose subject is the epoch. */
+void flow_start(struct worker_cmd *cmd);
+void flow_halt(struct worker_cmd *cmd);
+void flow_release(struct worker_cmd *cmd);
 
 void flow_heat(struct flow *flow);
 void flow_stop(struct flow *flow);
@@ -58,24 +58,24 @@ void flows_poll(struct worker *worker);
 /* Cools every flow. False if one had a new request. */
 bool flows_cool(struct worker *worker);
 
-/* Checks a range that the ring names, and takes a use of its view. If it is not valid, this fails
- * the circuit and returns NULL. */
-struct view *flow_take_view(struct flow *flow, uint32_t region, uint64_t offset, uint64_t size);
+/* Checks a range that the ring names, and takes a use of its reference. If it is not valid, this
+ * fails the epoch and returns NULL. */
+struct mr_ref *flow_take_ref(struct flow *flow, uint32_t region, uint64_t offset, uint64_t size);
 /* Cuts a message evenly, so that the lanes share it. `longest` is a multiple of CUT_ALIGNMENT. */
 uint32_t flow_chunk_length(const struct flow *flow, uint32_t size, uint32_t longest, bool staged);
 /* How much of a message the grant that starts at `offset` covers. */
 uint32_t flow_grant_length(const struct flow *flow, uint32_t size, uint32_t offset);
 /* The flow has records to send, at the latest after `delay`. */
-void flow_speak(struct flow *flow, uint64_t delay);
+void flow_schedule_tx(struct flow *flow, uint64_t delay);
 
-/* Fills in the GPU's side of `copy` from the view, and submits it. */
-void flow_copy(struct flow *flow, struct gpu_copy *copy, const struct view *view, uint64_t offset);
+/* Fills in the GPU's side of `copy` from the reference, and submits it. */
+void flow_copy(struct flow *flow, struct gpu_copy *copy, const struct mr_ref *ref, uint64_t offset);
 /* Every copy's `finished` calls this. False if the flow must not go on with it. */
 bool flow_copied(struct flow *flow, const struct gpu_copy *copy);
 
 static inline void flow_wait_for(struct flow *flow, enum waiting waiting)
 {
-    struct flow_counters *counters = flow->circuit->counters;
+    struct flow_counters *counters = flow->epoch->counters;
     if (counters->waiting == waiting)
         return;
     COUNT_UP(counters->waited[counters->waiting], flow->worker->now - counters->waiting_since);
@@ -85,8 +85,8 @@ static inline void flow_wait_for(struct flow *flow, enum waiting waiting)
 
 static inline void flow_count_message(struct flow *flow, uint32_t size)
 {
-    COUNT_UP(flow->circuit->counters->bytes, size);
-    COUNT_UP(flow->circuit->counters->messages, 1);
+    COUNT_UP(flow->epoch->counters->bytes, size);
+    COUNT_UP(flow->epoch->counters->messages, 1);
 }
 
-#define flow_fail(flow, ...) circuit_fail((flow)->worker, (flow)->circuit, __VA_ARGS__)
+#define flow_fail(flow, ...) conn_epoch_fail((flow)->worker, (flow)->epoch, __VA_ARGS__)

@@ -1,9 +1,9 @@
-/* Staging pieces are granted only to messages that have been described. Were they tied to posted
- * receives, idle connections could hold them all. */
+/* Staging staging buffers are granted only to messages that have been described. Were they tied to
+ * posted receives, idle connections could hold them all. */
 #include <string.h>
 
-#include "daemon/engine/pieces.h"
 #include "daemon/engine/receiver.h"
+#include "daemon/engine/staging.h"
 
 enum {
     GRANTS_PER_CONNECTION = 32
@@ -14,9 +14,9 @@ struct grant {
     struct list in_receiver;
     struct receiver *receiver;
     struct incoming *buffer;
-    unsigned piece;
+    unsigned staging_buffer;
     uint32_t offset;
-    bool landed;
+    bool arrived;
 };
 
 struct inline_copy {
@@ -28,7 +28,7 @@ struct inline_copy {
 
 static void free_grant(struct grant *grant)
 {
-    piece_give_back(grant->receiver->flow.circuit->tenant, grant->piece);
+    staging_give_back(grant->receiver->flow.epoch->job_ctx, grant->staging_buffer);
     grant->receiver->grant_count--;
     list_remove(&grant->in_receiver);
     free(grant);
@@ -42,30 +42,33 @@ static void finish_grant(struct message *message)
     if (!flow_copied(&receiver->flow, &grant->copy))
         return;
     free_grant(grant);
-    buffer->landed++;
+    buffer->arrived++;
     receiver_check_complete(receiver, buffer);
     if (!list_is_empty(&receiver->ungranted))
-        flow_speak(&receiver->flow, 0);
+        flow_schedule_tx(&receiver->flow, 0);
 }
 
-static void add_grant(struct receiver *receiver, struct incoming *buffer, unsigned piece,
+static void add_grant(struct receiver *receiver, struct incoming *buffer, unsigned staging_buffer,
                       uint32_t length, void *out)
 {
     struct grant *grant = NEW(struct grant);
-    *grant = (struct grant){.copy = {.to_gpu = true,
-                                     .host = piece_memory(receiver->flow.lodger, piece),
-                                     .size = length,
-                                     .finished = finish_grant},
-                            .receiver = receiver,
-                            .buffer = buffer,
-                            .piece = piece,
-                            .offset = buffer->granted};
+    *grant =
+        (struct grant){.copy = {.to_gpu = true,
+                                .host = staging_memory(receiver->flow.worker_ctx, staging_buffer),
+                                .size = length,
+                                .finished = finish_grant},
+                       .receiver = receiver,
+                       .buffer = buffer,
+                       .staging_buffer = staging_buffer,
+                       .offset = buffer->granted};
     list_append(&receiver->grants, &grant->in_receiver);
     receiver->grant_count++;
-    *(struct record_target *)out = (struct record_target){
-        .address = piece_offset(piece), .size = length, .offset = grant->offset, .piece = piece};
+    *(struct record_target *)out = (struct record_target){.address = staging_offset(staging_buffer),
+                                                          .size = length,
+                                                          .offset = grant->offset,
+                                                          .staging_buffer = staging_buffer};
     receiver_complete_target(receiver, out,
-                             map_get(&receiver->flow.lodger->views, STAGING_REGION_ID));
+                             map_get(&receiver->flow.worker_ctx->mr_refs, STAGING_REGION_ID));
     buffer->chunks++;
     buffer->granted += length;
     if (buffer->granted == buffer->size)
@@ -78,30 +81,30 @@ void grants_compose(struct receiver *receiver, struct packet *packet)
     while (!list_is_empty(&receiver->ungranted) && receiver->grant_count < GRANTS_PER_CONNECTION) {
         struct incoming *buffer = LIST_FIRST(&receiver->ungranted, struct incoming, in_ungranted);
         uint32_t length = flow_grant_length(flow, buffer->size, buffer->granted);
-        int piece = piece_take_for_receive(flow->circuit->tenant, length);
-        if (piece < 0) {
+        int staging_buffer = staging_take_for_receive(flow->epoch->job_ctx, length);
+        if (staging_buffer < 0) {
             list_ensure(&flow->worker->starved_flows, &flow->in_starved);
             return;
         }
-        void *out = packet_add(packet, flow->circuit->lanes, RECORD_GRANT, buffer->receive->number,
+        void *out = packet_add(packet, flow->epoch->lanes, RECORD_GRANT, buffer->receive->number,
                                (unsigned)(buffer - buffer->receive->buffers),
                                receiver_target_size(receiver));
         if (!out) {
-            piece_give_back(flow->circuit->tenant, (unsigned)piece);
+            staging_give_back(flow->epoch->job_ctx, (unsigned)staging_buffer);
             return;
         }
-        add_grant(receiver, buffer, (unsigned)piece, length, out);
+        add_grant(receiver, buffer, (unsigned)staging_buffer, length, out);
     }
 }
 
-bool grants_take_landing(struct receiver *receiver, unsigned rail, unsigned piece)
+bool grants_take_write(struct receiver *receiver, unsigned rail, unsigned staging_buffer)
 {
     LIST_EACH (struct grant, grant, &receiver->grants, in_receiver) {
-        if (grant->piece != piece || grant->landed)
+        if (grant->staging_buffer != staging_buffer || grant->arrived)
             continue;
-        grant->landed = true;
-        grant->buffer->landed_on[rail]++;
-        flow_copy(&receiver->flow, &grant->copy, grant->buffer->view,
+        grant->arrived = true;
+        grant->buffer->arrived_on[rail]++;
+        flow_copy(&receiver->flow, &grant->copy, grant->buffer->ref,
                   grant->buffer->offset + grant->offset);
         return true;
     }
@@ -112,7 +115,7 @@ static void finish_inline(struct message *message)
 {
     struct inline_copy *held = CONTAINER_OF(message, struct inline_copy, copy.message);
     if (flow_copied(&held->receiver->flow, &held->copy)) {
-        held->buffer->landed++;
+        held->buffer->arrived++;
         receiver_check_complete(held->receiver, held->buffer);
     }
     free(held);
@@ -129,7 +132,7 @@ void grants_take_inline(struct receiver *receiver, struct incoming *buffer, cons
     held->buffer = buffer;
     memcpy(held->bytes, bytes, buffer->size);
     buffer->chunks = 1;
-    flow_copy(&receiver->flow, &held->copy, buffer->view, buffer->offset);
+    flow_copy(&receiver->flow, &held->copy, buffer->ref, buffer->offset);
 }
 
 void grants_release(struct receiver *receiver)

@@ -4,11 +4,11 @@
 
 #include "daemon/engine/chunk.h"
 #include "daemon/engine/flow.h"
-#include "daemon/engine/lodger.h"
-#include "daemon/engine/pieces.h"
+#include "daemon/engine/job_ctx.h"
+#include "daemon/engine/staging.h"
 
 /* Tells the home worker that a write landed on another. */
-struct landing {
+struct remote_write {
     struct message message;
     struct lane *lane;
     uint32_t immediate;
@@ -52,29 +52,30 @@ static struct lane *find_lane(const struct worker *worker, uint32_t id)
 
 static bool open_link(struct worker *worker, struct lane *lane, struct error *why)
 {
-    struct circuit *circuit = lane->circuit;
+    struct conn_epoch *epoch = lane->epoch;
     if (!take_id(&worker->lanes, lane))
         return failed(why, ERROR_LIMIT, "a worker has %d lanes, which is its limit", LANE_IDS - 1);
-    struct fabric_endpoint *endpoint = port_take(worker, circuit->tenant, lane_nic(lane), why);
+    struct fabric_endpoint *endpoint = ep_slot_take(worker, epoch->job_ctx, lane_nic(lane), why);
     if (!endpoint)
         return false;
-    struct fabric_link_options options = {circuit->sends ? FABRIC_WRITER : FABRIC_TARGET,
-                                          circuit->traffic_class, lane};
+    struct fabric_link_options options = {epoch->sends ? FABRIC_WRITER : FABRIC_TARGET,
+                                          epoch->traffic_class, lane};
     lane->link = endpoint->queue->fabric->ops->link_open(endpoint, &options, &lane->address, why);
     if (!lane->link)
-        port_give_back(worker, circuit->tenant, lane_nic(lane));
+        ep_slot_give_back(worker, epoch->job_ctx, lane_nic(lane));
     return lane->link;
 }
 
 /* Goes on with the call once the fabric has done what it was just asked. */
-static void after_settling(struct call *call, void (*then)(struct call *call, const char *error))
+static void after_settling(struct worker_cmd *cmd,
+                           void (*then)(struct worker_cmd *cmd, const char *error))
 {
-    struct lane *lane = call->subject;
-    if (!call->worker->engine->options.fabrics[lane_nic(lane)]->traits.settles_later) {
-        then(call, NULL);
+    struct lane *lane = cmd->subject;
+    if (!cmd->worker->engine->options.fabrics[lane_nic(lane)]->traits.settles_later) {
+        then(cmd, NULL);
         return;
     }
-    lane->settling = call;
+    lane->settling = cmd;
     lane->settled = then;
 }
 
@@ -83,86 +84,86 @@ void lane_settled(struct lane *lane, const char *error)
     lane->settled(lane->settling, error);
 }
 
-static void finish_opening(struct call *call, const char *error)
+static void finish_opening(struct worker_cmd *cmd, const char *error)
 {
     if (error)
-        error_set(&call->why, ERROR_SYSTEM, "%s", error);
-    call_finish(call);
+        error_set(&cmd->why, ERROR_SYSTEM, "%s", error);
+    cmd_finish(cmd);
 }
 
-void lane_open(struct call *call)
+void lane_open(struct worker_cmd *cmd)
 {
-    if (open_link(call->worker, call->subject, &call->why))
-        after_settling(call, finish_opening);
+    if (open_link(cmd->worker, cmd->subject, &cmd->why))
+        after_settling(cmd, finish_opening);
     else
-        call_finish(call);
+        cmd_finish(cmd);
 }
 
 static void ping(struct worker *worker, struct lane *lane)
 {
     lane->owes_ping = true;
     lane_watch(worker, lane);
-    outbox_request(worker, lane, 0);
+    coalescer_schedule(worker, lane, 0);
 }
 
-static void finish_connecting(struct call *call, const char *error)
+static void finish_connecting(struct worker_cmd *cmd, const char *error)
 {
-    struct lane *lane = call->subject;
+    struct lane *lane = cmd->subject;
     if (error) {
-        circuit_lane_fault(call->worker, lane, true, error);
+        lane_fault(cmd->worker, lane, true, error);
     } else {
-        outbox_join(lane);
+        coalescer_join(lane);
         /* The receiver connects last, so it speaks first. */
-        if (lane->hellos && !lane->circuit->sends)
-            ping(call->worker, lane);
+        if (lane->hellos && !lane->epoch->sends)
+            ping(cmd->worker, lane);
     }
-    call_finish(call);
+    cmd_finish(cmd);
 }
 
-void lane_connect(struct call *call)
+void lane_connect(struct worker_cmd *cmd)
 {
-    struct lane *lane = call->subject;
+    struct lane *lane = cmd->subject;
     struct error why;
     if (lane->link->endpoint->queue->fabric->ops->link_connect(lane->link, lane->remote_address,
                                                                &why))
-        after_settling(call, finish_connecting);
+        after_settling(cmd, finish_connecting);
     else
-        finish_connecting(call, why.text);
+        finish_connecting(cmd, why.text);
 }
 
-static void finish_closing(struct call *call, const char *error)
+static void finish_closing(struct worker_cmd *cmd, const char *error)
 {
-    struct worker *worker = call->worker;
-    struct lane *lane = call->subject;
+    struct worker *worker = cmd->worker;
+    struct lane *lane = cmd->subject;
     (void)error;
     if (lane->link)
-        port_give_back(worker, lane->circuit->tenant, lane_nic(lane));
+        ep_slot_give_back(worker, lane->epoch->job_ctx, lane_nic(lane));
     if (lane->id) {
         worker->lanes.entries[lane->id].next = worker->lanes.cooling;
         worker->lanes.cooling = lane->id;
     }
-    call_finish(call);
+    cmd_finish(cmd);
 }
 
-void lane_close(struct call *call)
+void lane_close(struct worker_cmd *cmd)
 {
-    struct lane *lane = call->subject;
+    struct lane *lane = cmd->subject;
     if (lane->id)
-        call->worker->lanes.entries[lane->id].lane = NULL;
+        cmd->worker->lanes.entries[lane->id].lane = NULL;
     if (!lane->link) {
-        finish_closing(call, NULL);
+        finish_closing(cmd, NULL);
         return;
     }
-    outbox_leave(lane);
+    coalescer_leave(lane);
     list_remove(&lane->in_watched);
-    chunks_abandon(call->worker, lane);
-    lane->link->endpoint->queue->fabric->ops->link_close(lane->link, lane->circuit->needs_fence);
-    after_settling(call, finish_closing);
+    chunks_abandon(cmd->worker, lane);
+    lane->link->endpoint->queue->fabric->ops->link_close(lane->link, lane->epoch->needs_fence);
+    after_settling(cmd, finish_closing);
 }
 
 static struct flow *flow_on(struct lane *lane)
 {
-    struct flow *flow = lane == lane->circuit->lanes ? lane->circuit->flow : NULL;
+    struct flow *flow = lane == lane->epoch->lanes ? lane->epoch->flow : NULL;
     return flow && !flow->stopped ? flow : NULL;
 }
 
@@ -190,21 +191,21 @@ static void take_pong(struct worker *worker, struct lane *lane, uint64_t receive
     if (--lane->hellos)
         ping(worker, lane);
     else
-        circuit_lane_proven(worker, lane, worker->now - lane->pinged_at);
+        lane_proven(worker, lane, worker->now - lane->pinged_at);
 }
 
 static void take_record(struct worker *worker, const struct record *record, const uint8_t *body)
 {
     struct lane *lane = find_lane(worker, record->lane);
-    if (!lane || lane->circuit->cookie != record->cookie)
+    if (!lane || lane->epoch->cookie != record->cookie)
         return;
-    if (!lane->heard && lane->hellos && lane->circuit->sends)
+    if (!lane->heard && lane->hellos && lane->epoch->sends)
         ping(worker, lane);
     lane->heard = true;
 
     if (record->type == RECORD_PING) {
         lane->owes_pong = true;
-        outbox_request(worker, lane, 0);
+        coalescer_schedule(worker, lane, 0);
     } else if (record->type == RECORD_PONG) {
         take_pong(worker, lane, record->number);
     } else {
@@ -213,8 +214,8 @@ static void take_record(struct worker *worker, const struct record *record, cons
             return;
         lane->received++;
         if (!flow->ops->take_record(flow, record, body, record->length - sizeof *record))
-            circuit_fail(worker, lane->circuit, FAILURE_SYSTEM,
-                         "the peer sent a record (type %u) that makes no sense", record->type);
+            conn_epoch_fail(worker, lane->epoch, FAILURE_SYSTEM,
+                            "the peer sent a record (type %u) that makes no sense", record->type);
     }
 }
 
@@ -229,66 +230,66 @@ void lanes_take_packet(struct worker *worker, const uint8_t *bytes, uint32_t len
     }
 }
 
-static void land(struct lane *lane, uint32_t immediate)
+static void take_write(struct lane *lane, uint32_t immediate)
 {
-    struct flow *flow = flow_on(lane->circuit->lanes);
+    struct flow *flow = flow_on(lane->epoch->lanes);
     if (!flow)
         return;
     flow->worker->active_at = flow->worker->now;
-    if (!receiver_take_landing(flow, lane->rail, immediate % (1 << IMMEDIATE_LANE_SHIFT)))
-        circuit_fail(flow->worker, lane->circuit, FAILURE_SYSTEM,
-                     "the peer wrote to a buffer that it was not given");
+    if (!receiver_take_write(flow, lane->rail, immediate % (1 << IMMEDIATE_LANE_SHIFT)))
+        conn_epoch_fail(flow->worker, lane->epoch, FAILURE_SYSTEM,
+                        "the peer wrote to a buffer that it was not given");
 }
 
-static void land_at_home(struct message *message)
+static void take_write_at_home(struct message *message)
 {
-    struct landing *landing = CONTAINER_OF(message, struct landing, message);
-    land(landing->lane, landing->immediate);
-    free(landing);
+    struct remote_write *write = CONTAINER_OF(message, struct remote_write, message);
+    take_write(write->lane, write->immediate);
+    free(write);
 }
 
-void lanes_take_landing(struct worker *worker, uint32_t immediate)
+void lanes_take_write(struct worker *worker, uint32_t immediate)
 {
     struct lane *lane = find_lane(worker, immediate >> IMMEDIATE_LANE_SHIFT);
-    if (!lane || lane->circuit->sends)
+    if (!lane || lane->epoch->sends)
         return;
     lane->received++;
-    if (immediate & IMMEDIATE_PIECE &&
+    if (immediate & IMMEDIATE_STAGED &&
         worker->engine->options.fabrics[lane_nic(lane)]->traits.cpu_bound)
-        piece_demote(worker, lane->circuit->tenant, immediate % IMMEDIATE_PIECE);
-    unsigned home = lane->circuit->lanes[0].worker;
+        staging_demote(worker, lane->epoch->job_ctx, immediate % IMMEDIATE_STAGED);
+    unsigned home = lane->epoch->lanes[0].worker;
     if (home == worker->index) {
-        land(lane, immediate);
+        take_write(lane, immediate);
         return;
     }
-    struct landing *landing = NEW(struct landing);
-    landing->lane = lane;
-    landing->immediate = immediate;
-    mailbox_post(&worker->engine->workers[home]->mailbox, &landing->message, land_at_home);
+    struct remote_write *write = NEW(struct remote_write);
+    write->lane = lane;
+    write->immediate = immediate;
+    mailbox_post(&worker->engine->workers[home]->mailbox, &write->message, take_write_at_home);
 }
 
-static uint64_t patience_with(const struct lane *lane)
+static uint64_t timeout_with(const struct lane *lane)
 {
-    const struct circuit *circuit = lane->circuit;
+    const struct conn_epoch *epoch = lane->epoch;
     if (lane->hellos)
-        return circuit->hello_patience;
-    return SHARED_GET(circuit->counters->first_write_awaited_since) ? circuit->first_write_patience
-                                                                    : circuit->patience;
+        return epoch->hello_timeout;
+    return SHARED_GET(epoch->counters->first_write_awaited_since) ? epoch->first_write_timeout
+                                                                  : epoch->timeout;
 }
 
 void lanes_tick(struct worker *worker)
 {
     uint64_t tick = worker->engine->options.stall / TICKS_PER_STALL;
     LIST_EACH (struct lane, lane, &worker->watched_lanes, in_watched) {
-        if (lane->confirmed == lane->sent && !lane->hellos && !list_is_linked(&lane->in_speakers)) {
+        if (lane->confirmed == lane->sent && !lane->hellos && !list_is_linked(&lane->in_pending)) {
             lane->silent_ticks = 0;
             list_remove(&lane->in_watched);
-        } else if (++lane->silent_ticks * tick <= patience_with(lane)) {
+        } else if (++lane->silent_ticks * tick <= timeout_with(lane)) {
             ping(worker, lane);
         } else {
-            circuit_lane_fault(worker, lane, true,
-                               lane->heard ? "the peer stopped answering on the fabric"
-                                           : "the peer never answered on the fabric");
+            lane_fault(worker, lane, true,
+                       lane->heard ? "the peer stopped answering on the fabric"
+                                   : "the peer never answered on the fabric");
             list_remove(&lane->in_watched);
         }
     }

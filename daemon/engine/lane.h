@@ -4,16 +4,16 @@
  * sends, and pings until the peer has counted as much. An idle lane sends nothing. */
 #pragma once
 
-#include "daemon/engine/outbox.h"
+#include "daemon/engine/coalescer.h"
 
 /* Handlers of calls whose subject is the lane. */
-void lane_open(struct call *call);
-void lane_connect(struct call *call);
-void lane_close(struct call *call);
+void lane_open(struct worker_cmd *cmd);
+void lane_connect(struct worker_cmd *cmd);
+void lane_close(struct worker_cmd *cmd);
 
 static inline unsigned lane_nic(const struct lane *lane)
 {
-    return lane->circuit->rails[lane->rail].nic;
+    return lane->epoch->rails[lane->rail].nic;
 }
 
 static inline void lane_watch(struct worker *worker, struct lane *lane)
@@ -26,7 +26,7 @@ void lane_compose(struct worker *worker, struct lane *lane, struct packet *packe
 void lane_settled(struct lane *lane, const char *error);
 
 void lanes_take_packet(struct worker *worker, const uint8_t *bytes, uint32_t length);
-void lanes_take_landing(struct worker *worker, uint32_t immediate);
+void lanes_take_write(struct worker *worker, uint32_t immediate);
 void lanes_tick(struct worker *worker);
 /* Call it when every completion from before the last closing has been polled. */
 void lanes_recycle_ids(struct worker *worker);

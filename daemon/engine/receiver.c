@@ -5,13 +5,13 @@
 #include "daemon/memory/guard.h"
 
 /* How long a record may wait for a packet to ride in. An acknowledgement waits just long enough
- * for a prompt reply. The announcement that follows a small message is seldom needed. */
+ * for a prompt reply. The CTS that follows a small message is seldom needed. */
 #define DELIVERY_ACK_DELAY (2 * MICROSECOND)
-#define LANDING_ACK_DELAY (200 * MICROSECOND)
-#define ANNOUNCE_DELAY (30 * MICROSECOND)
+#define WRITE_ACK_DELAY (200 * MICROSECOND)
+#define CTS_DELAY (30 * MICROSECOND)
 
 enum {
-    LANDINGS_PER_ACK = 4
+    WRITES_PER_ACK = 4
 };
 
 struct early_message {
@@ -37,7 +37,7 @@ static void note_waiting(struct receiver *receiver)
 static void free_receive(struct receiver *receiver, struct receive *receive)
 {
     for (unsigned i = 0; i < receive->count; i++)
-        view_put(receive->buffers[i].view);
+        mr_ref_put(receive->buffers[i].ref);
     pool_give(&receiver->flow.worker->receives, receive);
 }
 
@@ -45,12 +45,12 @@ static void free_receive(struct receiver *receiver, struct receive *receive)
 static void count_bytes(struct flow *flow, const struct incoming *buffer)
 {
     uint64_t *by_nic = flow->worker->counters.bytes_received, left = buffer->size;
-    for (unsigned rail = 1; buffer->landed && rail < flow->circuit->rail_count; rail++) {
-        uint64_t part = (uint64_t)buffer->size * buffer->landed_on[rail] / buffer->landed;
-        COUNT_UP(by_nic[flow->circuit->rails[rail].nic], part);
+    for (unsigned rail = 1; buffer->arrived && rail < flow->epoch->rail_count; rail++) {
+        uint64_t part = (uint64_t)buffer->size * buffer->arrived_on[rail] / buffer->arrived;
+        COUNT_UP(by_nic[flow->epoch->rails[rail].nic], part);
         left -= part;
     }
-    COUNT_UP(by_nic[flow->circuit->rails[0].nic], left);
+    COUNT_UP(by_nic[flow->epoch->rails[0].nic], left);
     flow_count_message(flow, buffer->size);
 }
 
@@ -67,18 +67,18 @@ static void deliver_in_order(struct receiver *receiver)
         }
         SHARED_PUBLISH(slot->done, ++receiver->delivered);
         free_receive(receiver, receive);
-        flow_speak(flow, DELIVERY_ACK_DELAY);
+        flow_schedule_tx(flow, DELIVERY_ACK_DELAY);
     }
-    if (receiver->announced < receiver->delivered)
-        receiver->announced = receiver->delivered;
+    if (receiver->cts_count < receiver->delivered)
+        receiver->cts_count = receiver->delivered;
 }
 
 bool receiver_check_complete(struct receiver *receiver, struct incoming *buffer)
 {
-    if (buffer->complete || (buffer->described && buffer->landed > buffer->chunks))
+    if (buffer->complete || (buffer->has_header && buffer->arrived > buffer->chunks))
         return false;
     buffer->receive->begun = true;
-    if (buffer->described && buffer->landed == buffer->chunks &&
+    if (buffer->has_header && buffer->arrived == buffer->chunks &&
         !list_is_linked(&buffer->in_ungranted)) {
         buffer->complete = true;
         buffer->receive->complete++;
@@ -92,7 +92,7 @@ static uint32_t target_flags(const struct incoming *buffer)
 {
     if (incoming_is_staged(buffer))
         return TARGET_STAGED | TARGET_TAKES_INLINE;
-    return !buffer->view || buffer->view->region->host ? TARGET_TAKES_INLINE : 0;
+    return !buffer->ref || buffer->ref->region->host ? TARGET_TAKES_INLINE : 0;
 }
 
 static bool accept_size(struct receiver *receiver, struct incoming *buffer, size_t size)
@@ -102,7 +102,7 @@ static bool accept_size(struct receiver *receiver, struct incoming *buffer, size
                   size, buffer->capacity);
         return false;
     }
-    buffer->described = true;
+    buffer->has_header = true;
     buffer->size = (uint32_t)size;
     return true;
 }
@@ -110,13 +110,13 @@ static bool accept_size(struct receiver *receiver, struct incoming *buffer, size
 static bool take_inline(struct receiver *receiver, struct incoming *buffer, const void *bytes,
                         size_t size)
 {
-    if (buffer->described || size > INLINE_MAX || !accept_size(receiver, buffer, size))
+    if (buffer->has_header || size > INLINE_MAX || !accept_size(receiver, buffer, size))
         return false;
     if (size && incoming_is_staged(buffer)) {
         grants_take_inline(receiver, buffer, bytes);
-    } else if (size && !buffer->view->region->host) {
+    } else if (size && !buffer->ref->region->host) {
         return false;
-    } else if (size && !guarded_write(buffer->view->region->host + buffer->offset, bytes, size)) {
+    } else if (size && !guarded_write(buffer->ref->region->host + buffer->offset, bytes, size)) {
         flow_fail(&receiver->flow, FAILURE_USAGE, "the memory behind a receive is gone");
         return false;
     }
@@ -124,8 +124,8 @@ static bool take_inline(struct receiver *receiver, struct incoming *buffer, cons
     return receiver_check_complete(receiver, buffer);
 }
 
-static bool take_views(struct flow *flow, struct receive *receive, struct receive_slot *slot,
-                       unsigned count)
+static bool take_refs(struct flow *flow, struct receive *receive, struct receive_slot *slot,
+                      unsigned count)
 {
     while (receive->count < count) {
         const struct receive_buffer *posted = &slot->buffers[receive->count];
@@ -134,8 +134,8 @@ static bool take_views(struct flow *flow, struct receive *receive, struct receiv
                                     .capacity = SHARED_GET(posted->size),
                                     .tag = SHARED_GET(posted->tag),
                                     .receive = receive};
-        if (buffer->capacity && !(buffer->view = flow_take_view(flow, SHARED_GET(posted->region),
-                                                                buffer->offset, buffer->capacity)))
+        if (buffer->capacity && !(buffer->ref = flow_take_ref(flow, SHARED_GET(posted->region),
+                                                              buffer->offset, buffer->capacity)))
             return false;
     }
     return true;
@@ -145,7 +145,7 @@ static void note_regularity(struct receiver *receiver, const struct receive *rec
 {
     struct record_target first = {.tag = receive->buffers[0].tag,
                                   .flags = target_flags(receive->buffers)};
-    if (receive->number == receiver->flow.circuit->delivered)
+    if (receive->number == receiver->flow.epoch->delivered)
         receiver->regular_tag = first.tag;
     if (receive->number < receiver->first_irregular &&
         !record_target_is_regular(receive->count, &first, receiver->regular_tag))
@@ -159,7 +159,7 @@ static bool take_receive(struct receiver *receiver, struct receive_slot *slot)
     struct receive *receive = pool_take(&flow->worker->receives, sizeof *receive);
     memset(receive, 0, offsetof(struct receive, buffers));
     receive->number = receiver->taken;
-    if (!count || count > GROUP_MAX || !take_views(flow, receive, slot, count)) {
+    if (!count || count > GROUP_MAX || !take_refs(flow, receive, slot, count)) {
         free_receive(receiver, receive);
         return false;
     }
@@ -167,7 +167,7 @@ static bool take_receive(struct receiver *receiver, struct receive_slot *slot)
     receiver->taken++;
     note_regularity(receiver, receive);
     bool regular = receive->number < receiver->first_irregular;
-    flow_speak(flow, regular && receiver->last_was_inline ? ANNOUNCE_DELAY : 0);
+    flow_schedule_tx(flow, regular && receiver->last_was_inline ? CTS_DELAY : 0);
 
     struct early_message *early = receiver->early[at];
     receiver->early[at] = NULL;
@@ -181,7 +181,7 @@ static bool poll_receives(struct flow *flow)
 {
     struct receiver *receiver = receiver_of(flow);
     uint64_t before = receiver->taken;
-    /* Bounded, since a guess may deliver a receive as soon as it is taken. */
+    /* Bounded, since an eager send may deliver a receive as soon as it is taken. */
     uint64_t end = receiver->delivered + RECEIVE_SLOTS;
     while (receiver->taken < end && !flow->stopped) {
         struct receive_slot *slot = &flow->ring->receives[receiver->taken % RECEIVE_SLOTS];
@@ -200,13 +200,13 @@ static bool poll_receives(struct flow *flow)
 static void start(struct flow *flow)
 {
     struct receiver *receiver = receiver_of(flow);
-    receiver->delivered = receiver->announced = receiver->taken = flow->circuit->delivered;
+    receiver->delivered = receiver->cts_count = receiver->taken = flow->epoch->delivered;
     receiver->told_delivered = receiver->delivered;
     receiver->first_irregular = UINT64_MAX;
     receiver->flushed = SHARED_GET(flow->ring->flushed);
 }
 
-static bool take_guess(struct receiver *receiver, uint64_t number, const uint8_t *bytes,
+static bool take_eager(struct receiver *receiver, uint64_t number, const uint8_t *bytes,
                        size_t size)
 {
     struct receive *receive = find_receive(receiver, number);
@@ -224,22 +224,22 @@ static bool take_guess(struct receiver *receiver, uint64_t number, const uint8_t
     return true;
 }
 
-static bool take_description(struct receiver *receiver, struct incoming *buffer,
-                             const uint8_t *body, size_t size)
+static bool take_header(struct receiver *receiver, struct incoming *buffer, const uint8_t *body,
+                        size_t size)
 {
-    struct record_describe description;
-    if (size != sizeof description || buffer->described)
+    struct record_header header;
+    if (size != sizeof header || buffer->has_header)
         return false;
-    memcpy(&description, body, sizeof description);
+    memcpy(&header, body, sizeof header);
     bool needs_grants = incoming_is_staged(buffer);
-    if (needs_grants != !description.chunks || !description.size ||
-        !accept_size(receiver, buffer, description.size))
+    if (needs_grants != !header.chunks || !header.size ||
+        !accept_size(receiver, buffer, header.size))
         return false;
-    buffer->chunks = description.chunks;
+    buffer->chunks = header.chunks;
     receiver->last_was_inline = false;
     if (needs_grants) {
         list_append(&receiver->ungranted, &buffer->in_ungranted);
-        flow_speak(&receiver->flow, 0);
+        flow_schedule_tx(&receiver->flow, 0);
     }
     return receiver_check_complete(receiver, buffer);
 }
@@ -248,8 +248,8 @@ static bool take_record(struct flow *flow, const struct record *record, const ui
                         size_t size)
 {
     struct receiver *receiver = receiver_of(flow);
-    if (record->type == RECORD_GUESS)
-        return take_guess(receiver, record->number, body, size);
+    if (record->type == RECORD_EAGER)
+        return take_eager(receiver, record->number, body, size);
 
     struct receive *receive = find_receive(receiver, record->number);
     if (!receive || record->index >= receive->count)
@@ -257,16 +257,16 @@ static bool take_record(struct flow *flow, const struct record *record, const ui
     struct incoming *buffer = &receive->buffers[record->index];
     if (record->type == RECORD_INLINE)
         return take_inline(receiver, buffer, body, size);
-    return record->type == RECORD_DESCRIBE && take_description(receiver, buffer, body, size);
+    return record->type == RECORD_HEADER && take_header(receiver, buffer, body, size);
 }
 
-bool receiver_take_landing(struct flow *flow, unsigned rail, uint32_t name)
+bool receiver_take_write(struct flow *flow, unsigned rail, uint32_t name)
 {
     struct receiver *receiver = receiver_of(flow);
-    bool overdue = ++receiver->landed - receiver->told_landed >= LANDINGS_PER_ACK;
-    flow_speak(flow, overdue ? DELIVERY_ACK_DELAY : LANDING_ACK_DELAY);
-    if (name & IMMEDIATE_PIECE)
-        return grants_take_landing(receiver, rail, name - IMMEDIATE_PIECE);
+    bool overdue = ++receiver->arrived - receiver->told_arrived >= WRITES_PER_ACK;
+    flow_schedule_tx(flow, overdue ? DELIVERY_ACK_DELAY : WRITE_ACK_DELAY);
+    if (name & IMMEDIATE_STAGED)
+        return grants_take_write(receiver, rail, name - IMMEDIATE_STAGED);
 
     uint64_t ahead = ((name >> 3) - receiver->delivered) % IMMEDIATE_RECEIVES;
     struct receive *receive = find_receive(receiver, receiver->delivered + ahead);
@@ -275,19 +275,19 @@ bool receiver_take_landing(struct flow *flow, unsigned rail, uint32_t name)
     struct incoming *buffer = &receive->buffers[name % GROUP_MAX];
     if (incoming_is_staged(buffer))
         return false;
-    buffer->landed++;
-    buffer->landed_on[rail]++;
+    buffer->arrived++;
+    buffer->arrived_on[rail]++;
     return receiver_check_complete(receiver, buffer);
 }
 
 void receiver_complete_target(const struct receiver *receiver, struct record_target *target,
-                              const struct view *view)
+                              const struct mr_ref *ref)
 {
-    const struct circuit *circuit = receiver->flow.circuit;
+    const struct conn_epoch *epoch = receiver->flow.epoch;
     uint64_t *keys = (void *)(target + 1);
-    target->address = view ? target->address + view->mrs[circuit->rails[0].nic]->remote_base : 0;
-    for (unsigned rail = 0; rail < circuit->rail_count; rail++)
-        keys[rail] = view ? view->mrs[circuit->rails[rail].nic]->key : 0;
+    target->address = ref ? target->address + ref->mrs[epoch->rails[0].nic]->remote_base : 0;
+    for (unsigned rail = 0; rail < epoch->rail_count; rail++)
+        keys[rail] = ref ? ref->mrs[epoch->rails[rail].nic]->key : 0;
 }
 
 static void write_target(const struct receiver *receiver, void *out, const struct incoming *buffer)
@@ -296,27 +296,27 @@ static void write_target(const struct receiver *receiver, void *out, const struc
                                                           .size = buffer->capacity,
                                                           .tag = buffer->tag,
                                                           .flags = target_flags(buffer)};
-    receiver_complete_target(receiver, out, incoming_is_staged(buffer) ? NULL : buffer->view);
+    receiver_complete_target(receiver, out, incoming_is_staged(buffer) ? NULL : buffer->ref);
 }
 
 static void compose(struct flow *flow, struct packet *packet)
 {
     struct receiver *receiver = receiver_of(flow);
-    struct lane *lane = flow->circuit->lanes;
+    struct lane *lane = flow->epoch->lanes;
     if (receiver->told_delivered != receiver->delivered ||
-        receiver->told_landed != receiver->landed) {
+        receiver->told_arrived != receiver->arrived) {
         struct record_ack *ack =
             packet_add(packet, lane, RECORD_ACK, receiver->delivered, 0, sizeof *ack);
         if (!ack)
             return;
         receiver->told_delivered = receiver->delivered;
-        receiver->told_landed = ack->landed = receiver->landed;
+        receiver->told_arrived = ack->arrived = receiver->arrived;
     }
     size_t each = receiver_target_size(receiver);
-    for (; receiver->announced < receiver->taken; receiver->announced++) {
-        const struct receive *receive = find_receive(receiver, receiver->announced);
-        uint8_t *targets = packet_add(packet, lane, RECORD_ANNOUNCE, receive->number,
-                                      receive->count, receive->count * each);
+    for (; receiver->cts_count < receiver->taken; receiver->cts_count++) {
+        const struct receive *receive = find_receive(receiver, receiver->cts_count);
+        uint8_t *targets = packet_add(packet, lane, RECORD_CTS, receive->number, receive->count,
+                                      receive->count * each);
         if (!targets)
             return;
         for (unsigned i = 0; i < receive->count; i++)
@@ -325,14 +325,14 @@ static void compose(struct flow *flow, struct packet *packet)
     grants_compose(receiver, packet);
 }
 
-static bool uses(const struct flow *flow, const struct view *view)
+static bool uses(const struct flow *flow, const struct mr_ref *ref)
 {
     struct receiver *receiver = receiver_of(flow);
-    bool used = receiver->flush_view == view;
+    bool used = receiver->flush_ref == ref;
     for (uint64_t number = receiver->delivered; number < receiver->taken; number++) {
         const struct receive *receive = find_receive(receiver, number);
         for (unsigned i = 0; i < receive->count; i++)
-            used |= receive->buffers[i].view == view;
+            used |= receive->buffers[i].ref == ref;
     }
     return used;
 }
@@ -340,20 +340,20 @@ static bool uses(const struct flow *flow, const struct view *view)
 static void feed(struct flow *flow)
 {
     list_remove(&flow->in_starved);
-    flow_speak(flow, 0);
+    flow_schedule_tx(flow, 0);
 }
 
 static void stop(struct flow *flow)
 {
     const struct receiver *receiver = receiver_of(flow);
-    flow->circuit->needs_fence = receiver->announced > receiver->delivered;
+    flow->epoch->needs_fence = receiver->cts_count > receiver->delivered;
 }
 
 static void release(struct flow *flow)
 {
     struct receiver *receiver = receiver_of(flow);
     grants_release(receiver);
-    view_put(receiver->flush_view);
+    mr_ref_put(receiver->flush_ref);
     for (uint64_t number = receiver->delivered; number < receiver->taken; number++)
         free_receive(receiver, find_receive(receiver, number));
     for (unsigned slot = 0; slot < RECEIVE_SLOTS; slot++)

@@ -2,8 +2,8 @@
 
 #include <string.h>
 
-#include "daemon/engine/gate.h"
 #include "daemon/engine/stage.h"
+#include "daemon/engine/tx_sched.h"
 #include "daemon/memory/guard.h"
 
 enum {
@@ -40,7 +40,7 @@ static void note_waiting(struct sender *sender)
 
 static bool fits_inline(const struct sender *sender, const struct outgoing *send)
 {
-    return !send->size || (send->size <= sender->inline_limit && send->view->region->host);
+    return !send->size || (send->size <= sender->inline_limit && send->ref->region->host);
 }
 
 static void bind(struct sender *sender, struct outgoing *send, uint64_t receive, unsigned index,
@@ -54,8 +54,8 @@ static void bind(struct sender *sender, struct outgoing *send, uint64_t receive,
     /* Before anything leaves: from this a successor learns whether the send was delivered. */
     SHARED_SET(send->slot->matched, receive + 1);
     list_remove(&send->in_queue);
-    list_append(&sender->undescribed, &send->in_queue);
-    flow_speak(&sender->flow, 0);
+    list_append(&sender->unsent_headers, &send->in_queue);
+    flow_schedule_tx(&sender->flow, 0);
 }
 
 static void match(struct sender *sender, struct outgoing *send, uint64_t receive, unsigned index)
@@ -68,10 +68,10 @@ static void match(struct sender *sender, struct outgoing *send, uint64_t receive
                (fits_inline(sender, send) && target->where.flags & TARGET_TAKES_INLINE)) {
         bind(sender, send, receive, index, RECORD_INLINE);
     } else {
-        bind(sender, send, receive, index, RECORD_DESCRIBE);
+        bind(sender, send, receive, index, RECORD_HEADER);
         send->unwritten = send->size;
-        if (!sender->chunks_landed && !sender->flow.circuit->counters->first_write_awaited_since)
-            SHARED_SET(sender->flow.circuit->counters->first_write_awaited_since,
+        if (!sender->chunks_arrived && !sender->flow.epoch->counters->first_write_awaited_since)
+            SHARED_SET(sender->flow.epoch->counters->first_write_awaited_since,
                        sender->flow.worker->now);
         if (target->where.flags & TARGET_STAGED) {
             send->ungranted = send->size;
@@ -82,31 +82,33 @@ static void match(struct sender *sender, struct outgoing *send, uint64_t receive
     }
 }
 
-/* Sends small messages ahead of their receives' announcements, which saves a trip. */
-static void guess_ahead(struct sender *sender)
+/* Sends small messages ahead of their receives' CTSs, which saves a trip. */
+static void match_eagerly(struct sender *sender)
 {
-    while (sender->may_guess && !list_is_empty(&sender->unmatched) && !sender->flow.stopped) {
+    while (sender->may_send_eagerly && !list_is_empty(&sender->unmatched) &&
+           !sender->flow.stopped) {
         struct outgoing *send = LIST_FIRST(&sender->unmatched, struct outgoing, in_queue);
         uint64_t receive =
-            sender->guessed > sender->announced ? sender->guessed : sender->announced;
+            sender->eager_count > sender->cts_count ? sender->eager_count : sender->cts_count;
         if (receive >= sender->acknowledged + RECEIVE_SLOTS || send->tag != sender->regular_tag ||
             !fits_inline(sender, send))
             return;
-        bind(sender, send, receive, 0, RECORD_GUESS);
-        (*group_slot(sender, receive))->guessed = true;
-        sender->guessed = receive + 1;
+        bind(sender, send, receive, 0, RECORD_EAGER);
+        (*group_slot(sender, receive))->eager = true;
+        sender->eager_count = receive + 1;
     }
 }
 
-/* The receiver drops these guesses, for the same reason, so their sends go first in line again. */
-static void take_back_guesses(struct sender *sender)
+/* The receiver drops these eager sends, for the same reason, so their sends go first in line again.
+ */
+static void take_back_eager_sends(struct sender *sender)
 {
-    sender->may_guess = false;
-    for (; sender->guessed > sender->announced; sender->guessed--) {
-        struct group *group = *group_slot(sender, sender->guessed - 1);
+    sender->may_send_eagerly = false;
+    for (; sender->eager_count > sender->cts_count; sender->eager_count--) {
+        struct group *group = *group_slot(sender, sender->eager_count - 1);
         struct outgoing *send = group->sends[0];
         group->sends[0] = NULL;
-        group->guessed = false;
+        group->eager = false;
         sender->matched--;
         SHARED_SET(send->slot->matched, 0);
         list_remove(&send->in_queue);
@@ -117,7 +119,7 @@ static void take_back_guesses(struct sender *sender)
 /* The Nth send with a tag goes to the Nth buffer with that tag, whichever of them comes first. */
 static void match_new_send(struct sender *sender, struct outgoing *send)
 {
-    for (uint64_t receive = sender->first_open; receive < sender->announced; receive++) {
+    for (uint64_t receive = sender->first_open; receive < sender->cts_count; receive++) {
         const struct group *group = *group_slot(sender, receive);
         bool full = true;
         for (unsigned i = 0; i < group->count; i++) {
@@ -129,7 +131,7 @@ static void match_new_send(struct sender *sender, struct outgoing *send)
         }
         sender->first_open += full && receive == sender->first_open;
     }
-    guess_ahead(sender);
+    match_eagerly(sender);
 }
 
 static void match_new_group(struct sender *sender, uint64_t receive, const struct group *group)
@@ -144,44 +146,44 @@ static void match_new_group(struct sender *sender, uint64_t receive, const struc
     }
 }
 
-static void use_announcements(struct sender *sender)
+static void match_cts(struct sender *sender)
 {
-    while (sender->announced < sender->acknowledged + RECEIVE_SLOTS && !sender->flow.stopped) {
-        const struct group *group = *group_slot(sender, sender->announced);
-        if (!group || !group->announced)
+    while (sender->cts_count < sender->acknowledged + RECEIVE_SLOTS && !sender->flow.stopped) {
+        const struct group *group = *group_slot(sender, sender->cts_count);
+        if (!group || !group->has_cts)
             break;
-        if (sender->announced == sender->flow.circuit->delivered) {
+        if (sender->cts_count == sender->flow.epoch->delivered) {
             sender->regular_tag = group->targets[0].where.tag;
-            sender->may_guess = true;
+            sender->may_send_eagerly = true;
         }
         if (!record_target_is_regular(group->count, &group->targets[0].where, sender->regular_tag))
-            take_back_guesses(sender);
-        uint64_t receive = sender->announced++;
-        if (!group->guessed)
+            take_back_eager_sends(sender);
+        uint64_t receive = sender->cts_count++;
+        if (!group->eager)
             match_new_group(sender, receive, group);
     }
-    guess_ahead(sender);
+    match_eagerly(sender);
 }
 
 static void take_send(struct sender *sender, struct send_slot *slot, uint64_t sequence)
 {
     struct flow *flow = &sender->flow;
-    uint32_t size = SHARED_GET(slot->size), limit = flow->circuit->tenant->max_message;
+    uint32_t size = SHARED_GET(slot->size), limit = flow->epoch->job_ctx->max_message;
     uint64_t offset = SHARED_GET(slot->offset);
-    struct view *view = NULL;
+    struct mr_ref *ref = NULL;
 
     if (size > limit) {
         flow_fail(flow, FAILURE_USAGE, "a send of %u bytes is over limits.message_size, %u bytes",
                   size, limit);
         return;
     }
-    if (size && !(view = flow_take_view(flow, SHARED_GET(slot->region), offset, size)))
+    if (size && !(ref = flow_take_ref(flow, SHARED_GET(slot->region), offset, size)))
         return;
     struct outgoing *send = pool_take(&flow->worker->sends, sizeof *send);
     *send = (struct outgoing){.slot = slot,
                               .sequence = sequence,
                               .taken_at = flow->worker->now,
-                              .view = view,
+                              .ref = ref,
                               .offset = offset,
                               .size = size,
                               .tag = SHARED_GET(slot->tag)};
@@ -218,9 +220,9 @@ static bool poll_sends(struct flow *flow)
 static void start(struct flow *flow)
 {
     struct sender *sender = sender_of(flow);
-    const struct fabric *fabric = flow->worker->engine->options.fabrics[flow->circuit->shared_nic];
+    const struct fabric *fabric = flow->worker->engine->options.fabrics[flow->epoch->shared_nic];
     sender->inline_limit = fabric->traits.cpu_bound ? INLINE_MAX : OFFLOADED_INLINE_LIMIT;
-    sender->acknowledged = sender->first_open = sender->announced = flow->circuit->delivered;
+    sender->acknowledged = sender->first_open = sender->cts_count = flow->epoch->delivered;
     sender->cursor = send_cursor_load(flow->ring);
     transmit_start(sender);
 
@@ -236,7 +238,7 @@ static void start(struct flow *flow)
 static void free_send(struct sender *sender, struct outgoing *send)
 {
     stage_discard(sender, send);
-    view_put(send->view);
+    mr_ref_put(send->ref);
     pool_give(&sender->flow.worker->sends, send);
 }
 
@@ -258,9 +260,9 @@ static bool acknowledge(struct sender *sender, uint64_t delivered)
 {
     for (; sender->acknowledged < delivered; sender->acknowledged++) {
         struct group **slot = group_slot(sender, sender->acknowledged), *group = *slot;
-        if (!group || !(group->guessed || sender->acknowledged < sender->announced))
+        if (!group || !(group->eager || sender->acknowledged < sender->cts_count))
             return false;
-        unsigned count = group->guessed ? 1 : group->count;
+        unsigned count = group->eager ? 1 : group->count;
         for (unsigned i = 0; i < count; i++) {
             const struct outgoing *send = group->sends[i];
             if (!send || send->unwritten || list_is_linked(&send->in_queue) ||
@@ -271,9 +273,9 @@ static bool acknowledge(struct sender *sender, uint64_t delivered)
             finish(sender, group->sends[i]);
         pool_give(&sender->flow.worker->groups, group);
         *slot = NULL;
-        /* A receive that a guess has filled may never be announced. */
-        if (sender->announced == sender->acknowledged)
-            sender->announced++;
+        /* A receive that an eager send has filled may never be announced. */
+        if (sender->cts_count == sender->acknowledged)
+            sender->cts_count++;
         if (sender->first_open == sender->acknowledged)
             sender->first_open++;
     }
@@ -282,11 +284,11 @@ static bool acknowledge(struct sender *sender, uint64_t delivered)
 
 static size_t target_size(const struct sender *sender)
 {
-    return sizeof(struct record_target) + sender->flow.circuit->rail_count * sizeof(uint64_t);
+    return sizeof(struct record_target) + sender->flow.epoch->rail_count * sizeof(uint64_t);
 }
 
-static bool take_announcement(struct sender *sender, const struct record *record,
-                              const uint8_t *body, size_t size)
+static bool take_cts(struct sender *sender, const struct record *record, const uint8_t *body,
+                     size_t size)
 {
     size_t each = target_size(sender);
     if (!record->index || record->index > GROUP_MAX || size != record->index * each)
@@ -297,9 +299,9 @@ static bool take_announcement(struct sender *sender, const struct record *record
     if (record->number >= RECEIVE_SLOTS && !acknowledge(sender, record->number - RECEIVE_SLOTS + 1))
         return false;
     struct group *group = ensure_group(sender, record->number);
-    if (group->announced)
+    if (group->has_cts)
         return false;
-    group->announced = true;
+    group->has_cts = true;
     group->count = record->index;
     for (unsigned i = 0; i < group->count; i++)
         memcpy(&group->targets[i], body + i * each, each);
@@ -311,12 +313,13 @@ static bool take_grant(struct sender *sender, const struct record *record, const
 {
     struct target grant;
     if (size != target_size(sender) || record->index >= GROUP_MAX ||
-        record->number < sender->acknowledged || record->number >= sender->announced)
+        record->number < sender->acknowledged || record->number >= sender->cts_count)
         return false;
     memcpy(&grant, body, size);
     struct outgoing *send = (*group_slot(sender, record->number))->sends[record->index];
     if (!send || !grant.where.size || grant.where.size > send->ungranted ||
-        grant.where.size > STAGING_PIECE || grant.where.offset > send->size - grant.where.size)
+        grant.where.size > STAGING_BUFFER_SIZE ||
+        grant.where.offset > send->size - grant.where.size)
         return false;
     send->ungranted -= grant.where.size;
     transmit_part(sender, send, &grant);
@@ -330,19 +333,19 @@ static bool take_ack(struct sender *sender, const struct record *record, const u
     if (size != sizeof ack)
         return false;
     memcpy(&ack, body, sizeof ack);
-    return acknowledge(sender, record->number) && transmit_landed(sender, ack.landed);
+    return acknowledge(sender, record->number) && transmit_arrived(sender, ack.arrived);
 }
 
 static bool take_record(struct flow *flow, const struct record *record, const uint8_t *body,
                         size_t size)
 {
     struct sender *sender = sender_of(flow);
-    bool valid = record->type == RECORD_ANNOUNCE ? take_announcement(sender, record, body, size)
-                 : record->type == RECORD_ACK    ? take_ack(sender, record, body, size)
-                 : record->type == RECORD_GRANT  ? take_grant(sender, record, body, size)
-                                                 : false;
+    bool valid = record->type == RECORD_CTS     ? take_cts(sender, record, body, size)
+                 : record->type == RECORD_ACK   ? take_ack(sender, record, body, size)
+                 : record->type == RECORD_GRANT ? take_grant(sender, record, body, size)
+                                                : false;
     if (valid) {
-        use_announcements(sender);
+        match_cts(sender);
         note_waiting(sender);
     }
     return valid;
@@ -351,22 +354,22 @@ static bool take_record(struct flow *flow, const struct record *record, const ui
 /* False if the message's pages are gone. */
 static bool fill_record(struct flow *flow, const struct outgoing *send, void *body)
 {
-    if (send->record == RECORD_DESCRIBE) {
-        *(struct record_describe *)body = (struct record_describe){send->size, send->chunks};
+    if (send->record == RECORD_HEADER) {
+        *(struct record_header *)body = (struct record_header){send->size, send->chunks};
         return true;
     }
-    COUNT_UP(flow->worker->counters.bytes_sent[flow->circuit->rails[0].nic], send->size);
+    COUNT_UP(flow->worker->counters.bytes_sent[flow->epoch->rails[0].nic], send->size);
     COUNT_UP(flow->worker->bytes_posted, send->size);
-    return !send->size || guarded_read(body, send->view->region->host + send->offset, send->size);
+    return !send->size || guarded_read(body, send->ref->region->host + send->offset, send->size);
 }
 
 static void compose(struct flow *flow, struct packet *packet)
 {
-    LIST_EACH (struct outgoing, send, &sender_of(flow)->undescribed, in_queue) {
+    LIST_EACH (struct outgoing, send, &sender_of(flow)->unsent_headers, in_queue) {
         uint32_t length_before = packet->length;
-        size_t size = send->record == RECORD_DESCRIBE ? sizeof(struct record_describe) : send->size;
-        void *body = packet_add(packet, flow->circuit->lanes, send->record, send->receive,
-                                send->index, size);
+        size_t size = send->record == RECORD_HEADER ? sizeof(struct record_header) : send->size;
+        void *body =
+            packet_add(packet, flow->epoch->lanes, send->record, send->receive, send->index, size);
         if (!body)
             return;
         if (!fill_record(flow, send, body)) {
@@ -378,15 +381,15 @@ static void compose(struct flow *flow, struct packet *packet)
     }
 }
 
-static bool uses(const struct flow *flow, const struct view *view)
+static bool uses(const struct flow *flow, const struct mr_ref *ref)
 {
     const struct sender *sender = sender_of(flow);
     LIST_EACH (struct outgoing, send, &sender->unmatched, in_queue)
-        if (send->view == view)
+        if (send->ref == ref)
             return true;
     for (unsigned slot = 0; slot < RECEIVE_SLOTS; slot++)
         for (unsigned i = 0; sender->groups[slot] && i < GROUP_MAX; i++)
-            if (sender->groups[slot]->sends[i] && sender->groups[slot]->sends[i]->view == view)
+            if (sender->groups[slot]->sends[i] && sender->groups[slot]->sends[i]->ref == ref)
                 return true;
     return false;
 }
@@ -394,12 +397,12 @@ static bool uses(const struct flow *flow, const struct view *view)
 static void feed(struct flow *flow)
 {
     list_remove(&flow->in_starved);
-    gate_offer(sender_of(flow));
+    tx_sched_send(sender_of(flow));
 }
 
 static void stop(struct flow *flow)
 {
-    gate_leave(sender_of(flow));
+    transmit_stop(sender_of(flow));
 }
 
 static void release(struct flow *flow)

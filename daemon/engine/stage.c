@@ -1,9 +1,10 @@
 #include "daemon/engine/stage.h"
 
-#include "daemon/engine/pieces.h"
+#include "daemon/engine/staging.h"
 
 enum {
-    /* For one connection. These pass no gate, so they must not crowd out other jobs' copies. */
+    /* For one connection. These pass no scheduler, so they must not crowd out other jobs' copies.
+     */
     PARTS_AHEAD = 8
 };
 
@@ -14,7 +15,7 @@ struct staged_part {
     struct sender *sender;
     struct outgoing *send;
     uint32_t offset;
-    unsigned piece;
+    unsigned staging_buffer;
     bool copied;
     struct chunk *chunk;
 };
@@ -39,17 +40,18 @@ static void finish_copy(struct message *message)
 }
 
 static struct staged_part *start_copy(struct sender *sender, struct outgoing *send, uint32_t offset,
-                                      uint32_t length, unsigned piece)
+                                      uint32_t length, unsigned staging_buffer)
 {
     struct staged_part *part = NEW(struct staged_part);
-    *part = (struct staged_part){.copy = {.host = piece_memory(sender->flow.lodger, piece),
-                                          .size = length,
-                                          .finished = finish_copy},
-                                 .sender = sender,
-                                 .send = send,
-                                 .offset = offset,
-                                 .piece = piece};
-    flow_copy(&sender->flow, &part->copy, send->view, send->offset + offset);
+    *part = (struct staged_part){
+        .copy = {.host = staging_memory(sender->flow.worker_ctx, staging_buffer),
+                 .size = length,
+                 .finished = finish_copy},
+        .sender = sender,
+        .send = send,
+        .offset = offset,
+        .staging_buffer = staging_buffer};
+    flow_copy(&sender->flow, &part->copy, send->ref, send->offset + offset);
     return part;
 }
 
@@ -58,12 +60,12 @@ void stage_ahead(struct sender *sender, struct outgoing *send)
     if (!outgoing_is_staged(send) || sender->peer_cuts_otherwise)
         return;
     for (uint32_t offset = 0; offset < send->size && sender->parts_ahead < PARTS_AHEAD;) {
-        int piece = piece_take_ahead(sender->flow.circuit->tenant);
-        if (piece < 0)
+        int staging_buffer = staging_take_ahead(sender->flow.epoch->job_ctx);
+        if (staging_buffer < 0)
             return;
         uint32_t length = flow_grant_length(&sender->flow, send->size, offset);
         list_append(&send->ahead,
-                    &start_copy(sender, send, offset, length, (unsigned)piece)->in_send);
+                    &start_copy(sender, send, offset, length, (unsigned)staging_buffer)->in_send);
         sender->parts_ahead++;
         offset += length;
     }
@@ -79,7 +81,7 @@ void stage_discard(struct sender *sender, struct outgoing *send)
 {
     LIST_EACH (struct staged_part, part, &send->ahead, in_send) {
         unlist(part);
-        piece_give_back(sender->flow.circuit->tenant, part->piece);
+        staging_give_back(sender->flow.epoch->job_ctx, part->staging_buffer);
         free(part);
     }
 }
@@ -103,15 +105,16 @@ struct staged_part *stage_part(struct sender *sender, struct outgoing *send, uin
             return NULL;
         stage_discard(sender, send);
     }
-    int piece = piece_take_for_send(sender->flow.circuit->tenant);
-    return piece < 0 ? NULL : start_copy(sender, send, offset, length, (unsigned)piece);
+    int staging_buffer = staging_take_for_send(sender->flow.epoch->job_ctx);
+    return staging_buffer < 0 ? NULL
+                              : start_copy(sender, send, offset, length, (unsigned)staging_buffer);
 }
 
 void stage_send(struct staged_part *part, struct chunk *chunk)
 {
     chunk->region = STAGING_REGION_ID;
-    chunk->piece = (int)part->piece;
-    chunk->write.offset = piece_offset(part->piece);
+    chunk->staging_buffer = (int)part->staging_buffer;
+    chunk->write.offset = staging_offset(part->staging_buffer);
     part->chunk = chunk;
     send_if_ready(part);
 }

@@ -46,7 +46,7 @@ static void wait_until(struct worker *worker, uint64_t until)
         mailbox_woke(&worker->mailbox);
     if (fds[1].revents) {
         struct epoll_event edges[64];
-        epoll_wait(worker->bells_fd, edges, COUNT_OF(edges), 0);
+        epoll_wait(worker->doorbells_fd, edges, COUNT_OF(edges), 0);
     }
 }
 

@@ -1,10 +1,10 @@
 #include <string.h>
 
 #include "daemon/engine/chunk.h"
-#include "daemon/engine/gate.h"
 #include "daemon/engine/lane.h"
 #include "daemon/engine/sender.h"
 #include "daemon/engine/stage.h"
+#include "daemon/engine/tx_sched.h"
 
 enum {
     /* What one connection may have between its lanes and the receiver. */
@@ -29,14 +29,14 @@ static uint32_t smaller(uint64_t a, uint32_t b)
 
 void transmit_start(struct sender *sender)
 {
-    const struct circuit *circuit = sender->flow.circuit;
+    const struct conn_epoch *epoch = sender->flow.epoch;
     const struct engine_options *options = &sender->flow.worker->engine->options;
     sender->max_chunk = smaller(sender->flow.longest_write, smaller(options->chunk, MESSAGE_MAX));
     /* So that connections do not all begin on the same lane. */
-    for (unsigned i = 0; i < circuit->lane_count; i++)
-        sender->lane_load[i] = (i + circuit->connection) % circuit->lane_count;
-    SHARED_SET(circuit->counters->first_write_awaited_since, 0);
-    gate_join(sender);
+    for (unsigned i = 0; i < epoch->lane_count; i++)
+        sender->lane_load[i] = (i + epoch->connection) % epoch->lane_count;
+    SHARED_SET(epoch->counters->first_write_awaited_since, 0);
+    join(sender);
 }
 
 static void add_span(struct sender *sender, struct outgoing *send, const struct target *target,
@@ -51,13 +51,13 @@ static void add_span(struct sender *sender, struct outgoing *send, const struct 
     span->address = target->where.address;
     memcpy(span->keys, target->keys, sizeof span->keys);
     list_append(&sender->spans, &span->in_sender);
-    gate_offer(sender);
+    tx_sched_send(sender);
 }
 
 uint32_t transmit_message(struct sender *sender, struct outgoing *send, const struct target *target)
 {
     bool staged = outgoing_is_staged(send);
-    uint32_t longest = staged ? smaller(STAGING_PIECE, sender->max_chunk) : sender->max_chunk;
+    uint32_t longest = staged ? smaller(STAGING_BUFFER_SIZE, sender->max_chunk) : sender->max_chunk;
     uint32_t chunk = flow_chunk_length(&sender->flow, send->size, longest, staged);
     add_span(sender, send, target, 0, send->size, chunk,
              immediate_for_buffer(send->receive, send->index));
@@ -67,13 +67,13 @@ uint32_t transmit_message(struct sender *sender, struct outgoing *send, const st
 void transmit_part(struct sender *sender, struct outgoing *send, const struct target *grant)
 {
     add_span(sender, send, grant, grant->where.offset, grant->where.size, grant->where.size,
-             IMMEDIATE_PIECE | grant->where.piece % IMMEDIATE_PIECE);
+             IMMEDIATE_STAGED | grant->where.staging_buffer % IMMEDIATE_STAGED);
 }
 
 bool transmit_is_ready(const struct sender *sender)
 {
     return !list_is_empty(&sender->spans) && sender->in_flight < WINDOW_BYTES &&
-           sender->chunks_out - sender->chunks_landed < WINDOW_CHUNKS && !sender->flow.stopped &&
+           sender->chunks_out - sender->chunks_arrived < WINDOW_CHUNKS && !sender->flow.stopped &&
            !list_is_linked(&sender->flow.in_starved);
 }
 
@@ -86,19 +86,19 @@ uint32_t transmit_next_length(const struct sender *sender)
 /* The lane that would finish first, had each rail run at its speed. */
 static struct lane *choose_lane(struct sender *sender, uint32_t message_size, uint32_t length)
 {
-    struct circuit *circuit = sender->flow.circuit;
-    if (circuit->lane_count == 1)
-        return circuit->lanes;
-    if (circuit->first_bulk_lane && message_size <= SMALL_MESSAGE)
-        return &circuit->lanes[sender->next_small_lane++ % circuit->first_bulk_lane];
+    struct conn_epoch *epoch = sender->flow.epoch;
+    if (epoch->lane_count == 1)
+        return epoch->lanes;
+    if (epoch->first_bulk_lane && message_size <= SMALL_MESSAGE)
+        return &epoch->lanes[sender->next_small_lane++ % epoch->first_bulk_lane];
 
-    unsigned best = circuit->first_bulk_lane;
-    for (unsigned i = best + 1; i < circuit->lane_count; i++)
+    unsigned best = epoch->first_bulk_lane;
+    for (unsigned i = best + 1; i < epoch->lane_count; i++)
         if (sender->lane_load[i] < sender->lane_load[best])
             best = i;
     sender->lane_load[best] +=
-        ((uint64_t)length << 20) / circuit->rails[circuit->lanes[best].rail].speed_mbps;
-    return &circuit->lanes[best];
+        ((uint64_t)length << 20) / epoch->rails[epoch->lanes[best].rail].speed_mbps;
+    return &epoch->lanes[best];
 }
 
 void transmit_dispatch(struct sender *sender, struct outgoing *send, struct chunk *chunk)
@@ -122,7 +122,7 @@ void transmit_chunk(struct sender *sender)
     }
 
     struct lane *lane = choose_lane(sender, send->size, length);
-    struct chunk *chunk = chunk_new(flow->worker, lane, send->view->region->id);
+    struct chunk *chunk = chunk_new(flow->worker, lane, send->ref->region->id);
     chunk->write = (struct fabric_write){
         .offset = send->offset + span->offset,
         .length = length,
@@ -136,27 +136,27 @@ void transmit_chunk(struct sender *sender)
         pool_give(&flow->worker->spans, LIST_POP(&sender->spans, struct span, in_sender));
 
     sender->chunks_out++;
-    gate_charge(sender, length);
+    charge(sender, length);
     if (part)
         stage_send(part, chunk);
     else
         transmit_dispatch(sender, send, chunk);
 }
 
-bool transmit_landed(struct sender *sender, uint64_t landed)
+bool transmit_arrived(struct sender *sender, uint64_t arrived)
 {
-    if (landed > sender->chunks_landed && landed <= sender->chunks_out) {
+    if (arrived > sender->chunks_arrived && arrived <= sender->chunks_out) {
         /* The receiver counts chunks and cannot know their lengths, so take them as equal. */
         uint64_t bytes = sender->in_flight;
-        if (landed < sender->chunks_out)
-            bytes = bytes * (landed - sender->chunks_landed) /
-                    (sender->chunks_out - sender->chunks_landed);
-        sender->chunks_landed = landed;
-        SHARED_SET(sender->flow.circuit->counters->first_write_awaited_since, 0);
-        gate_refund(sender, bytes);
-        gate_offer(sender);
+        if (arrived < sender->chunks_out)
+            bytes = bytes * (arrived - sender->chunks_arrived) /
+                    (sender->chunks_out - sender->chunks_arrived);
+        sender->chunks_arrived = arrived;
+        SHARED_SET(sender->flow.epoch->counters->first_write_awaited_since, 0);
+        refund(sender, bytes);
+        tx_sched_send(sender);
     }
-    return landed <= sender->chunks_out;
+    return arrived <= sender->chunks_out;
 }
 
 void transmit_release(struct sender *sender)

@@ -7,12 +7,12 @@
 #include <unistd.h>
 
 #include "daemon/engine/chunk.h"
-#include "daemon/engine/doorway.h"
+#include "daemon/engine/coalescer.h"
+#include "daemon/engine/doorbell.h"
 #include "daemon/engine/flow.h"
-#include "daemon/engine/gate.h"
+#include "daemon/engine/job_ctx.h"
 #include "daemon/engine/lane.h"
-#include "daemon/engine/lodger.h"
-#include "daemon/engine/outbox.h"
+#include "daemon/engine/tx_sched.h"
 
 enum {
     EVENT_BATCH = 32
@@ -28,8 +28,8 @@ struct worker *worker_new(struct engine *engine, unsigned index, struct error *w
     if (worker) {
         *worker = (struct worker){.engine = engine, .index = index};
         worker->mailbox.wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-        worker->bells_fd = epoll_create1(EPOLL_CLOEXEC);
-        if (worker->mailbox.wake_fd >= 0 && worker->bells_fd >= 0)
+        worker->doorbells_fd = epoll_create1(EPOLL_CLOEXEC);
+        if (worker->mailbox.wake_fd >= 0 && worker->doorbells_fd >= 0)
             return worker;
     }
     error_set(why, ERROR_SYSTEM, "cannot create a worker: %s", strerror(errno));
@@ -50,7 +50,7 @@ void worker_free(struct worker *worker)
     pool_clear(&worker->spans);
     pool_clear(&worker->receives);
     close(worker->mailbox.wake_fd);
-    close(worker->bells_fd);
+    close(worker->doorbells_fd);
     free(worker->lanes.entries);
     free(worker);
 }
@@ -69,14 +69,14 @@ static void handle_event(struct worker *worker, const struct fabric_event *event
     case FABRIC_PACKET:
         lanes_take_packet(worker, event->packet, event->length);
         break;
-    case FABRIC_LANDED:
-        lanes_take_landing(worker, event->immediate);
+    case FABRIC_REMOTE_WRITE:
+        lanes_take_write(worker, event->immediate);
         break;
     case FABRIC_DONE:
         chunk_done(worker, event->context, event->failed);
         break;
     case FABRIC_BROKEN:
-        circuit_lane_fault(worker, event->context, event->unreachable, event->error);
+        lane_fault(worker, event->context, event->unreachable, event->error);
         break;
     case FABRIC_SETTLED:
         lane_settled(event->context, event->failed ? event->error : NULL);
@@ -107,10 +107,10 @@ static bool poll_fabrics(struct worker *worker)
 
 static bool needs_ticks(const struct worker *worker)
 {
-    return !list_is_empty(&worker->watched_lanes) || !list_is_empty(&worker->drains);
+    return !list_is_empty(&worker->watched_lanes) || !list_is_empty(&worker->quiesces);
 }
 
-/* Patience is counted in ticks, not by the clock, so that a pause of ours blames no rail. */
+/* Timeout is counted in ticks, not by the clock, so that a pause of ours blames no rail. */
 static void tick(struct worker *worker)
 {
     if (!needs_ticks(worker)) {
@@ -118,7 +118,7 @@ static void tick(struct worker *worker)
     } else if (worker->now >= worker->tick_at) {
         if (worker->tick_at) {
             lanes_tick(worker);
-            drains_tick(worker);
+            quiesces_tick(worker);
         }
         worker->tick_at = worker->now + worker->engine->options.stall / TICKS_PER_STALL;
     }
@@ -128,15 +128,15 @@ bool worker_turn(struct worker *worker, uint64_t now)
 {
     worker->now = now;
     bool had_mail = mailbox_run(&worker->mailbox);
-    doorways_answer(worker);
+    doorbells_poll(worker);
     flows_poll(worker);
-    if (!list_is_empty(&worker->backlogged_gates))
-        gates_admit(worker);
+    if (!list_is_empty(&worker->backlogged_scheds))
+        tx_scheds_admit(worker);
     if (!list_is_empty(&worker->blocked_lanes))
         chunks_retry(worker);
     tick(worker);
-    if (!list_is_empty(&worker->due_outboxes))
-        outboxes_flush(worker, now);
+    if (!list_is_empty(&worker->due_coalescers))
+        coalescers_flush(worker, now);
     if (poll_fabrics(worker))
         worker->active_at = now;
     return had_mail || worker->active_at == now;
@@ -153,19 +153,19 @@ uint64_t worker_prepare_sleep(struct worker *worker)
 {
     if (!flows_cool(worker))
         return 0;
-    outboxes_flush(worker, NEVER);
+    coalescers_flush(worker, NEVER);
     tick(worker);
 
     bool must_retry =
-        !list_is_empty(&worker->blocked_lanes) || !list_is_empty(&worker->due_outboxes) ||
-        !list_is_empty(&worker->starved_flows) || !list_is_empty(&worker->backlogged_gates);
+        !list_is_empty(&worker->blocked_lanes) || !list_is_empty(&worker->due_coalescers) ||
+        !list_is_empty(&worker->starved_flows) || !list_is_empty(&worker->backlogged_scheds);
     LIST_EACH (struct worker_nic, nic, &worker->polled_nics, in_polled) {
         nic->queue->fabric->ops->submit(nic->queue);
         if (!nic->queue->fabric->ops->arm(nic->queue))
             return 0;
         must_retry |= nic->queue->wait_fd < 0;
     }
-    if (!doorways_may_sleep(worker) || !mailbox_may_sleep(&worker->mailbox))
+    if (!doorbells_may_sleep(worker) || !mailbox_may_sleep(&worker->mailbox))
         return 0;
     uint64_t until = must_retry ? retry_time(worker) : NEVER;
     return worker->tick_at && worker->tick_at < until ? worker->tick_at : until;
@@ -175,7 +175,7 @@ unsigned worker_wait_fds(const struct worker *worker, struct pollfd fds[WORKER_W
 {
     unsigned count = 0;
     fds[count++] = (struct pollfd){.fd = worker->mailbox.wake_fd, .events = POLLIN};
-    fds[count++] = (struct pollfd){.fd = worker->bells_fd, .events = POLLIN};
+    fds[count++] = (struct pollfd){.fd = worker->doorbells_fd, .events = POLLIN};
     LIST_EACH (struct worker_nic, nic, &worker->polled_nics, in_polled)
         fds[count++] = (struct pollfd){.fd = nic->queue->wait_fd, .events = POLLIN};
     return count;
@@ -184,5 +184,5 @@ unsigned worker_wait_fds(const struct worker *worker, struct pollfd fds[WORKER_W
 void worker_woke(struct worker *worker)
 {
     worker->mailbox.sleeping = false;
-    doorways_woke(worker);
+    doorbells_woke(worker);
 }

@@ -6,19 +6,19 @@
 
 #include "common/clock.h"
 #include "daemon/base/pool.h"
-#include "daemon/engine/circuit.h"
+#include "daemon/engine/conn_epoch.h"
 
 #define COUNT_UP(counter, amount) SHARED_SET(counter, (counter) + (amount))
 
 enum {
-    /* Lanes and drains are looked at this often in each stall period. */
+    /* Lanes and quiesces are looked at this often in each stall period. */
     TICKS_PER_STALL = 8,
     WORKER_WAIT_FDS = NICS_MAX + 2,
 };
 
-/* Decides whose chunk goes next on a NIC (gate.h). */
-struct gate {
-    struct list shares;
+/* Decides whose chunk goes next on a NIC (scheduler.h). */
+struct tx_sched {
+    struct list entities;
     struct list in_backlogged;
     uint64_t virtual_time;
 };
@@ -27,7 +27,7 @@ struct worker_nic {
     struct fabric_queue *queue;
     unsigned endpoints;
     struct list in_polled;
-    struct gate gate;
+    struct tx_sched sched;
 };
 
 /* Lanes by id. An id is used again only once no completion can name its last lane. */
@@ -50,13 +50,13 @@ struct worker {
     /* The time at the start of this turn, and that of the last turn that saw traffic. */
     uint64_t now, active_at;
     uint64_t tick_at;
-    /* An epoll set of the doorways' eventfds. */
-    int bells_fd;
+    /* An epoll set of the doorbells' eventfds. */
+    int doorbells_fd;
 
     struct lane_table lanes;
-    struct list doorways, hot_flows, starved_flows;
-    struct list polled_nics, backlogged_gates;
-    struct list due_outboxes, blocked_lanes, watched_lanes, drains;
+    struct list doorbells, hot_flows, starved_flows;
+    struct list polled_nics, backlogged_scheds;
+    struct list due_coalescers, blocked_lanes, watched_lanes, quiesces;
     struct pool chunks, sends, groups, spans, receives;
     struct worker_nic nics[NICS_MAX];
     alignas(8) uint8_t packet[FABRIC_PACKET_MAX];
@@ -77,11 +77,11 @@ void worker_woke(struct worker *worker);
 struct fabric_queue *worker_queue(struct worker *worker, unsigned nic, struct error *why);
 
 /* A request from the control thread. Its handler must come to call_finish, now or later. */
-struct call {
+struct worker_cmd {
     struct message message;
     struct worker *worker;
-    struct calls *calls;
-    void (*handle)(struct call *call);
+    struct completion *completion;
+    void (*handle)(struct worker_cmd *cmd);
     void *subject;
     const struct region *region;
     uint64_t number;
@@ -90,14 +90,14 @@ struct call {
 };
 
 /* Sends a copy of `call`, which has `handle` and its arguments set. The control thread. */
-void call_worker(struct engine *engine, unsigned worker, const struct call *call,
-                 struct calls *calls);
-void call_finish(struct call *call);
+void cmd_submit(struct engine *engine, unsigned worker, const struct worker_cmd *cmd,
+                struct completion *completion);
+void cmd_finish(struct worker_cmd *cmd);
 
-/* Tell the control thread about a circuit. Any worker that has a part of it. */
-__attribute__((format(printf, 4, 5))) void circuit_fail(struct worker *worker,
-                                                        struct circuit *circuit,
-                                                        enum failure failure, const char *format,
-                                                        ...);
-void circuit_lane_fault(struct worker *worker, struct lane *lane, bool suspect, const char *why);
-void circuit_lane_proven(struct worker *worker, struct lane *lane, uint64_t round_trip);
+/* Tell the control thread about an epoch. Any worker that has a part of it. */
+__attribute__((format(printf, 4, 5))) void conn_epoch_fail(struct worker *worker,
+                                                           struct conn_epoch *epoch,
+                                                           enum failure failure, const char *format,
+                                                           ...);
+void lane_fault(struct worker *worker, struct lane *lane, bool suspect, const char *why);
+void lane_proven(struct worker *worker, struct lane *lane, uint64_t round_trip);

@@ -110,7 +110,7 @@ struct fabric_link {
 
 struct fabric_route {
     /* The engine's; NULL in a new route. */
-    void *outbox;
+    void *coalescer;
 };
 
 struct fabric_address {
@@ -151,7 +151,7 @@ enum fabric_event_kind {
     /* `packet` and `length`, valid until the queue's next poll or endpoint_close. */
     FABRIC_PACKET,
     /* A peer's write is in place. Only `immediate` is known. */
-    FABRIC_LANDED,
+    FABRIC_REMOTE_WRITE,
     /* The write or flush with this `context` no longer uses local memory. Exactly one comes for
      * each post, even after its link or endpoint has closed. For a write it proves no delivery. */
     FABRIC_DONE,

@@ -16,7 +16,7 @@
 #include "daemon/memory/privilege.h"
 
 enum {
-    PATIENCE_SECONDS = 10,
+    TIMEOUT_SECONDS = 10,
     /* The helper's end of its socket, once it has closed everything else. */
     REQUESTS_FD = 3,
 };
@@ -77,7 +77,7 @@ static _Noreturn void be_opener(int socket)
     for (int pidfd; receive_with_fd(socket, &request, sizeof request, &pidfd);) {
         struct answer answer = {0};
         request.pidfd = pidfd;
-        alarm(PATIENCE_SECONDS);
+        alarm(TIMEOUT_SECONDS);
         int fd = map_files_open(&request, &answer.offset, &answer.why);
         alarm(0);
         send_with_fd(socket, &answer, sizeof answer, fd);
@@ -188,7 +188,7 @@ int map_helper_open(pid_t pid, int pidfd, uid_t uid, uint64_t address, uint64_t 
     }
     struct pollfd opener = {.fd = take_opener(), .events = POLLIN};
     if (send_with_fd(opener.fd, &request, sizeof request, pidfd) &&
-        TEMP_FAILURE_RETRY(poll(&opener, 1, PATIENCE_SECONDS * 1000)) == 1 &&
+        TEMP_FAILURE_RETRY(poll(&opener, 1, TIMEOUT_SECONDS * 1000)) == 1 &&
         receive_with_fd(opener.fd, &answer, sizeof answer, &fd)) {
         *offset = answer.offset;
         *why = answer.why;

@@ -95,7 +95,7 @@ static bool import_gpu(struct region *region, struct memory_owner *owner,
         dmabuf = *fds++;
         fd_count--;
     }
-    if (region->way == WAY_GPU_DMABUF)
+    if (region->mechanism == MECHANISM_GPU_DMABUF)
         return keep_dmabuf(region, request, dmabuf, why);
 
     region->gpu = gpu_open(request->gpu_uuid.data, request->gpu_uuid.len, why);
@@ -112,9 +112,9 @@ static bool import_gpu(struct region *region, struct memory_owner *owner,
 bool region_import(struct region *region, struct memory_owner *owner, const Ferry__Region *request,
                    const int *fds, unsigned fd_count, struct error *why)
 {
-    if (region->way == WAY_HOST_MAPPED)
+    if (region->mechanism == MECHANISM_HOST_MAPPED)
         return map_owners_pages(region, owner, request->address, why);
-    if (region->way == WAY_HOST_SHADOW)
+    if (region->mechanism == MECHANISM_HOST_BOUNCE)
         return sealed_check(fd_count ? fds[0] : -1, request->offset, request->length, why) &&
                map_pages(region, fds[0], request->offset, why);
     return import_gpu(region, owner, request, fds, fd_count, why);
@@ -122,7 +122,7 @@ bool region_import(struct region *region, struct memory_owner *owner, const Ferr
 
 bool region_make_staging_pool(struct region *region, struct gpu *gpu, struct error *why)
 {
-    region->way = WAY_STAGING_POOL;
+    region->mechanism = MECHANISM_STAGING_POOL;
     if (!map_pages(region, -1, 0, why))
         return false;
     madvise(region->mapping, region->mapping_length, MADV_HUGEPAGE);
@@ -138,7 +138,7 @@ bool region_register(struct region *region, unsigned nic, struct fabric_domain *
     struct fabric *fabric = domain->fabric;
     if (region->mrs[nic] || !region_is_on_nics(region) || fabric->traits.registers_on_worker)
         return true;
-    if (region->way == WAY_GPU_PEERMEM)
+    if (region->mechanism == MECHANISM_GPU_PEERMEM)
         gpu_enter(region->gpu);
     region->mrs[nic] = fabric->ops->mr_open(domain, NULL, &region->memory, why);
     return region->mrs[nic];
@@ -151,7 +151,7 @@ void region_free(struct region *region, struct memory_owner *owner)
             region->mrs[nic]->fabric->ops->mr_close(region->mrs[nic]);
     if (region->gpu_mapping)
         gpu_mapping_close(region->gpu_mapping, &owner->gpu_imports);
-    if (region->way == WAY_STAGING_POOL && region->gpu)
+    if (region->mechanism == MECHANISM_STAGING_POOL && region->gpu)
         gpu_unpin(region->gpu, region->host);
     if (region->mapping)
         munmap(region->mapping, region->mapping_length);

@@ -11,14 +11,14 @@
 #include "daemon/fabric/fabric.h"
 #include "proto/client.pb-c.h"
 
-enum way {
-    WAY_HOST_MAPPED,
-    WAY_HOST_SHADOW,
-    WAY_GPU_DMABUF,
-    WAY_GPU_PEERMEM,
-    WAY_GPU_STAGED,
+enum mechanism {
+    MECHANISM_HOST_MAPPED,
+    MECHANISM_HOST_BOUNCE,
+    MECHANISM_GPU_DMABUF,
+    MECHANISM_GPU_PEERMEM,
+    MECHANISM_GPU_STAGED,
     /* The daemon's own pinned buffers, through which staged memory passes. */
-    WAY_STAGING_POOL,
+    MECHANISM_STAGING_POOL,
 };
 
 /* Whose memory it is. */
@@ -33,7 +33,7 @@ struct memory_owner {
 
 struct region {
     uint32_t id;
-    enum way way;
+    enum mechanism mechanism;
     uint64_t length;
     /* Its first byte, if the CPU can reach it: only through guard.h. */
     uint8_t *host;
@@ -65,12 +65,12 @@ void region_free(struct region *region, struct memory_owner *owner);
 /* Checks that the request's range lies within the dma-buf. */
 bool dmabuf_check(int fd, const Ferry__Region *request, struct error *why);
 
-static inline bool way_is_gpu_direct(enum way way)
+static inline bool mechanism_is_gpu_direct(enum mechanism mechanism)
 {
-    return way == WAY_GPU_DMABUF || way == WAY_GPU_PEERMEM;
+    return mechanism == MECHANISM_GPU_DMABUF || mechanism == MECHANISM_GPU_PEERMEM;
 }
 
 static inline bool region_is_on_nics(const struct region *region)
 {
-    return region->way != WAY_GPU_STAGED;
+    return region->mechanism != MECHANISM_GPU_STAGED;
 }

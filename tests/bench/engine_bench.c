@@ -16,7 +16,7 @@
 #include "client/lib/queue.h"
 #include "common/clock.h"
 #include "daemon/base/alloc.h"
-#include "daemon/engine/circuit.h"
+#include "daemon/engine/conn_epoch.h"
 #include "daemon/engine/threads.h"
 #include "tests/bench/free_fabric.h"
 
@@ -29,9 +29,9 @@ enum {
 
 static struct mailbox control;
 static struct engine *engine;
-static struct tenant *tenant;
-static struct doorway doorway;
-static struct calls calls;
+static struct job_ctx *job_ctx;
+static struct doorbell_watch doorbell;
+static struct completion completion;
 static int cores[2];
 static struct error why;
 
@@ -61,31 +61,31 @@ static void find_cores(void)
             cores[found++] = core;
 }
 
-static void check_calls(struct calls *done)
+static void check_completion(struct completion *done)
 {
     require(!done->failed, done->why.text);
 }
 
-static void finish_calls(void)
+static void finish_commands(void)
 {
-    while (calls.pending)
+    while (completion.pending)
         mailbox_run(&control);
 }
 
-static void ignore_proof(struct circuit *circuit, uint64_t round_trip)
+static void ignore_proof(struct conn_epoch *epoch, uint64_t round_trip)
 {
-    (void)circuit, (void)round_trip;
+    (void)epoch, (void)round_trip;
 }
 
-static void on_fault(struct circuit *circuit, const struct fault *fault)
+static void on_fault(struct conn_epoch *epoch, const struct fault *fault)
 {
-    (void)circuit;
+    (void)epoch;
     require(false, fault->why.text);
 }
 
 static void start_engine(struct fabric *fabric)
 {
-    calls.done = check_calls;
+    completion.done = check_completion;
     engine = engine_new(&(struct engine_options){.worker_count = 1,
                                                  .fabrics = {fabric},
                                                  .spin = MILLISECOND,
@@ -97,46 +97,46 @@ static void start_engine(struct fabric *fabric)
     require(engine && threads_start(engine, &(cpu_set_t){0}, &why), why.text);
     move_to(cores[0]);
 
-    tenant = tenant_new(engine);
-    tenant->domains[0] = fabric->ops->domain_open(fabric, "", &why);
+    job_ctx = job_ctx_new(engine);
+    job_ctx->domains[0] = fabric->ops->domain_open(fabric, "", &why);
     struct region *region = region_new(REGION_ID, FREE_MESSAGE_SIZE, 1);
     region->host = alloc_zeroed(1, FREE_MESSAGE_SIZE);
-    region_register(region, 0, tenant->domains[0], &why);
-    doorway.arena =
+    region_register(region, 0, job_ctx->domains[0], &why);
+    doorbell.arena =
         mmap(NULL, sizeof(struct arena), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-    doorway.bell_fd = eventfd(0, EFD_NONBLOCK);
-    require(doorway.arena != MAP_FAILED, "cannot map the rings");
-    engine_share_region(engine, tenant, region, 1, &calls);
-    engine_watch_doorway(engine, &doorway, &calls);
-    finish_calls();
+    doorbell.doorbell_fd = eventfd(0, EFD_NONBLOCK);
+    require(doorbell.arena != MAP_FAILED, "cannot map the rings");
+    engine_share_region(engine, job_ctx, region, 1, &completion);
+    engine_watch_doorbell(engine, &doorbell, &completion);
+    finish_commands();
 }
 
-static struct circuit *open_end(struct queue *queue, bool sends)
+static struct conn_epoch *open_end(struct queue *queue, bool sends)
 {
-    struct circuit *circuit = circuit_new(1);
-    queue_init(queue, doorway.arena, sends, doorway.bell_fd);
-    circuit->tenant = tenant;
-    circuit->sends = sends;
-    circuit->rail_count = 1;
-    circuit->rails[0].speed_mbps = 400000;
-    circuit->first_write_patience = circuit->patience = engine->options.stall;
-    circuit->ring = queue->ring;
-    circuit->doorway = &doorway;
-    circuit->counters = NEW(struct flow_counters);
-    circuit->proven = ignore_proof;
-    circuit->faulted = on_fault;
-    circuit_open(engine, circuit, &calls);
-    finish_calls();
-    return circuit;
+    struct conn_epoch *epoch = conn_epoch_new(1);
+    queue_init(queue, doorbell.arena, sends, doorbell.doorbell_fd);
+    epoch->job_ctx = job_ctx;
+    epoch->sends = sends;
+    epoch->rail_count = 1;
+    epoch->rails[0].speed_mbps = 400000;
+    epoch->first_write_timeout = epoch->timeout = engine->options.stall;
+    epoch->ring = queue->ring;
+    epoch->doorbell = &doorbell;
+    epoch->counters = NEW(struct flow_counters);
+    epoch->proven = ignore_proof;
+    epoch->faulted = on_fault;
+    conn_epoch_open(engine, epoch, &completion);
+    finish_commands();
+    return epoch;
 }
 
-static void start_end(struct circuit *circuit, const struct circuit *peer)
+static void start_end(struct conn_epoch *epoch, const struct conn_epoch *peer)
 {
-    circuit->lanes[0].remote_id = peer->lanes[0].id;
-    circuit->lanes[0].remote_address = &peer->lanes[0].address;
-    circuit_connect(engine, circuit, &calls);
-    circuit_start(engine, circuit, &calls);
-    finish_calls();
+    epoch->lanes[0].remote_id = peer->lanes[0].id;
+    epoch->lanes[0].remote_address = &peer->lanes[0].address;
+    conn_epoch_connect(engine, epoch, &completion);
+    conn_epoch_start(engine, epoch, &completion);
+    finish_commands();
 }
 
 static int by_value(const void *a, const void *b)
@@ -203,7 +203,7 @@ static void round_trip(void)
     static struct queue queue;
     double ring[ROUNDS], line[ROUNDS], ratio[ROUNDS];
     start_engine(free_fabric(PLAYS_RECEIVER));
-    struct circuit *sender = open_end(&queue, true);
+    struct conn_epoch *sender = open_end(&queue, true);
     start_end(sender, sender);
     free_fabric_announce(sender->lanes[0].id);
     for (int round = 0; round < ROUNDS; round++) {
@@ -246,8 +246,8 @@ static void rate(enum free_role role)
     const double line_rate = 400e3 / 8 / FREE_MESSAGE_SIZE;
     double rates[ROUNDS];
     start_engine(free_fabric(role));
-    struct circuit *sender = role == PLAYS_SENDER ? NULL : open_end(&sends, true);
-    struct circuit *receiver = role == PLAYS_RECEIVER ? NULL : open_end(&receives, false);
+    struct conn_epoch *sender = role == PLAYS_SENDER ? NULL : open_end(&sends, true);
+    struct conn_epoch *receiver = role == PLAYS_RECEIVER ? NULL : open_end(&receives, false);
     if (sender)
         start_end(sender, receiver ? receiver : sender);
     if (receiver)

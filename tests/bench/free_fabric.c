@@ -97,7 +97,7 @@ static uint32_t add_announcement(uint8_t *packet, uint32_t lane, uint64_t receiv
         struct record_target target;
         uint64_t key;
     } body = {{.size = FREE_MESSAGE_SIZE, .flags = TARGET_TAKES_INLINE}, 0};
-    struct record record = {.type = RECORD_ANNOUNCE, .index = 1, .lane = lane, .number = receive};
+    struct record record = {.type = RECORD_CTS, .index = 1, .lane = lane, .number = receive};
     return add_record(packet, record, &body, sizeof body);
 }
 
@@ -126,11 +126,11 @@ static uint32_t answer_announcement(uint8_t *answer, struct record record)
 {
     uint32_t name = immediate_for_buffer(record.number, 0);
     events[added++ % EVENTS] = (struct fabric_event){
-        .kind = FABRIC_LANDED, .immediate = record.lane << IMMEDIATE_LANE_SHIFT | name};
-    record.type = RECORD_DESCRIBE;
+        .kind = FABRIC_REMOTE_WRITE, .immediate = record.lane << IMMEDIATE_LANE_SHIFT | name};
+    record.type = RECORD_HEADER;
     record.index = 0;
-    return add_record(answer, record, &(struct record_describe){FREE_MESSAGE_SIZE, 1},
-                      sizeof(struct record_describe));
+    return add_record(answer, record, &(struct record_header){FREE_MESSAGE_SIZE, 1},
+                      sizeof(struct record_header));
 }
 
 /* Like the engine's receiver: one acknowledgement for a packet, and then the new receives. Small
@@ -138,7 +138,7 @@ static uint32_t answer_announcement(uint8_t *answer, struct record record)
 static uint32_t answer_sends(uint8_t *answer, const struct record *last, unsigned count)
 {
     uint64_t delivered = last->number + 1;
-    bool were_written = last->type == RECORD_DESCRIBE;
+    bool were_written = last->type == RECORD_HEADER;
     struct record ack = {.type = RECORD_ACK, .lane = last->lane, .number = delivered};
     uint32_t size = add_record(answer, ack, &(struct record_ack){were_written ? delivered : 0},
                                sizeof(struct record_ack));
@@ -154,9 +154,9 @@ static uint32_t answer_packet(uint8_t *answer, const uint8_t *packet, uint32_t l
     struct record record, last_send = {0};
     for (uint32_t at = 0; at < length; at += record_padded(record.length)) {
         memcpy(&record, packet + at, sizeof record);
-        if (record.type == RECORD_ANNOUNCE) {
+        if (record.type == RECORD_CTS) {
             size += answer_announcement(answer + size, record);
-        } else if (record.type >= RECORD_DESCRIBE) {
+        } else if (record.type >= RECORD_HEADER) {
             last_send = record;
             sends++;
         }
@@ -186,7 +186,7 @@ static enum fabric_post write(struct fabric_link *unused, const struct fabric_wr
         return FABRIC_AGAIN;
     if (role == PLAYS_NEITHER)
         events[added++ % EVENTS] =
-            (struct fabric_event){.kind = FABRIC_LANDED, .immediate = write->immediate};
+            (struct fabric_event){.kind = FABRIC_REMOTE_WRITE, .immediate = write->immediate};
     events[added++ % EVENTS] =
         (struct fabric_event){.kind = FABRIC_DONE, .context = write->context};
     return FABRIC_POSTED;

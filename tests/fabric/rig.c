@@ -230,7 +230,7 @@ static void note(struct end *end, const struct fabric_event *event)
         end->packets++;
         end->packet_bytes += event->length;
         break;
-    case FABRIC_LANDED:
+    case FABRIC_REMOTE_WRITE:
         end->landings++;
         end->landed[event->immediate % IMMEDIATES]++;
         end->last_immediate = event->immediate;

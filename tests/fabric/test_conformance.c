@@ -97,7 +97,7 @@ TEST(a_flush_completes)
 TEST(a_route_outlives_one_of_its_links)
 {
     struct pair *first = rig_pair(near, far), *second = rig_pair(near, far);
-    assert_null(first->writer.link->route->outbox);
+    assert_null(first->writer.link->route->coalescer);
     if (rig_is_verbs()) {
         assert_ptr_not_equal(first->writer.link->route, second->writer.link->route);
         return;

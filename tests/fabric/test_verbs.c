@@ -65,7 +65,7 @@ TEST(a_dmabuf_is_registered_at_its_offset_and_flushed_by_a_read)
     emu_set("*", "gpu_lag=forever");
     gpu[OFFSET] = 42;
     write_own(client, must(node_connect(client, client), &why), 128);
-    NODE_UNTIL(client->events[FABRIC_LANDED] && client->events[FABRIC_DONE]);
+    NODE_UNTIL(client->events[FABRIC_REMOTE_WRITE] && client->events[FABRIC_DONE]);
     assert_int_equal(newest_writer()->recent[0].imm_data, htobe32(0x01020304));
     assert_int_equal(gpu[OFFSET + SIZE / 2], 0);
     flush(client, client->links[1], 256);
@@ -155,7 +155,7 @@ static uint64_t routable_bytes(unsigned nic, enum adaptive_routing setting)
     emu_set("*", "zero_counters shuffle=on");
     write_own(client, link, 8192);
     write_own(client, link, 8193);
-    NODE_UNTIL(client->events[FABRIC_LANDED] == 2 && client->events[FABRIC_DONE] == 2);
+    NODE_UNTIL(client->events[FABRIC_REMOTE_WRITE] == 2 && client->events[FABRIC_DONE] == 2);
     return emu_count("*", "write_bytes");
 }
 
@@ -180,7 +180,7 @@ static struct client *fail_writes(const struct fabric_memory *memory, enum ibv_w
     NODE_UNTIL(client->events[FABRIC_DONE] == 32);
     assert_int_equal(client->failed, 23);
     assert_int_equal(client->events[FABRIC_BROKEN], 1);
-    assert_int_equal(client->events[FABRIC_LANDED], 9);
+    assert_int_equal(client->events[FABRIC_REMOTE_WRITE], 9);
     return client;
 }
 

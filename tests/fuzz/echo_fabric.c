@@ -242,8 +242,8 @@ static enum fabric_post write_remote(struct fabric_link *link, const struct fabr
         if (!far || !to || mr->base.key != write->remote_key)
             continue;
         memmove(to, from, write->length);
-        echo_inject(far,
-                    &(struct fabric_event){.kind = FABRIC_LANDED, .immediate = write->immediate});
+        echo_inject(far, &(struct fabric_event){.kind = FABRIC_REMOTE_WRITE,
+                                                .immediate = write->immediate});
         break;
     }
     return flush(link, write->mr, write->offset, write->context);

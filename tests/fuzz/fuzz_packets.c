@@ -10,17 +10,16 @@ static struct lane *choose_lane(struct player *player, struct input *input)
 {
     unsigned choice = input_byte(input);
     struct connection *connection =
-        map_get(&player->wire->caller->job->connection_ids, 2 + choice % 2);
+        map_get(&player->channel->client->job->connection_ids, 2 + choice % 2);
     if (!connection_is_working(connection))
         return NULL;
-    return &connection->circuit
-                ->lanes[choice < 192 ? 0 : choice / 2 % connection->circuit->lane_count];
+    return &connection->epoch->lanes[choice < 192 ? 0 : choice / 2 % connection->epoch->lane_count];
 }
 
 /* The header is right, so that the record reaches its flow. Returns its padded length. */
 static uint32_t make_record(uint8_t *out, const struct lane *lane, struct input *input)
 {
-    struct record record = {.lane = lane->id, .cookie = lane->circuit->cookie};
+    struct record record = {.lane = lane->id, .cookie = lane->epoch->cookie};
     record.type = input_byte(input) % 10;
     record.index = (uint8_t)input_number(input);
     record.number = input_number(input);
@@ -37,7 +36,7 @@ static void arrive(const struct lane *lane, unsigned choice, struct input *input
     uint8_t packet[FABRIC_PACKET_MAX] = {0};
     struct fabric_event event = {.kind = FABRIC_PACKET, .packet = packet};
     if (choice == 0) {
-        event.kind = FABRIC_LANDED;
+        event.kind = FABRIC_REMOTE_WRITE;
         event.immediate = lane->id << IMMEDIATE_LANE_SHIFT ^ (uint32_t)(input_number(input) - 1);
     } else {
         event.length = make_record(packet, lane, input);

@@ -20,7 +20,7 @@ static void greet(struct peer *peer)
 static struct peer *dialled_peer(void)
 {
     LIST_EACH (struct peer, peer, &world.peers, in_node)
-        if (peer->dialled && peer->wire)
+        if (peer->dialled && peer->channel)
             return peer;
     return NULL;
 }
@@ -41,7 +41,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size)
     struct player player;
     world_start();
     player_join(&player, 1, FUZZERS_PORT);
-    struct wire *visit = world_visit();
+    struct channel *visit = world_visit();
     while (input.left) {
         unsigned choice = input_byte(&input) % 16;
         visit = visit->peer ? visit : world_visit();

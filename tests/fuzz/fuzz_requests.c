@@ -2,15 +2,15 @@
  */
 #include "tests/fuzz/player.h"
 
-static void request(struct wire *wire, const struct player *player, struct input *input)
+static void request(struct channel *channel, const struct player *player, struct input *input)
 {
-    const int owned[] = {player->arena_fd, player->bell_fd, player->memory_fd};
+    const int owned[] = {player->arena_fd, player->doorbell_fd, player->memory_fd};
     int fds[3];
     unsigned choice = input_byte(input), count = choice % 4;
     for (unsigned i = 0; i < count; i++)
         fds[i] = owned[(choice / 4 + i) % COUNT_OF(owned)];
     ProtobufCMessage *message = input_message(input, &ferry__request__descriptor);
-    world_request(wire, (Ferry__Request *)message, fds, count);
+    world_request(channel, (Ferry__Request *)message, fds, count);
     protobuf_c_message_free_unpacked(message, NULL);
 }
 
@@ -22,18 +22,18 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size)
     player_join(&player, 1, KNOWN_PORT);
     player_join(&bystander, 200, KNOWN_PORT);
     world.settings.limits.connections = world.settings.limits.registrations = 4;
-    struct wire *wires[] = {player.wire, world_call(1, false), world_call(0, true)};
+    struct channel *channels[] = {player.channel, world_call(1, false), world_call(0, true)};
     while (input.left) {
         unsigned choice = input_byte(&input) % 16;
-        struct wire *wire = wires[choice % COUNT_OF(wires)];
+        struct channel *channel = channels[choice % COUNT_OF(channels)];
         if (choice < 10)
-            request(wire, &player, &input);
+            request(channel, &player, &input);
         else if (choice < 12)
             player_post(&player, &input);
         else if (choice == 12)
             world_run(world_choose_pause(&input) % (10 * SECOND));
-        else if (wire->caller)
-            caller_lost(wire->caller);
+        else if (channel->client)
+            local_client_lost(channel->client);
     }
     player_check(&bystander);
     world_stop();

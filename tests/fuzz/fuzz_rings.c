@@ -1,4 +1,4 @@
-/* A job that posts, and scribbles on its rings and bell. Another job must not notice. */
+/* A job that posts, and scribbles on its rings and doorbell. Another job must not notice. */
 #include <string.h>
 
 #include "daemon/control/connection.h"
@@ -8,20 +8,21 @@ static void scribble(struct player *player, struct input *input)
 {
     uint8_t choice = input_byte(input);
     struct queue *queue = choice % 2 ? &player->sender : &player->receiver;
-    uint32_t *words = choice < 240 ? (void *)queue->ring : (void *)&player->arena->bell;
+    uint32_t *words = choice < 240 ? (void *)queue->ring : (void *)&player->arena->doorbell;
     /* Mostly the header and the first slots, which are the ones in use. */
     size_t at = input_byte(input) + (choice & 2 ? offsetof(struct ring, sends) / 4 : 0) +
                 (choice & 12 ? 0 : input_byte(input) * 2);
     uint64_t value = input_number(input);
     memcpy(words + at, &value, choice & 16 ? sizeof value : sizeof *words);
-    queue_ring_bell(queue);
+    queue_ring_doorbell(queue);
 }
 
 /* A new epoch reads the whole ring again. */
 static void restart_epoch(struct player *player)
 {
-    if (player->wire->caller)
-        LIST_EACH (struct connection, connection, &player->wire->caller->job->connections, in_job)
+    if (player->channel->client)
+        LIST_EACH (struct connection, connection, &player->channel->client->job->connections,
+                   in_job)
             connection_lose_nic(connection, 0, "a flap");
 }
 

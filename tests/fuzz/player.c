@@ -10,7 +10,7 @@
 #include "proto/version.h"
 
 #define ASK(player, which, member, fds, count)                                            \
-    world_request((player)->wire,                                                         \
+    world_request((player)->channel,                                                      \
                   &(Ferry__Request){PROTOBUF_C_MESSAGE_INIT(&ferry__request__descriptor), \
                                     FERRY__REQUEST__KIND_##which,                         \
                                     {.member = &(member)}},                               \
@@ -34,7 +34,7 @@ static void add_device(struct player *player)
     device.id = 1;
     device.n_nics = 2;
     device.nics = list;
-    const int fds[] = {player->arena_fd, player->bell_fd};
+    const int fds[] = {player->arena_fd, player->doorbell_fd};
     ASK(player, DEVICE, device, fds, 2);
 }
 
@@ -52,17 +52,17 @@ static void add_ends(struct player *player, uint8_t name, uint16_t port)
         end.sends = end.ring == 1;
         end.nonce = end.sends ? name : 0;
         queue_init(end.sends ? &player->sender : &player->receiver, player->arena, end.ring,
-                   player->bell_fd);
+                   player->doorbell_fd);
         ASK(player, END, end, NULL, 0);
     }
 }
 
 void player_join(struct player *player, uint8_t name, uint16_t port)
 {
-    player->wire = world_call(name, false);
+    player->channel = world_call(name, false);
     player->arena = share(&player->arena_fd, sizeof(struct arena));
     player->memory = share(&player->memory_fd, PLAYER_BYTES);
-    player->bell_fd = eventfd(0, EFD_NONBLOCK);
+    player->doorbell_fd = eventfd(0, EFD_NONBLOCK);
 
     Ferry__Hello hello = FERRY__HELLO__INIT;
     hello.oldest_version = hello.newest_version = CLIENT_VERSION;
@@ -84,7 +84,7 @@ void player_leave(struct player *player)
     munmap(player->memory, PLAYER_BYTES);
     close(player->arena_fd);
     close(player->memory_fd);
-    close(player->bell_fd);
+    close(player->doorbell_fd);
 }
 
 static struct extent choose_extent(struct input *input)

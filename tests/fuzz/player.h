@@ -10,8 +10,8 @@ enum {
 };
 
 struct player {
-    struct wire *wire;
-    int arena_fd, bell_fd, memory_fd;
+    struct channel *channel;
+    int arena_fd, doorbell_fd, memory_fd;
     struct arena *arena;
     uint8_t *memory;
     struct queue sender, receiver;

@@ -15,23 +15,23 @@ enum {
 
 struct letter {
     struct list in_inbox;
-    struct chore *chore;
+    struct work_item *item;
     Ferry__PeerMessage *message;
 };
 
 struct node world;
-static struct list wires, chores;
+static struct list channels, items;
 static uint64_t now, random_state;
 
-static uint64_t host_now(struct host *host)
+static uint64_t platform_now(struct platform *platform)
 {
-    (void)host;
+    (void)platform;
     return now;
 }
 
-static void host_random(struct host *host, void *bytes, size_t size)
+static void platform_random(struct platform *platform, void *bytes, size_t size)
 {
-    (void)host;
+    (void)platform;
     for (size_t i = 0; i < size; i++) {
         random_state = random_state * UINT64_C(6364136223846793005) + 1;
         ((uint8_t *)bytes)[i] = (uint8_t)(random_state >> 56);
@@ -43,77 +43,77 @@ static void post(struct list *inbox, struct letter letter)
     list_append(inbox, &((struct letter *)alloc_copy(&letter, sizeof letter))->in_inbox);
 }
 
-static void host_offload(struct host *host, struct chore *chore)
+static void platform_offload(struct platform *platform, struct work_item *item)
 {
-    (void)host;
-    post(&chores, (struct letter){.chore = chore});
+    (void)platform;
+    post(&items, (struct letter){.item = item});
 }
 
-static struct wire *wire_new(void)
+static struct channel *channel_new(void)
 {
-    struct wire *wire = NEW(struct wire);
-    list_append(&wires, &wire->in_world);
-    return wire;
+    struct channel *channel = NEW(struct channel);
+    list_append(&channels, &channel->in_world);
+    return channel;
 }
 
-static struct wire *accept_from(struct wire *far)
+static struct channel *accept_from(struct channel *far)
 {
-    struct wire *wire = wire_new();
-    wire->far = far;
-    wire->peer = peer_accept(&world, wire, &world.address);
-    return wire;
+    struct channel *channel = channel_new();
+    channel->far = far;
+    channel->peer = peer_accept(&world, channel, &world.address);
+    return channel;
 }
 
-static struct wire *host_dial(struct host *host, const struct socket_address *address,
-                              struct peer *peer)
+static struct channel *platform_dial(struct platform *platform,
+                                     const struct socket_address *address, struct peer *peer)
 {
-    (void)host;
-    struct wire *wire = wire_new();
-    wire->peer = peer;
+    (void)platform;
+    struct channel *channel = channel_new();
+    channel->peer = peer;
     if (address->port == KNOWN_PORT)
-        wire->far = accept_from(wire);
-    return wire;
+        channel->far = accept_from(channel);
+    return channel;
 }
 
-static void host_send(struct wire *wire, const ProtobufCMessage *message, int fd)
+static void platform_send(struct channel *channel, const ProtobufCMessage *message, int fd)
 {
     (void)fd;
     uint8_t *bytes = alloc_zeroed(1, protobuf_c_message_get_packed_size(message));
     size_t size = protobuf_c_message_pack(message, bytes);
-    if (wire->far)
-        post(&wire->far->inbox,
+    if (channel->far)
+        post(&channel->far->inbox,
              (struct letter){.message = ferry__peer_message__unpack(NULL, size, bytes)});
     free(bytes);
 }
 
-static void host_pause(struct wire *wire, bool paused)
+static void platform_pause(struct channel *channel, bool paused)
 {
-    wire->paused = paused;
+    channel->paused = paused;
 }
 
-static void host_hang_up(struct wire *wire)
+static void platform_hang_up(struct channel *channel)
 {
-    wire->caller = NULL;
-    wire->peer = NULL;
-    if (wire->far)
-        post(&wire->far->inbox, (struct letter){0});
+    channel->client = NULL;
+    channel->peer = NULL;
+    if (channel->far)
+        post(&channel->far->inbox, (struct letter){0});
 }
 
-static void host_remember_drain(struct host *host, bool draining)
+static void platform_remember_drain(struct platform *platform, bool draining)
 {
-    (void)host, (void)draining;
+    (void)platform, (void)draining;
 }
 
 void world_start(void)
 {
-    static struct host host = {.now = host_now,
-                               .random = host_random,
-                               .offload = host_offload,
-                               .dial = host_dial,
-                               .send = host_send,
-                               .pause = host_pause,
-                               .hang_up = host_hang_up,
-                               .remember_drain = host_remember_drain};
+    static struct platform platform = {.now = platform_now,
+                                       .random = platform_random,
+                                       .offload = platform_offload,
+                                       .dial = platform_dial,
+                                       .send = platform_send,
+                                       .pause = platform_pause,
+                                       .hang_up = platform_hang_up,
+                                       .remember_drain = platform_remember_drain};
     static struct fabric fabrics[NICS];
     static struct discovered_nic nics[NICS];
     static const struct discovery discovery = {.nics = nics, .count = NICS};
@@ -129,7 +129,7 @@ void world_start(void)
                                          .subnet = {address.ip, 104}};
     }
     now = random_state = SECOND;
-    world = (struct node){.host = &host,
+    world = (struct node){.platform = &platform,
                           .discovery = &discovery,
                           .address = address,
                           .pidfd = -1,
@@ -143,18 +143,18 @@ void world_start(void)
     REQUIRE(node_start(&world, 1, NULL, &why));
 }
 
-static bool deliver(struct wire *wire, struct list *inbox)
+static bool deliver(struct channel *channel, struct list *inbox)
 {
     if (list_is_empty(inbox))
         return false;
     struct letter *letter = LIST_POP(inbox, struct letter, in_inbox);
-    if (!wire) {
-        letter->chore->work(letter->chore);
-        letter->chore->done(letter->chore);
-    } else if (wire->peer && letter->message) {
-        peer_receive(wire->peer, letter->message);
-    } else if (wire->peer) {
-        peer_lost(wire->peer, "it hung up");
+    if (!channel) {
+        letter->item->work(letter->item);
+        letter->item->done(letter->item);
+    } else if (channel->peer && letter->message) {
+        peer_receive(channel->peer, letter->message);
+    } else if (channel->peer) {
+        peer_lost(channel->peer, "it hung up");
     }
     ferry__peer_message__free_unpacked(letter->message, NULL);
     free(letter);
@@ -166,9 +166,9 @@ static bool turn(void)
     now += 20 * MICROSECOND;
     node_tick(&world);
     bool busy = mailbox_run(&world.mailbox);
-    busy |= deliver(NULL, &chores);
-    LIST_EACH (struct wire, wire, &wires, in_world)
-        busy |= deliver(wire, &wire->inbox);
+    busy |= deliver(NULL, &items);
+    LIST_EACH (struct channel, channel, &channels, in_world)
+        busy |= deliver(channel, &channel->inbox);
     for (unsigned i = 0; i < world.engine->options.worker_count; i++) {
         struct worker *worker = world.engine->workers[i];
         if (worker_turn(worker, now) || !worker_prepare_sleep(worker))
@@ -193,9 +193,9 @@ uint64_t world_choose_pause(struct input *input)
 
 void world_stop(void)
 {
-    LIST_EACH (struct wire, wire, &wires, in_world)
-        if (wire->caller && !wire->caller->job)
-            caller_lost(wire->caller);
+    LIST_EACH (struct channel, channel, &channels, in_world)
+        if (channel->client && !channel->client->job)
+            local_client_lost(channel->client);
     node_stop(&world);
     for (int waits = 0; !node_is_idle(&world); waits++) {
         REQUIRE(waits < 50);
@@ -204,43 +204,43 @@ void world_stop(void)
     world_run(0);
     node_finish(&world);
     REQUIRE(list_is_empty(&world.users) && list_is_empty(&world.peers));
-    REQUIRE(!world.stranger_count && !world.probe_count);
-    while (!list_is_empty(&wires)) {
-        struct wire *wire = LIST_POP(&wires, struct wire, in_world);
-        REQUIRE(!wire->caller && !wire->peer);
-        while (deliver(wire, &wire->inbox)) {
+    REQUIRE(!world.unauthenticated_count && !world.probe_count);
+    while (!list_is_empty(&channels)) {
+        struct channel *channel = LIST_POP(&channels, struct channel, in_world);
+        REQUIRE(!channel->client && !channel->peer);
+        while (deliver(channel, &channel->inbox)) {
         }
-        free(wire);
+        free(channel);
     }
     echo_reset();
 }
 
-struct wire *world_call(uid_t uid, bool is_admin)
+struct channel *world_call(uid_t uid, bool is_admin)
 {
-    struct wire *wire = wire_new();
-    wire->caller = caller_new(&(struct caller){
-        .node = &world, .wire = wire, .is_admin = is_admin, .uid = uid, .pidfd = -1});
-    return wire;
+    struct channel *channel = channel_new();
+    channel->client = local_client_new(&(struct local_client){
+        .node = &world, .channel = channel, .is_admin = is_admin, .uid = uid, .pidfd = -1});
+    return channel;
 }
 
-struct wire *world_visit(void)
+struct channel *world_visit(void)
 {
     return accept_from(NULL);
 }
 
-void world_request(struct wire *wire, const Ferry__Request *request, const int *fds,
+void world_request(struct channel *channel, const Ferry__Request *request, const int *fds,
                    unsigned fd_count)
 {
-    for (int waits = 0; wire->caller && wire->paused; waits++) {
+    for (int waits = 0; channel->client && channel->paused; waits++) {
         REQUIRE(waits < 100);
         world_run(waits ? 100 * MILLISECOND : 0);
     }
-    if (!wire->caller)
+    if (!channel->client)
         return;
     struct frame_reader reader = {.frame = {(ProtobufCMessage *)&request->base, {0}, fd_count}};
     for (unsigned i = 0; i < fd_count; i++)
         reader.frame.fds[i] = dup(fds[i]);
-    caller_receive(wire->caller, &reader.frame);
+    local_client_receive(channel->client, &reader.frame);
     reader.frame.message = NULL;
     frame_reader_clear(&reader);
 }

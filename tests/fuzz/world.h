@@ -3,16 +3,16 @@
 #pragma once
 
 #include "daemon/base/alloc.h"
-#include "daemon/control/caller.h"
+#include "daemon/control/local_client.h"
 #include "daemon/control/peer.h"
 #include "tests/fuzz/input.h"
 
-struct wire {
+struct channel {
     struct list in_world, inbox;
     /* NULL once the node has hung up. */
-    struct caller *caller;
+    struct local_client *client;
     struct peer *peer;
-    struct wire *far;
+    struct channel *far;
     bool paused;
 };
 
@@ -26,9 +26,9 @@ void world_stop(void);
 /* Time enough for some retry or deadline, or none. */
 uint64_t world_choose_pause(struct input *input);
 
-/* Wires last until world_stop. */
-struct wire *world_call(uid_t uid, bool is_admin);
-struct wire *world_visit(void);
+/* Channels last until world_stop. */
+struct channel *world_call(uid_t uid, bool is_admin);
+struct channel *world_visit(void);
 /* Does nothing if the node has hung up. The fds stay the caller's. */
-void world_request(struct wire *wire, const Ferry__Request *request, const int *fds,
+void world_request(struct channel *channel, const Ferry__Request *request, const int *fds,
                    unsigned fd_count);

@@ -269,7 +269,7 @@ static void post_without_system_calls(void)
     struct loop loop = loop_open();
     struct buffer buffer = buffer_new(loop.sender, &shared_memory, 16 * KIB);
 
-    /* The bell is a write, and on a busy machine a worker may sleep at any time. */
+    /* The doorbell is a write, and on a busy machine a worker may sleep at any time. */
     allow_only(SYS_write, SYS_prctl);
     for (int round = 0; round < 4; round++) {
         for (int i = 0; i < NET_REQUESTS_MAX; i++)
@@ -282,7 +282,7 @@ static void post_without_system_calls(void)
     while (*phase != FROZEN)
         continue;
 
-    /* A worker that has been woken needs no more bells, and a frozen one cannot sleep again. */
+    /* A worker that has been woken needs no more doorbells, and a frozen one cannot sleep again. */
     post_pair(loop, &buffer, requests[0]);
     allow_only(SYS_exit_group, SYS_exit_group);
     for (int i = 1; i < NET_REQUESTS_MAX; i++) {

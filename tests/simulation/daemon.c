@@ -4,7 +4,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "daemon/control/caller.h"
+#include "daemon/control/local_client.h"
 #include "daemon/control/peer.h"
 #include "daemon/engine/worker.h"
 #include "tests/simulation/rank.h"
@@ -19,7 +19,7 @@ struct worker_thread {
 
 struct offloaded {
     struct task task;
-    struct chore *chore;
+    struct work_item *item;
 };
 
 static struct daemon *daemon_of(struct process *process)
@@ -38,7 +38,7 @@ static void wake_up(struct worker_thread *thread)
 {
     wait_on_fds(thread, NULL);
     thread->fd_count = 0;
-    file_take_signal(thread->worker->bells_fd);
+    file_take_signal(thread->worker->doorbells_fd);
     if (file_take_signal(thread->worker->mailbox.wake_fd))
         mailbox_woke(&thread->worker->mailbox);
     worker_woke(thread->worker);
@@ -67,47 +67,47 @@ static void run_worker(struct task *task)
     wait_on_fds(thread, task);
 }
 
-static uint64_t host_now(struct host *host)
+static uint64_t platform_now(struct platform *platform)
 {
-    (void)host;
+    (void)platform;
     process_may_be_interrupted();
     return world.now;
 }
 
-static void host_random(struct host *host, void *bytes, size_t size)
+static void platform_random(struct platform *platform, void *bytes, size_t size)
 {
-    (void)host;
+    (void)platform;
     pick_bytes(bytes, size);
 }
 
-static void finish_chore(struct task *task)
+static void finish_item(struct task *task)
 {
-    struct chore *chore = CONTAINER_OF(task, struct offloaded, task)->chore;
-    chore->done(chore);
+    struct work_item *item = CONTAINER_OF(task, struct offloaded, task)->item;
+    item->done(item);
     task_wake(&daemon_of(task->process)->control);
 }
 
-static void do_chore(struct task *task)
+static void do_item(struct task *task)
 {
-    struct chore *chore = CONTAINER_OF(task, struct offloaded, task)->chore;
-    chore->work(chore);
-    task->run = finish_chore;
+    struct work_item *item = CONTAINER_OF(task, struct offloaded, task)->item;
+    item->work(item);
+    task->run = finish_item;
     task_wake(task);
 }
 
-static void host_offload(struct host *host, struct chore *chore)
+static void platform_offload(struct platform *platform, struct work_item *item)
 {
     struct offloaded *offloaded = WORLD_NEW(struct offloaded);
-    offloaded->chore = chore;
-    task_init(&offloaded->task, &CONTAINER_OF(host, struct daemon, host)->process, do_chore);
+    offloaded->item = item;
+    task_init(&offloaded->task, &CONTAINER_OF(platform, struct daemon, platform)->process, do_item);
     task_wake(&offloaded->task);
 }
 
-static void adopt(struct daemon *daemon, struct wire *wire)
+static void adopt(struct daemon *daemon, struct channel *channel)
 {
-    wire->machine = daemon->machine;
-    wire->reader = &daemon->control.timer;
-    list_append(&daemon->wires, &wire->in_owner);
+    channel->machine = daemon->machine;
+    channel->reader = &daemon->control.timer;
+    list_append(&daemon->channels, &channel->in_owner);
 }
 
 static bool is_listening(const struct machine *machine)
@@ -115,106 +115,110 @@ static bool is_listening(const struct machine *machine)
     return machine->node && !machine->node->stopping;
 }
 
-static struct wire *host_dial(struct host *host, const struct socket_address *address,
-                              struct peer *peer)
+static struct channel *platform_dial(struct platform *platform,
+                                     const struct socket_address *address, struct peer *peer)
 {
-    struct wire *wire = wire_pair();
-    adopt(CONTAINER_OF(host, struct daemon, host), wire);
-    wire->peer = peer;
+    struct channel *channel = channel_pair();
+    adopt(CONTAINER_OF(platform, struct daemon, platform), channel);
+    channel->peer = peer;
     for (unsigned i = 0; i < machine_count; i++)
         if (memcmp(&machines[i]->address.ip, &address->ip, sizeof address->ip) == 0 &&
             is_listening(machines[i]))
-            adopt(machines[i]->daemon, wire->other);
-    if (!wire->other->machine)
-        wire_close(wire->other);
-    return wire;
+            adopt(machines[i]->daemon, channel->other);
+    if (!channel->other->machine)
+        channel_close(channel->other);
+    return channel;
 }
 
-static void trace_message(const struct wire *wire, const Ferry__PeerMessage *message)
+static void trace_message(const struct channel *channel, const Ferry__PeerMessage *message)
 {
     const ProtobufCFieldDescriptor *kind =
         protobuf_c_message_descriptor_get_field(message->base.descriptor, message->kind_case);
-    trace("%s to %s: %s, connection %04x, epoch %u %s", running->process->name, wire->peer->name,
+    trace("%s to %s: %s, connection %04x, epoch %u %s", running->process->name, channel->peer->name,
           kind->name, (unsigned)(message->nonce & 0xffff), message->epoch,
           message->kind_case == FERRY__PEER_MESSAGE__KIND_RESET   ? message->reset->cause
           : message->kind_case == FERRY__PEER_MESSAGE__KIND_CLOSE ? message->close->cause
                                                                   : "");
 }
 
-static void host_send(struct wire *wire, const ProtobufCMessage *message, int fd)
+static void platform_send(struct channel *channel, const ProtobufCMessage *message, int fd)
 {
     (void)fd;
     process_may_be_interrupted();
     if (message->descriptor == &ferry__peer_message__descriptor) {
         const Ferry__PeerMessage *to_peer = (const Ferry__PeerMessage *)message;
-        uint32_t claimed = wire->machine->claimed_version;
+        uint32_t claimed = channel->machine->claimed_version;
         if (claimed && to_peer->kind_case == FERRY__PEER_MESSAGE__KIND_GREETING)
             to_peer->greeting->oldest_version = to_peer->greeting->newest_version = claimed;
-        if (world.tracing && wire->peer)
-            trace_message(wire, to_peer);
+        if (world.tracing && channel->peer)
+            trace_message(channel, to_peer);
     }
-    wire_put(wire, message);
+    channel_put(channel, message);
 }
 
-static void host_pause(struct wire *wire, bool paused)
+static void platform_pause(struct channel *channel, bool paused)
 {
-    wire->paused = paused;
-    if (!paused && !list_is_empty(&wire->inbox))
-        timer_set(wire->reader, world.now + MICROSECOND);
+    channel->paused = paused;
+    if (!paused && !list_is_empty(&channel->inbox))
+        timer_set(channel->reader, world.now + MICROSECOND);
 }
 
-static void host_remember_drain(struct host *host, bool draining)
+static void platform_remember_drain(struct platform *platform, bool draining)
 {
-    (void)host, (void)draining;
+    (void)platform, (void)draining;
 }
 
-struct wire *machine_call(struct machine *machine, pid_t pid, bool as_admin, struct timer *reader)
+struct channel *machine_call(struct machine *machine, pid_t pid, bool as_admin,
+                             struct timer *reader)
 {
     if (!is_listening(machine))
         return NULL;
-    struct wire *wire = wire_pair();
-    wire->reader = reader;
-    adopt(machine->daemon, wire->other);
-    wire->other->caller = caller_new(&(struct caller){
-        .node = machine->node, .wire = wire->other, .is_admin = as_admin, .pid = pid, .pidfd = -1});
-    return wire;
+    struct channel *channel = channel_pair();
+    channel->reader = reader;
+    adopt(machine->daemon, channel->other);
+    channel->other->client = local_client_new(&(struct local_client){.node = machine->node,
+                                                                     .channel = channel->other,
+                                                                     .is_admin = as_admin,
+                                                                     .pid = pid,
+                                                                     .pidfd = -1});
+    return channel;
 }
 
-static void take_request(struct wire *wire, const struct parcel *parcel)
+static void take_request(struct channel *channel, const struct parcel *parcel)
 {
     struct frame frame = {.message = parcel_open(parcel, &ferry__request__descriptor)};
     if (parcel->memory)
         frame.fds[frame.fd_count++] = file_receive_memory(running->process, parcel->memory);
-    if (parcel->bell)
-        frame.fds[frame.fd_count++] = file_receive_bell(running->process, parcel->bell);
-    caller_receive(wire->caller, &frame);
+    if (parcel->doorbell)
+        frame.fds[frame.fd_count++] = file_receive_bell(running->process, parcel->doorbell);
+    local_client_receive(channel->client, &frame);
     for (unsigned i = 0; i < frame.fd_count; i++)
         if (frame.fds[i] >= 0)
             close(frame.fds[i]);
 }
 
-static void take_parcel(struct daemon *daemon, struct wire *wire, const struct parcel *parcel)
+static void take_parcel(struct daemon *daemon, struct channel *channel, const struct parcel *parcel)
 {
-    if (!wire->caller && !wire->peer)
-        wire->peer = peer_accept(&daemon->node, wire, &wire->other->machine->address);
-    if (wire->caller && parcel->is_last)
-        caller_lost(wire->caller);
-    else if (wire->caller)
-        take_request(wire, parcel);
+    if (!channel->client && !channel->peer)
+        channel->peer = peer_accept(&daemon->node, channel, &channel->other->machine->address);
+    if (channel->client && parcel->is_last)
+        local_client_lost(channel->client);
+    else if (channel->client)
+        take_request(channel, parcel);
     else if (parcel->is_last)
-        peer_lost(wire->peer, "the channel to its daemon closed");
+        peer_lost(channel->peer, "the channel to its daemon closed");
     else
-        peer_receive(wire->peer, (void *)parcel_open(parcel, &ferry__peer_message__descriptor));
+        peer_receive(channel->peer, (void *)parcel_open(parcel, &ferry__peer_message__descriptor));
 }
 
 static void begin_stopping(struct daemon *daemon)
 {
     trace("%s stops", daemon->process.name);
-    LIST_EACH (struct wire, wire, &daemon->wires, in_owner) {
-        if (!wire->closed && wire->caller && !wire->caller->job)
-            caller_lost(wire->caller);
-        else if (!wire->caller && !wire->peer)
-            wire_close(wire);
+    LIST_EACH (struct channel, channel, &daemon->channels, in_owner) {
+        if (!channel->closed && channel->client && !channel->client->job)
+            local_client_lost(channel->client);
+        else if (!channel->client && !channel->peer)
+            channel_close(channel);
     }
     node_stop(&daemon->node);
 }
@@ -224,8 +228,8 @@ static void end(struct process *process)
     struct daemon *daemon = daemon_of(process);
     struct machine *machine = daemon->machine;
     process->dead = true;
-    LIST_EACH (struct wire, wire, &daemon->wires, in_owner)
-        wire_close(wire);
+    LIST_EACH (struct channel, channel, &daemon->channels, in_owner)
+        channel_close(channel);
     for (unsigned i = 0; i < machine->card_count; i++)
         card_abandon(&machine->cards[i]);
     machine->node = NULL;
@@ -253,11 +257,11 @@ static void run_control(struct task *task)
     if (daemon->has_port_news)
         node_refresh_nics(node);
     daemon->has_port_news = false;
-    LIST_EACH (struct wire, wire, &daemon->wires, in_owner) {
-        for (const struct parcel *parcel; (parcel = wire_take(wire));)
-            take_parcel(daemon, wire, parcel);
-        if (wire->closed)
-            list_remove(&wire->in_owner);
+    LIST_EACH (struct channel, channel, &daemon->channels, in_owner) {
+        for (const struct parcel *parcel; (parcel = channel_take(channel));)
+            take_parcel(daemon, channel, parcel);
+        if (channel->closed)
+            list_remove(&channel->in_owner);
     }
     mailbox_run(&node->mailbox);
     timer_set(&task->timer, node_tick(node));
@@ -282,7 +286,7 @@ static void boot(struct task *task)
         daemon->nics[i].info.up = card_is_up(&machine->cards[i]);
         daemon->nics[i].fabric = card_open(&machine->cards[i]);
     }
-    node->host = &daemon->host;
+    node->platform = &daemon->platform;
     node->settings = machine->settings;
     node->discovery = &daemon->discovery;
     node->address = machine->address;
@@ -322,14 +326,14 @@ void daemon_start(struct machine *machine)
     daemon->process =
         (struct process){.after_step = wake_ranks, .interrupt = run_ranks, .killed = end};
     snprintf(daemon->process.name, sizeof daemon->process.name, "node%u", machine->index);
-    daemon->host = (struct host){.now = host_now,
-                                 .random = host_random,
-                                 .offload = host_offload,
-                                 .dial = host_dial,
-                                 .send = host_send,
-                                 .pause = host_pause,
-                                 .hang_up = wire_close,
-                                 .remember_drain = host_remember_drain};
+    daemon->platform = (struct platform){.now = platform_now,
+                                         .random = platform_random,
+                                         .offload = platform_offload,
+                                         .dial = platform_dial,
+                                         .send = platform_send,
+                                         .pause = platform_pause,
+                                         .hang_up = channel_close,
+                                         .remember_drain = platform_remember_drain};
     task_init(&daemon->control, &daemon->process, boot);
     timer_set(&daemon->control.timer, world.now + machine->downtime);
 }

@@ -5,10 +5,10 @@
 
 struct daemon {
     struct process process;
-    struct host host;
+    struct platform platform;
     struct machine *machine;
     struct task control;
-    struct list wires;
+    struct list channels;
     bool has_port_news, told_to_stop;
 
     struct discovered_nic nics[CARDS_MAX];

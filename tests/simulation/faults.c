@@ -104,11 +104,12 @@ static bool move_address(struct machine *machine, uint64_t duration)
 static bool ping(struct machine *machine, uint64_t duration)
 {
     (void)duration;
-    struct wire *wire = machine_ping(machine, machines[pick(0, machine_count - 1)]->address_text);
-    if (wire && one_in(2))
-        wire_close(wire);
-    world.tally.pings += wire != NULL;
-    return wire;
+    struct channel *channel =
+        machine_ping(machine, machines[pick(0, machine_count - 1)]->address_text);
+    if (channel && one_in(2))
+        channel_close(channel);
+    world.tally.pings += channel != NULL;
+    return channel;
 }
 
 static bool upset_channel(struct machine *machine, uint64_t duration)

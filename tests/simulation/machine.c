@@ -92,30 +92,30 @@ static void ignore(struct timer *timer)
     (void)timer;
 }
 
-struct wire *machine_ping(struct machine *machine, const char *address)
+struct channel *machine_ping(struct machine *machine, const char *address)
 {
     struct timer *reader = WORLD_NEW(struct timer);
     reader->fire = ignore;
-    struct wire *wire = machine_call(machine, 0, true, reader);
+    struct channel *channel = machine_call(machine, 0, true, reader);
     Ferry__Ping ping = FERRY__PING__INIT;
     Ferry__Request request = FERRY__REQUEST__INIT;
     ping.address = (char *)address;
     request.kind_case = FERRY__REQUEST__KIND_PING;
     request.ping = &ping;
-    if (wire)
-        wire_put(wire, &request.base);
-    return wire;
+    if (channel)
+        channel_put(channel, &request.base);
+    return channel;
 }
 
 bool machine_reset_a_channel(struct machine *machine)
 {
-    struct wire *chosen = NULL;
+    struct channel *chosen = NULL;
     unsigned seen = 0;
-    LIST_EACH (struct wire, wire, &machine->daemon->wires, in_owner)
-        if (wire->peer && !wire->closed && one_in(++seen))
-            chosen = wire;
+    LIST_EACH (struct channel, channel, &machine->daemon->channels, in_owner)
+        if (channel->peer && !channel->closed && one_in(++seen))
+            chosen = channel;
     if (chosen)
-        wire_reset(chosen);
+        channel_reset(chosen);
     return chosen;
 }
 

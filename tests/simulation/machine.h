@@ -2,8 +2,8 @@
 #pragma once
 
 #include "daemon/control/node.h"
+#include "tests/simulation/channel.h"
 #include "tests/simulation/network.h"
-#include "tests/simulation/wire.h"
 
 enum {
     MACHINES_MAX = 3,
@@ -50,9 +50,10 @@ void machine_move_address(struct machine *machine, struct card *card);
 /* False if it has no channel to a peer. */
 bool machine_reset_a_channel(struct machine *machine);
 /* Returns the caller's end of a new socket, or NULL if no daemon listens. */
-struct wire *machine_call(struct machine *machine, pid_t pid, bool as_admin, struct timer *reader);
-/* As `ferryctl ping` does. The reply comes on the wire, which is NULL if no daemon listens. */
-struct wire *machine_ping(struct machine *machine, const char *address);
+struct channel *machine_call(struct machine *machine, pid_t pid, bool as_admin,
+                             struct timer *reader);
+/* As `ferryctl ping` does. The reply comes on the channel, which is NULL if no daemon listens. */
+struct channel *machine_ping(struct machine *machine, const char *address);
 /* Counts the running daemon's events of that kind which contain `text`. */
 unsigned machine_events(const struct machine *machine, const char *kind, const char *text);
 

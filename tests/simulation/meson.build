@@ -12,7 +12,7 @@ endforeach
 simulation = declare_dependency(
   link_whole: static_library('simulation',
     'daemon.c', 'faults.c', 'machine.c', 'network.c', 'process.c', 'rank.c', 'scenario.c',
-    'script.c', 'side.c', 'stand_ins.c', 'stream.c', 'transit.c', 'wire.c', 'world.c',
+    'script.c', 'side.c', 'stand_ins.c', 'stream.c', 'transit.c', 'channel.c', 'world.c',
     '../../client/lib/queue.c', '../../daemon/fabric/ledger.c',
     dependencies: control),
   link_args: replaced,

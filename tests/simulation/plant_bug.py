@@ -4,13 +4,13 @@ from pathlib import Path
 
 BUGS = {
     # A new epoch begins while writes of the old one can still land.
-    "fencing": ("lane->circuit->needs_fence", "false"),
+    "fencing": ("lane->epoch->needs_fence", "false"),
     # The receiver acknowledges a message as soon as it is described, before its data has landed.
     "acknowledgement": (
         "RECORD_ACK, receiver->delivered,",
         "RECORD_ACK, receiver->delivered + (find_receive(receiver, receiver->delivered) &&"
         " find_receive(receiver, receiver->delivered)->count == 1 &&"
-        " find_receive(receiver, receiver->delivered)->buffers[0].described &&"
+        " find_receive(receiver, receiver->delivered)->buffers[0].has_header &&"
         " find_receive(receiver, receiver->delivered)->buffers[0].chunks == 1),"),
 }
 

@@ -23,10 +23,11 @@ struct file {
     struct process *owner;
     bool readable;
     struct task *waiter;
-    /* The memory behind a memfd; the bell of which this is a copy; the epoll set that watches it.
+    /* The memory behind a memfd; the doorbell of which this is a copy; the epoll set that watches
+     * it.
      */
     char *memory;
-    int bell, watcher;
+    int doorbell, watcher;
 };
 
 struct task *running;
@@ -152,9 +153,9 @@ static int receive(int original, struct file file)
     return fd;
 }
 
-int file_receive_bell(struct process *process, int bell)
+int file_receive_bell(struct process *process, int doorbell)
 {
-    return receive(kernel_eventfd, (struct file){.owner = process, .bell = bell});
+    return receive(kernel_eventfd, (struct file){.owner = process, .doorbell = doorbell});
 }
 
 int file_receive_memory(struct process *process, void *memory)
@@ -225,7 +226,7 @@ int __wrap_epoll_create1(int flags)
 int __wrap_epoll_ctl(int set, int operation, int fd, struct epoll_event *event)
 {
     (void)event;
-    files[files[fd].bell].watcher = operation == EPOLL_CTL_ADD ? set : 0;
+    files[files[fd].doorbell].watcher = operation == EPOLL_CTL_ADD ? set : 0;
     return 0;
 }
 

@@ -41,8 +41,8 @@ void file_signal(int fd);
 bool file_take_signal(int fd);
 /* Wakes the task once the file is readable. NULL stops that. */
 void file_wait(int fd, struct task *task);
-/* What a process gets when it is sent a job's bell, or a memfd that maps to `memory`. */
-int file_receive_bell(struct process *process, int bell);
+/* What a process gets when it is sent a job's doorbell, or a memfd that maps to `memory`. */
+int file_receive_bell(struct process *process, int doorbell);
 int file_receive_memory(struct process *process, void *memory);
 
 /* Page-aligned memory that lasts until the next seed. Its contents are undefined. */

@@ -68,7 +68,7 @@ struct claim *rank_device(struct rank *rank, unsigned cards)
     struct claim *claim = claim_new(rank, CLAIM_DEVICE);
     claim->cards = cards;
     claim->memory = take_arena();
-    claim->bell = file_new_event();
+    claim->doorbell = file_new_event();
     ferry__device__init(&claim->device);
     claim->device.id = claim->id;
     claim->device.order = rank->order;
@@ -101,7 +101,7 @@ struct claim *rank_claim_end(struct rank *rank, unsigned cards, struct queue *qu
     struct claim *device = rank_device(rank, cards), *claim = claim_new(rank, CLAIM_END);
     unsigned ring = (unsigned)__builtin_ctzll(~device->rings);
     device->rings |= UINT64_C(1) << ring;
-    queue_init(queue, device->memory, ring, device->bell);
+    queue_init(queue, device->memory, ring, device->doorbell);
     memset(queue->ring, 0, sizeof *queue->ring);
     ferry__end__init(&claim->end);
     claim->end.id = claim->id;
@@ -144,10 +144,10 @@ static void tell(struct rank *rank, struct claim *claim)
         request.kind_case = FERRY__REQUEST__KIND_REGION;
         request.region = &claim->region;
     }
-    struct parcel *parcel = wire_put(rank->wire, &request.base);
+    struct parcel *parcel = channel_put(rank->channel, &request.base);
     if (parcel && !claim->closing) {
         parcel->memory = claim->memory;
-        parcel->bell = claim->bell;
+        parcel->doorbell = claim->doorbell;
     }
     claim->told = true;
 }
@@ -178,10 +178,10 @@ static void take_welcome(struct rank *rank, const Ferry__Welcome *welcome)
 
 static void hear(struct rank *rank)
 {
-    for (const struct parcel *parcel; rank->wire && (parcel = wire_take(rank->wire));) {
+    for (const struct parcel *parcel; rank->channel && (parcel = channel_take(rank->channel));) {
         if (parcel->is_last) {
-            wire_close(rank->wire);
-            rank->wire = NULL;
+            channel_close(rank->channel);
+            rank->channel = NULL;
             rank->welcomed = false;
             rank->attach_at = NEVER;
             return;
@@ -204,8 +204,8 @@ static void attach(struct rank *rank)
         timer_set(&rank->timer, rank->attach_at);
         return;
     }
-    rank->wire = machine_call(rank->machine, rank->pid, false, &rank->timer);
-    if (!rank->wire)
+    rank->channel = machine_call(rank->machine, rank->pid, false, &rank->timer);
+    if (!rank->channel)
         return;
     Ferry__Hello hello = FERRY__HELLO__INIT;
     Ferry__Request request = FERRY__REQUEST__INIT;
@@ -214,7 +214,7 @@ static void attach(struct rank *rank)
     hello.job_class = (char *)rank->job_class;
     request.kind_case = FERRY__REQUEST__KIND_HELLO;
     request.hello = &hello;
-    wire_put(rank->wire, &request.base);
+    channel_put(rank->channel, &request.base);
 }
 
 void rank_run(struct rank *rank)
@@ -238,7 +238,7 @@ static void fire(struct timer *timer)
 {
     struct rank *rank = CONTAINER_OF(timer, struct rank, timer);
     rank_run(rank);
-    if (!rank->wire && !rank->exited)
+    if (!rank->channel && !rank->exited)
         attach(rank);
 }
 
@@ -248,8 +248,8 @@ void rank_exit(struct rank *rank)
         return;
     trace("rank%d exits", rank->pid);
     rank->exited = true;
-    if (rank->wire)
-        wire_close(rank->wire);
+    if (rank->channel)
+        channel_close(rank->channel);
     LIST_EACH (struct side, side, &rank->sides, in_rank)
         side_die(side);
 }

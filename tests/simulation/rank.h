@@ -27,7 +27,7 @@ struct claim {
     };
     /* What is sent with it, as in a parcel. */
     void *memory;
-    int bell;
+    int doorbell;
     /* A device: a bit for each card, and for each ring in use. */
     unsigned cards;
     uint64_t rings;
@@ -45,7 +45,7 @@ struct rank {
     enum write_order order;
     bool exited;
 
-    struct wire *wire;
+    struct channel *channel;
     uint64_t attach_at, incarnation;
     bool welcomed, has_news;
     struct list claims[CLAIM_KINDS];

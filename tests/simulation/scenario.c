@@ -10,7 +10,7 @@
 #define DEADLINE (4 * SECOND)
 #define STALL (40 * MILLISECOND)
 #define LONGEST_FAULT (200 * MILLISECOND)
-#define PATIENCE (5 * DEADLINE)
+#define TIMEOUT (5 * DEADLINE)
 
 enum {
     MOST_FAULTS = 6,
@@ -45,7 +45,7 @@ static void add_machine(unsigned cards, uint32_t chunk)
     machine->settings.engine.chunk = chunk;
     machine->settings.engine.spin = one_in(8) ? pick_scale(MICROSECOND, 300 * MICROSECOND) : 0;
     machine->settings.gpu.staging = pick(1, 5) << 20;
-    machine->longest_grant = one_in(3) ? (uint32_t)pick(1, 8) * STAGING_PIECE / 16 : 0;
+    machine->longest_grant = one_in(3) ? (uint32_t)pick(1, 8) * STAGING_BUFFER_SIZE / 16 : 0;
     if (one_in(3))
         machine->gpu_way = FERRY__GPU_WAY__GPU_WAY_STAGED;
     else if (!habits.like_tcp && one_in(2))
@@ -66,9 +66,7 @@ static void shape_side(struct side *side, unsigned cards)
     side->cards = cards;
     side->on_gpu = side->rank->machine->gpu_way && !one_in(3);
     side->think = one_in(2) ? pick_scale(MICROSECOND, 500 * MICROSECOND) : 0;
-    side->linger = stays_open  ? PATIENCE
-                   : one_in(3) ? pick_scale(MICROSECOND, 20 * MILLISECOND)
-                               : 0;
+    side->linger = stays_open ? TIMEOUT : one_in(3) ? pick_scale(MICROSECOND, 20 * MILLISECOND) : 0;
 }
 
 static void add_stream(unsigned card_count, uint32_t chunk)
@@ -129,7 +127,7 @@ static void disturb(bool faults)
     /* A storm has more faults, and shorter ones, so that they strike during recoveries. */
     uint64_t storm = one_in(8) ? STORM : 1;
     for (uint64_t left = faults ? pick(1, MOST_FAULTS) * storm : one_in(4); left; left--) {
-        run_steps(pick_pause() / storm + 1, world.now + PATIENCE);
+        run_steps(pick_pause() / storm + 1, world.now + TIMEOUT);
         if (streams_are_over())
             return;
         if (!faults || one_in(10 * storm))
@@ -226,14 +224,14 @@ void scenario_run(uint64_t seed, bool faults)
     bool is_doomed = faults && one_in(40);
     stays_open = faults && !is_doomed && one_in(4);
     build_cluster();
-    uint64_t limit = world.now + PATIENCE;
+    uint64_t limit = world.now + TIMEOUT;
     if (is_doomed) {
         run_steps(pick(1, 600 * stream_count), limit);
         outlast_deadline(limit);
     } else {
         disturb(faults);
         /* Each restart of a daemon begins its deadlines anew. */
-        limit = world.now + PATIENCE;
+        limit = world.now + TIMEOUT;
     }
     run_steps(UINT64_MAX, limit);
     if (stays_open) {

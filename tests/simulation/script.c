@@ -74,7 +74,7 @@ static uint32_t pick_size(const struct stream *stream, uint32_t chunk, bool only
         return (edge <= most ? edge : chunk) + (uint32_t)pick(0, 2) - 1;
     }
     if (kind == 6 && chunk >= 64 << 10 && one_in(8))
-        return (uint32_t)pick(256 << 10, staged ? 2 * STAGING_PIECE + INLINE_MAX : 400 << 10);
+        return (uint32_t)pick(256 << 10, staged ? 2 * STAGING_BUFFER_SIZE + INLINE_MAX : 400 << 10);
     return (uint32_t)pick_scale(256, most);
 }
 

@@ -321,10 +321,10 @@ void side_run(struct side *side)
     }
 }
 
-void side_abort(struct side *side, enum abort_way way)
+void side_abort(struct side *side, enum abort_way mechanism)
 {
     trace("stream %u: the %s aborts", side->stream->number, name_of(side));
-    side->abort = way;
+    side->abort = mechanism;
     side->stream->may_fail = true;
     rank_wake(side->rank);
 }

@@ -100,7 +100,7 @@ void script_random(struct stream *stream, uint32_t chunk);
 
 bool side_is_staged(const struct side *side);
 void side_run(struct side *side);
-void side_abort(struct side *side, enum abort_way way);
+void side_abort(struct side *side, enum abort_way mechanism);
 void side_die(struct side *side);
 
 bool stream_is_over(const struct stream *stream);

@@ -196,7 +196,7 @@ static void a_senders_death_reaches_a_job_that_returns_later(void **state)
     stream->may_fail = true;
     nodes.b->downtime = 10 * MILLISECOND;
     machine_stop_daemon(nodes.b);
-    RUN_UNTIL(!nodes.on_b->wire);
+    RUN_UNTIL(!nodes.on_b->channel);
     nodes.on_b->attach_at = world.now + SECOND;
     uint64_t died_at = world.now;
     rank_exit(nodes.on_a);
@@ -213,7 +213,7 @@ static void writes_stuck_on_a_dead_rail_give_their_staging_back(void **state)
     habits.like_tcp = true;
     nodes = two_nodes(2);
     nodes.a->gpu_way = FERRY__GPU_WAY__GPU_WAY_STAGED;
-    nodes.a->settings.gpu.staging = 2 * STAGING_PIECE;
+    nodes.a->settings.gpu.staging = 2 * STAGING_BUFFER_SIZE;
     /* This one shares the endpoint, and keeps it open. */
     struct stream *other = start_stream(nodes.on_a, rank_add(machine_add(2, 2)), 1, 1, MESSAGE);
     other->sender.linger = other->receiver.linger = 100 * DEADLINE;

@@ -94,11 +94,11 @@ static void a_job_that_gets_no_domain_is_told_who_holds_the_nic(void **state)
 }
 
 /* The NIC refuses addresses that CUDA IPC has imported. */
-static struct stream *receive_into_gpu(Ferry__GpuWay way)
+static struct stream *receive_into_gpu(Ferry__GpuWay mechanism)
 {
     cluster_begin(1);
     struct pair_of_nodes nodes = two_nodes(1);
-    nodes.b->gpu_way = way;
+    nodes.b->gpu_way = mechanism;
     nodes.b->cards[0].refuses_cuda_addresses = true;
     struct stream *stream = start_stream(nodes.on_a, nodes.on_b, 1, 4, 100000);
     stream->receiver.on_gpu = true;
@@ -120,10 +120,10 @@ static void a_dmabuf_or_staging_serves_where_imported_memory_does_not(void **sta
 {
     (void)state;
     finish_stream(receive_into_gpu(FERRY__GPU_WAY__GPU_WAY_DMABUF));
-    assert_int_equal(machines[1]->node->totals.ways[WAY_GPU_DMABUF], 1);
+    assert_int_equal(machines[1]->node->totals.mechanisms[MECHANISM_GPU_DMABUF], 1);
     cluster_end();
     finish_stream(receive_into_gpu(FERRY__GPU_WAY__GPU_WAY_STAGED));
-    assert_int_equal(machines[1]->node->totals.ways[WAY_GPU_STAGED], 1);
+    assert_int_equal(machines[1]->node->totals.mechanisms[MECHANISM_GPU_STAGED], 1);
     cluster_end();
 }
 
@@ -158,10 +158,10 @@ static void a_protocol_that_the_path_does_not_keep_is_refused(void **state)
 
 static const Ferry__PingResult *ping(struct machine *from, const char *address)
 {
-    struct wire *wire = machine_ping(from, address);
+    struct channel *channel = machine_ping(from, address);
     const struct parcel *parcel;
-    RUN_UNTIL((parcel = wire_take(wire)));
-    wire_close(wire);
+    RUN_UNTIL((parcel = channel_take(channel)));
+    channel_close(channel);
     const Ferry__Reply *reply = (void *)parcel_open(parcel, &ferry__reply__descriptor);
     assert_int_equal(reply->kind_case, FERRY__REPLY__KIND_PING);
     return reply->ping;

@@ -3,19 +3,19 @@
 #include "tests/simulation/directed.h"
 
 enum {
-    MESSAGE = 2 * STAGING_PIECE,
+    MESSAGE = 2 * STAGING_BUFFER_SIZE,
     MESSAGES = 40,
 };
 
 static struct pair_of_nodes nodes;
 
-static void begin(uint64_t seed, unsigned sending_pieces, unsigned receiving_pieces)
+static void begin(uint64_t seed, unsigned sending_buffers, unsigned receiving_buffers)
 {
     cluster_begin(seed);
     nodes = two_nodes(1);
     nodes.a->gpu_way = nodes.b->gpu_way = FERRY__GPU_WAY__GPU_WAY_STAGED;
-    nodes.a->settings.gpu.staging = (uint64_t)sending_pieces * 2 * STAGING_PIECE;
-    nodes.b->settings.gpu.staging = (uint64_t)receiving_pieces * 2 * STAGING_PIECE;
+    nodes.a->settings.gpu.staging = (uint64_t)sending_buffers * 2 * STAGING_BUFFER_SIZE;
+    nodes.b->settings.gpu.staging = (uint64_t)receiving_buffers * 2 * STAGING_BUFFER_SIZE;
     world.tally.bytes_from_gpus = 0;
 }
 
@@ -27,20 +27,20 @@ static struct stream *between_gpus(unsigned count, uint32_t size)
 }
 
 /* With one piece, the receiver grants nothing more until the first write has landed. */
-static uint64_t pieces_copied_before_a_write_lands(unsigned sending_pieces)
+static uint64_t pieces_copied_before_a_write_lands(unsigned sending_buffers)
 {
-    begin(1, sending_pieces, 1);
+    begin(1, sending_buffers, 1);
     machine_cut(nodes.b, &nodes.b->cards[0], OUTAGE_LOSES_WRITES, SECOND);
-    struct stream *stream = between_gpus(4, 3 * STAGING_PIECE);
+    struct stream *stream = between_gpus(4, 3 * STAGING_BUFFER_SIZE);
     RUN_UNTIL(world.tally.bytes_from_gpus);
     cluster_run_for(50 * MILLISECOND);
     uint64_t copied = world.tally.bytes_from_gpus;
     finish_stream(stream);
     cluster_end();
-    return copied / STAGING_PIECE;
+    return copied / STAGING_BUFFER_SIZE;
 }
 
-static void copies_run_ahead_by_half_the_pool_or_eight_pieces(void **state)
+static void copies_run_ahead_by_half_the_pool_or_eight_buffers(void **state)
 {
     (void)state;
     assert_int_equal(pieces_copied_before_a_write_lands(6), 3);
@@ -50,7 +50,8 @@ static void copies_run_ahead_by_half_the_pool_or_eight_pieces(void **state)
 static void each_byte_is_copied_once(void **state)
 {
     (void)state;
-    static const uint32_t sizes[] = {8, STAGING_PIECE - 1, STAGING_PIECE, MESSAGE, 3 * MESSAGE + 1};
+    static const uint32_t sizes[] = {8, STAGING_BUFFER_SIZE - 1, STAGING_BUFFER_SIZE, MESSAGE,
+                                     3 * MESSAGE + 1};
     for (size_t i = 0; i < COUNT_OF(sizes); i++) {
         begin(1, 8, 8);
         finish_stream(between_gpus(10, sizes[i]));
@@ -64,7 +65,7 @@ static void a_peer_that_cuts_otherwise_costs_only_the_first_copies(void **state)
     (void)state;
     for (int peer_cuts_shorter = 0; peer_cuts_shorter < 2; peer_cuts_shorter++) {
         begin(1, 8, 8);
-        (peer_cuts_shorter ? nodes.b : nodes.a)->longest_grant = STAGING_PIECE / 2;
+        (peer_cuts_shorter ? nodes.b : nodes.a)->longest_grant = STAGING_BUFFER_SIZE / 2;
         finish_stream(between_gpus(MESSAGES, MESSAGE));
         assert_in_range(world.tally.bytes_from_gpus - (uint64_t)MESSAGES * MESSAGE, 1, 2 * MESSAGE);
         cluster_end();
@@ -87,7 +88,7 @@ static void copies_that_wait_for_room_do_not_starve_the_connection_that_has_it(v
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(copies_run_ahead_by_half_the_pool_or_eight_pieces),
+        cmocka_unit_test(copies_run_ahead_by_half_the_pool_or_eight_buffers),
         cmocka_unit_test(each_byte_is_copied_once),
         cmocka_unit_test(a_peer_that_cuts_otherwise_costs_only_the_first_copies),
         cmocka_unit_test(copies_that_wait_for_room_do_not_starve_the_connection_that_has_it),

@@ -168,9 +168,9 @@ static void land_piece(struct operation *operation)
         return;
     }
     trace("link %u: a write of %u bytes lands", remote->number, write->length);
-    queue_notify_of(remote->endpoint->queue,
-                    (struct fabric_event){.kind = FABRIC_LANDED, .immediate = write->immediate},
-                    NULL);
+    queue_notify_of(
+        remote->endpoint->queue,
+        (struct fabric_event){.kind = FABRIC_REMOTE_WRITE, .immediate = write->immediate}, NULL);
     finish(operation, false);
 }
 

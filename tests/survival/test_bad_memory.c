@@ -42,7 +42,7 @@ static int find_fd(const char *name)
 
 static void ring_every_bell(struct arena *arena)
 {
-    memset(&arena->bell, 0xff, sizeof arena->bell);
+    memset(&arena->doorbell, 0xff, sizeof arena->doorbell);
     eventfd_write(find_fd("eventfd"), 1);
 }
 

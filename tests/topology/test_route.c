@@ -1,6 +1,6 @@
 #include <string.h>
 
-#include "common/topology/route.h"
+#include "common/topology/pci_path.h"
 #include "tests/topology/fake_sysfs.h"
 
 #define SWITCH "pci0000:10/0000:10:01.0/0000:11:00.0"
@@ -14,14 +14,14 @@ static const struct pci_location *locate(const struct pci_tree *tree, const char
     return &function->location;
 }
 
-static struct route route_between(const char *gpu, const char *gpu_numa, const char *nic,
-                                  const char *nic_numa)
+static struct pci_path route_between(const char *gpu, const char *gpu_numa, const char *nic,
+                                     const char *nic_numa)
 {
     struct pci_tree tree;
     fake_file(gpu_numa, "devices/%s/numa_node", gpu);
     fake_file(nic_numa, "devices/%s/numa_node", nic);
     assert_true(pci_tree_read(&tree, fake_root()));
-    struct route route = route_find(&tree, locate(&tree, gpu), locate(&tree, nic));
+    struct pci_path route = pci_path_find(&tree, locate(&tree, gpu), locate(&tree, nic));
     pci_tree_free(&tree);
     return route;
 }
@@ -34,8 +34,8 @@ static enum distance distance(const char *gpu, const char *nic)
 static void one_switch_is_pix(void **state)
 {
     (void)state;
-    struct route route = route_between(SWITCH "/0000:12:00.0/0000:13:00.0", "0",
-                                       SWITCH "/0000:12:04.0/0000:14:00.1", "0");
+    struct pci_path route = route_between(SWITCH "/0000:12:00.0/0000:13:00.0", "0",
+                                          SWITCH "/0000:12:04.0/0000:14:00.1", "0");
     assert_int_equal(route.distance, DISTANCE_PIX);
     assert_string_equal(route.shared_switch, "0000:11:00.0");
     assert_int_equal(route.bridge_count, 3);

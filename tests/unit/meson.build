@@ -1,4 +1,4 @@
-foreach name : ['containers', 'duration', 'frame', 'pieces', 'positions', 'rules', 'wakeups']
+foreach name : ['containers', 'duration', 'frame', 'staging_pool', 'positions', 'rules', 'wakeups']
   test(name,
     executable('test_' + name, 'test_' + name + '.c',
       name == 'rules' ? '../../client/nccl/protocols.c' : [],

@@ -114,40 +114,41 @@ static void *post_sends(void *number)
     return NULL;
 }
 
-static void do_nothing(struct calls *calls)
+static void do_nothing(struct completion *completion)
 {
-    (void)calls;
+    (void)completion;
 }
 
 TEST(a_ring_wakes_its_worker)
 {
-    /* Two share a word of the bell, and one has the last. */
+    /* Two share a word of the doorbell, and one has the last. */
     static const unsigned rings[PRODUCERS] = {0, 1, ARENA_RINGS - 1};
     static const struct flow_ops ops = {.poll = take_sends};
-    struct calls calls = {.done = do_nothing};
-    struct doorway doorway = {.arena = mmap(NULL, sizeof(struct arena), PROT_READ | PROT_WRITE,
-                                            MAP_SHARED | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0),
-                              .bell_fd = eventfd(0, EFD_NONBLOCK)};
-    CHECK(doorway.arena != MAP_FAILED);
+    struct completion completion = {.done = do_nothing};
+    struct doorbell_watch doorbell = {.arena =
+                                          mmap(NULL, sizeof(struct arena), PROT_READ | PROT_WRITE,
+                                               MAP_SHARED | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0),
+                                      .doorbell_fd = eventfd(0, EFD_NONBLOCK)};
+    CHECK(doorbell.arena != MAP_FAILED);
     make_worker();
-    engine_watch_doorway(engine, &doorway, &calls);
+    engine_watch_doorbell(engine, &doorbell, &completion);
     for (unsigned i = 0; i < PRODUCERS; i++) {
         struct echo *echo = &echoes[i];
-        queue_init(&echo->queue, doorway.arena, rings[i], doorway.bell_fd);
+        queue_init(&echo->queue, doorbell.arena, rings[i], doorbell.doorbell_fd);
         echo->flow =
             (struct flow){.ops = &ops, .worker = engine->workers[0], .ring = echo->queue.ring};
-        map_put(&doorway.flows, (uintptr_t)echo->flow.ring, &echo->flow);
+        map_put(&doorbell.flows, (uintptr_t)echo->flow.ring, &echo->flow);
         flow_heat(&echo->flow);
     }
     run_producers(post_sends);
 
     eventfd_t bells;
-    CHECK(mailbox_run(&control) && !calls.failed);
-    CHECK(eventfd_read(doorway.bell_fd, &bells) == 0);
+    CHECK(mailbox_run(&control) && !completion.failed);
+    CHECK(eventfd_read(doorbell.doorbell_fd, &bells) == 0);
     for (unsigned i = 0; i < PRODUCERS; i++)
-        map_remove(&doorway.flows, (uintptr_t)echoes[i].flow.ring);
-    close(doorway.bell_fd);
-    munmap(doorway.arena, sizeof(struct arena));
+        map_remove(&doorbell.flows, (uintptr_t)echoes[i].flow.ring);
+    close(doorbell.doorbell_fd);
+    munmap(doorbell.arena, sizeof(struct arena));
 }
 
 int main(void)

@@ -34,13 +34,13 @@ static void hold_notice(struct ofi_operation *operation)
 static void take_completion(struct ofi_queue *queue, const struct fi_cq_data_entry *entry)
 {
     struct ofi_operation *operation = entry->op_context;
-    struct fabric_event landed = {.kind = FABRIC_LANDED, .immediate = (uint32_t)entry->data};
+    struct fabric_event landed = {.kind = FABRIC_REMOTE_WRITE, .immediate = (uint32_t)entry->data};
     if (entry->flags & FI_REMOTE_WRITE) {
         backlog_add(&queue->backlog, landed);
     } else if (operation->kind == OFI_RECEIVE) {
         struct fabric_event packet = {
             .kind = FABRIC_PACKET, .packet = operation->buffer, .length = (uint32_t)entry->len};
-        bool is_notice = operation->port == &operation->endpoint->inbound;
+        bool is_notice = operation->ep == &operation->endpoint->inbound;
         backlog_add(&queue->backlog, is_notice ? landed : packet);
         spend_receive(queue, operation);
     } else if (operation->kind == OFI_WRITE && queue->fabric->provider->sends_notices) {

@@ -76,21 +76,21 @@ static int forbid_cuda_calls(struct fid_ep *ep)
 }
 #endif
 
-static int create_port(struct ofi_fabric *fabric, struct fid_domain *domain, struct ofi_port *port)
+static int create_ep(struct ofi_fabric *fabric, struct fid_domain *domain, struct ofi_ep *ep)
 {
-    int status = fi_endpoint(domain, fabric->info, &port->ep, NULL);
+    int status = fi_endpoint(domain, fabric->info, &ep->fid_ep, NULL);
     if (!status && fabric->reaches_gpus)
-        status = forbid_cuda_calls(port->ep);
+        status = forbid_cuda_calls(ep->fid_ep);
     if (!status && fabric->base.traits.order == ORDER_LL128)
-        status = keep_writes_in_order(port->ep);
+        status = keep_writes_in_order(ep->fid_ep);
     return status;
 }
 
 static const struct ofi_provider provider = {
-    .port_budget = QUEUE_PAIRS,
+    .ep_budget = QUEUE_PAIRS,
     .needs_event_queue = true,
     .refresh = ofi_refresh_rdma,
-    .create_port = create_port,
+    .create_ep = create_ep,
     .explain = explain,
 };
 

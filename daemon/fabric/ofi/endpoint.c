@@ -1,4 +1,4 @@
-/* An endpoint's two ports: opening them on demand, fencing and cancelling. */
+/* An endpoint's two eps: opening them on demand, fencing and cancelling. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -26,31 +26,31 @@ static void close_outbound(struct ofi_endpoint *endpoint)
     if (endpoint->self)
         ofi_peer_put(endpoint->self);
     endpoint->self = NULL;
-    ofi_port_close(endpoint, &endpoint->outbound);
+    ofi_ep_close(endpoint, &endpoint->outbound);
     ofi_peers_abandon(endpoint);
     list_remove(&endpoint->in_doomed);
     endpoint->cancels++;
 }
 
-static bool post_receive(struct ofi_endpoint *endpoint, struct ofi_port *port, struct error *why)
+static bool post_receive(struct ofi_endpoint *endpoint, struct ofi_ep *ep, struct error *why)
 {
     struct ofi_operation *operation = ofi_operation_new(endpoint, OFI_RECEIVE, NULL, why);
     if (!operation)
         return false;
-    operation->port = port;
+    operation->ep = ep;
     if (ofi_check(ofi_post_receive(operation), endpoint->queue->fabric, "post a receive", why))
         return true;
     ofi_operation_free(endpoint->queue, operation);
     return false;
 }
 
-/* Closes the port if it cannot. */
-static bool stock_port(struct ofi_endpoint *endpoint, struct ofi_port *port, struct error *why)
+/* Closes the ep if it cannot. */
+static bool stock_ep(struct ofi_endpoint *endpoint, struct ofi_ep *ep, struct error *why)
 {
-    bool receives = port == &endpoint->outbound || endpoint->queue->fabric->provider->sends_notices;
+    bool receives = ep == &endpoint->outbound || endpoint->queue->fabric->provider->sends_notices;
     for (int i = 0; receives && i < RECEIVES; i++) {
-        if (!post_receive(endpoint, port, why)) {
-            ofi_port_close(endpoint, port);
+        if (!post_receive(endpoint, ep, why)) {
+            ofi_ep_close(endpoint, ep);
             return false;
         }
     }
@@ -69,34 +69,33 @@ static bool is_retired(const struct ofi_queue *queue, const struct ofi_name *nam
 static void close_inbound(struct ofi_endpoint *endpoint)
 {
     struct ofi_queue *queue = endpoint->queue;
-    if (endpoint->inbound.ep)
+    if (endpoint->inbound.fid_ep)
         queue->retired[queue->retired_count++ % OFI_RETIRED_NAMES] = endpoint->inbound.name;
-    ofi_port_close(endpoint, &endpoint->inbound);
+    ofi_ep_close(endpoint, &endpoint->inbound);
     endpoint->inbound_id = 0;
 }
 
-/* Providers connect again by themselves, so a fenced port's address must not come back soon. Ports
+/* Providers connect again by themselves, so a fenced ep's address must not come back soon. Eps
  * with such addresses stay open meanwhile, or a system short of addresses would offer them again.
  */
-static bool open_at_fresh_address(struct ofi_endpoint *endpoint, struct ofi_port *port,
+static bool open_at_fresh_address(struct ofi_endpoint *endpoint, struct ofi_ep *ep,
                                   struct error *why)
 {
-    struct ofi_port *rejects = NULL;
+    struct ofi_ep *rejects = NULL;
     size_t count = 0;
     bool opened;
-    while ((opened = ofi_port_open(endpoint, port, why)) &&
-           is_retired(endpoint->queue, &port->name)) {
+    while ((opened = ofi_ep_open(endpoint, ep, why)) && is_retired(endpoint->queue, &ep->name)) {
         rejects = alloc_grow(rejects, count, count + 1, sizeof *rejects);
-        rejects[count++] = *port;
+        rejects[count++] = *ep;
     }
     /* Closing one lets the provider run, and it must accept no stale writer on the others. */
     for (size_t i = 0; i < count; i++)
-        ofi_port_stop_accepting(&rejects[i]);
+        ofi_ep_stop_accepting(&rejects[i]);
     for (size_t i = 0; i < count; i++)
-        ofi_port_close(endpoint, &rejects[i]);
+        ofi_ep_close(endpoint, &rejects[i]);
     free(rejects);
     if (!opened)
-        *port = (struct ofi_port){0};
+        *ep = (struct ofi_ep){0};
     return opened;
 }
 
@@ -104,7 +103,7 @@ static bool open_inbound(struct ofi_endpoint *endpoint, struct error *why)
 {
     struct ofi_queue *queue = endpoint->queue;
     if (!open_at_fresh_address(endpoint, &endpoint->inbound, why) ||
-        !stock_port(endpoint, &endpoint->inbound, why))
+        !stock_ep(endpoint, &endpoint->inbound, why))
         return false;
     queue->last_inbound_id = queue->last_inbound_id % UINT32_MAX + 1;
     endpoint->inbound_id = queue->last_inbound_id;
@@ -115,10 +114,10 @@ bool ofi_endpoint_prepare(struct ofi_endpoint *endpoint, enum fabric_role role, 
 {
     if (list_is_linked(&endpoint->in_doomed))
         close_outbound(endpoint);
-    if (!endpoint->outbound.ep && !(ofi_port_open(endpoint, &endpoint->outbound, why) &&
-                                    stock_port(endpoint, &endpoint->outbound, why)))
+    if (!endpoint->outbound.fid_ep && !(ofi_ep_open(endpoint, &endpoint->outbound, why) &&
+                                        stock_ep(endpoint, &endpoint->outbound, why)))
         return false;
-    return role == FABRIC_WRITER || endpoint->inbound.ep || open_inbound(endpoint, why);
+    return role == FABRIC_WRITER || endpoint->inbound.fid_ep || open_inbound(endpoint, why);
 }
 
 void ofi_endpoint_break(struct ofi_endpoint *endpoint, bool only_targets,

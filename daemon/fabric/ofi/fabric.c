@@ -93,13 +93,13 @@ static struct fabric_domain *domain_open(struct fabric *base, const char *holder
     (void)why;
     struct ofi_domain *domain = NEW(struct ofi_domain);
     domain->base.fabric = base;
-    account_open(&domain->ports, &OFI_FABRIC(base)->ports, holder);
+    account_open(&domain->eps, &OFI_FABRIC(base)->eps, holder);
     return &domain->base;
 }
 
 static void domain_close(struct fabric_domain *base)
 {
-    account_close(&OFI_DOMAIN(base)->ports);
+    account_close(&OFI_DOMAIN(base)->eps);
     free(OFI_DOMAIN(base));
 }
 

@@ -57,7 +57,7 @@ struct fabric_link *ofi_link_open(struct fabric_endpoint *base,
     return &link->base;
 }
 
-/* Rewrites the name without padding, so that one port has one name. */
+/* Rewrites the name without padding, so that one ep has one name. */
 static bool check_socket_name(const struct ofi_name *own_name, struct ofi_name *name,
                               struct error *why)
 {
@@ -106,7 +106,7 @@ static void leave_peer(struct ofi_use *use)
     ofi_peer_cancel_held(peer, use->link);
     /* Unfinished operations may keep the peer, but to its next link it is new. */
     if (list_is_empty(&peer->users)) {
-        peer->route.outbox = NULL;
+        peer->route.coalescer = NULL;
         peer->failures++;
         peer->reached = false;
     }
@@ -160,7 +160,7 @@ void ofi_link_close(struct fabric_link *base, bool fence)
     backlog_withdraw(&endpoint->queue->backlog, &link->health);
     leave_peer(&link->sink);
     leave_peer(&link->route);
-    /* If the port has closed since, that was this link's fence too. */
+    /* If the ep has closed since, that was this link's fence too. */
     if (fence && link->role == FABRIC_TARGET && link->inbound_id == endpoint->inbound_id)
         ofi_endpoint_fence(endpoint);
     free(link);

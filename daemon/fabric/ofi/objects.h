@@ -1,8 +1,8 @@
 /* The libfabric back end's objects. Owners and threads are as in fabric.h.
  *
  * The only way to stop libfabric's operations is to close their fi_endpoint. So an endpoint is two
- * of them, each opened on first use: the outbound port carries all packets and starts all writes,
- * and the inbound port is only written to. A fence closes the inbound port alone. */
+ * of them, each opened on first use: the outbound ep carries all packets and starts all writes,
+ * and the inbound ep is only written to. A fence closes the inbound ep alone. */
 #pragma once
 
 #include <rdma/fi_cm.h>
@@ -19,14 +19,14 @@ enum {
     OFI_RETIRED_NAMES = 256,
 };
 
-/* A port's address. Bytes past its length are zero. */
+/* An ep's address. Bytes past its length are zero. */
 struct ofi_name {
     uint8_t bytes[OFI_NAME_MAX];
     size_t length;
 };
 
 struct ofi_fabric;
-struct ofi_port;
+struct ofi_ep;
 
 /* What differs between providers. Any hook but `refresh` may be NULL. */
 struct ofi_provider {
@@ -36,15 +36,15 @@ struct ofi_provider {
     bool sends_notices;
     /* Its wait object goes on using endpoints that have been closed, so queues have none. */
     bool cannot_wait;
-    /* How many ports the NIC can hold; 0 if there is no such limit. */
-    unsigned port_budget;
+    /* How many eps the NIC can hold; 0 if there is no such limit. */
+    unsigned ep_budget;
     /* It reports its own errors on an event queue, and aborts the process if there is none. */
     bool needs_event_queue;
     bool (*refresh)(struct fabric *fabric, struct nic_info *info);
     /* Called on each domain that a queue opens for itself. */
     void (*adopt_domain)(struct fid_domain *domain);
-    /* Creates port->ep in place of fi_endpoint. Returns a libfabric status. */
-    int (*create_port)(struct ofi_fabric *fabric, struct fid_domain *domain, struct ofi_port *port);
+    /* Creates ep->fid_ep in place of fi_endpoint. Returns a libfabric status. */
+    int (*create_ep)(struct ofi_fabric *fabric, struct fid_domain *domain, struct ofi_ep *ep);
     /* Adds what the provider's own error code says. */
     void (*explain)(const struct fi_cq_err_entry *error, struct link_failure *failure);
 };
@@ -58,13 +58,13 @@ struct ofi_fabric {
     /* NULL if each queue has its own. */
     struct fid_domain *domain;
     bool reaches_gpus;
-    struct ledger ports;
+    struct ledger eps;
 };
 
-/* libfabric's domains belong to NICs or workers, so this only accounts for a client's ports. */
+/* libfabric's domains belong to NICs or workers, so this only accounts for a client's eps. */
 struct ofi_domain {
     struct fabric_domain base;
-    struct account ports;
+    struct account eps;
 };
 
 struct ofi_mr {
@@ -93,14 +93,14 @@ struct ofi_queue {
     /* Endpoints to cancel once completions are no longer being read. */
     struct list doomed;
     uint32_t last_inbound_id;
-    /* Fenced ports' addresses, to which stale writers may still be connecting. */
+    /* Fenced eps' addresses, to which stale writers may still be connecting. */
     struct ofi_name retired[OFI_RETIRED_NAMES];
     unsigned retired_count;
 };
 
-struct ofi_port {
-    /* NULL while the port is closed. */
-    struct fid_ep *ep;
+struct ofi_ep {
+    /* NULL while the ep is closed. */
+    struct fid_ep *fid_ep;
     struct fid_av *av;
     struct ofi_name name;
     /* The provider's listening socket on TCP, or -1. */
@@ -114,24 +114,24 @@ struct ofi_endpoint {
     struct ofi_queue *queue;
     struct ofi_domain *domain;
     struct list in_queue, in_doomed;
-    struct ofi_port outbound, inbound;
-    /* Differs for each opening of an inbound port on the queue. */
+    struct ofi_ep outbound, inbound;
+    /* Differs for each opening of an inbound ep on the queue. */
     uint32_t inbound_id;
-    /* Counts the outbound port's closings. */
+    /* Counts the outbound ep's closings. */
     unsigned cancels;
     struct list links;
     /* Peers in a list, and in a tsearch tree by name. */
     struct list peers;
     void *peer_tree;
-    /* The outbound port itself, for flushes. */
+    /* The outbound ep itself, for flushes. */
     struct ofi_peer *self;
 };
 
-/* A remote port: outbound as a route for packets, or inbound as a sink for writes. */
+/* A remote ep: outbound as a route for packets, or inbound as a sink for writes. */
 struct ofi_peer {
     struct ofi_name name;
     struct fabric_route route;
-    /* NULL once the outbound port has closed. */
+    /* NULL once the outbound ep has closed. */
     struct ofi_endpoint *endpoint;
     struct list in_endpoint, in_ready;
     fi_addr_t address;
@@ -165,7 +165,7 @@ struct ofi_link {
     enum fabric_role role;
     /* The endpoint's `cancels` when the link was opened. */
     unsigned cancels;
-    /* Of the port that the link's writes go to: a target's own, or a writer's remote one. */
+    /* Of the ep that the link's writes go to: a target's own, or a writer's remote one. */
     uint32_t inbound_id;
     struct ofi_use route, sink;
 };
@@ -185,8 +185,8 @@ struct ofi_operation {
     struct list member;
     enum ofi_operation_kind kind;
     struct ofi_endpoint *endpoint;
-    /* NULL in a spent receive whose port has closed. */
-    struct ofi_port *port;
+    /* NULL in a spent receive whose ep has closed. */
+    struct ofi_ep *ep;
     /* FABRIC_PACKET_MAX bytes, or NULL. */
     void *buffer;
     void *descriptor;
@@ -250,11 +250,11 @@ bool ofi_arm(struct fabric_queue *base);
 bool ofi_read_completions(struct ofi_queue *queue, unsigned most);
 void ofi_drain_completions(struct ofi_queue *queue);
 
-/* port.c */
-bool ofi_port_open(struct ofi_endpoint *endpoint, struct ofi_port *port, struct error *why);
-void ofi_port_stop_accepting(const struct ofi_port *port);
-/* Afterwards none of the port's operations is left. */
-void ofi_port_close(struct ofi_endpoint *endpoint, struct ofi_port *port);
+/* ep.c */
+bool ofi_ep_open(struct ofi_endpoint *endpoint, struct ofi_ep *ep, struct error *why);
+void ofi_ep_stop_accepting(const struct ofi_ep *ep);
+/* Afterwards none of the ep's operations is left. */
+void ofi_ep_close(struct ofi_endpoint *endpoint, struct ofi_ep *ep);
 
 /* endpoint.c */
 struct fabric_endpoint *ofi_endpoint_open(struct fabric_queue *queue, struct fabric_domain *domain,
@@ -275,7 +275,7 @@ void ofi_peer_put(struct ofi_peer *peer);
 void ofi_peer_fail(struct ofi_peer *peer, const struct link_failure *failure);
 /* Cancels those of `link`, or all if it is NULL. The caller holds a reference. */
 void ofi_peer_cancel_held(struct ofi_peer *peer, const struct ofi_link *link);
-/* For an outbound port that has closed. */
+/* For an outbound ep that has closed. */
 void ofi_peers_abandon(struct ofi_endpoint *endpoint);
 /* Words for a post or completion that failed with a positive libfabric error. */
 void ofi_peer_describe(const struct ofi_peer *peer, enum ofi_operation_kind kind, int error,

@@ -78,7 +78,7 @@ struct ofi_operation *ofi_operation_new(struct ofi_endpoint *endpoint, enum ofi_
 
     operation->kind = kind;
     operation->endpoint = endpoint;
-    operation->port = &endpoint->outbound;
+    operation->ep = &endpoint->outbound;
     operation->peer = peer;
     if (peer) {
         operation->failures = peer->failures;

@@ -1,4 +1,4 @@
-/* The remote ports that an endpoint talks to. */
+/* The remote eps that an endpoint talks to. */
 #include <search.h>
 #include <stdlib.h>
 #include <string.h>

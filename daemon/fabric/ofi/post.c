@@ -17,12 +17,12 @@ enum {
 static void mark_posted(struct ofi_operation *operation)
 {
     list_remove(&operation->member);
-    list_append(&operation->port->posted, &operation->member);
+    list_append(&operation->ep->posted, &operation->member);
 }
 
 int ofi_post_receive(struct ofi_operation *operation)
 {
-    ssize_t status = fi_trecv(operation->port->ep, operation->buffer, FABRIC_PACKET_MAX,
+    ssize_t status = fi_trecv(operation->ep->fid_ep, operation->buffer, FABRIC_PACKET_MAX,
                               operation->descriptor, FI_ADDR_UNSPEC, 0, 0, operation);
     if (!status)
         mark_posted(operation);
@@ -69,7 +69,7 @@ enum fabric_post ofi_send(struct fabric_link *base, const void *packet, uint32_t
     struct ofi_endpoint *endpoint = peer->endpoint;
     if (!endpoint)
         return FABRIC_FAILED;
-    struct fid_ep *ep = endpoint->outbound.ep;
+    struct fid_ep *ep = endpoint->outbound.fid_ep;
     const struct ofi_fabric *fabric = endpoint->queue->fabric;
     /* An injected packet's loss is never reported, except by a stream's next post. */
     if (fabric->provider->streams && length <= fabric->info->tx_attr->inject_size)
@@ -106,7 +106,7 @@ static ssize_t start_write(struct ofi_operation *operation)
     if (fabric->info->domain_attr->cq_data_size >= sizeof(uint64_t))
         message.data |= (uint64_t)operation->link->inbound_id << 32;
     uint64_t flags = FI_COMPLETION | (fabric->provider->sends_notices ? 0 : FI_REMOTE_CQ_DATA);
-    ssize_t status = fi_writemsg(operation->port->ep, &message, flags);
+    ssize_t status = fi_writemsg(operation->ep->fid_ep, &message, flags);
     operation->peer->writing = !status && fabric->provider->streams;
     return status;
 }
@@ -158,7 +158,7 @@ static void send_notices(struct ofi_peer *peer)
     while (result == FABRIC_POSTED && !list_is_empty(&peer->held)) {
         struct ofi_operation *notice = LIST_FIRST(&peer->held, struct ofi_operation, member);
         result = judge(peer, OFI_NOTICE,
-                       fi_tsenddata(notice->port->ep, NULL, 0, NULL, notice->write.immediate,
+                       fi_tsenddata(notice->ep->fid_ep, NULL, 0, NULL, notice->write.immediate,
                                     peer->address, 0, notice));
         if (result == FABRIC_POSTED)
             mark_posted(notice);
@@ -196,7 +196,7 @@ static enum fabric_post read_back(struct ofi_link *link, struct fabric_mr *mr, u
     }
     operation->write.context = context;
     return settle(operation,
-                  fi_read(endpoint->outbound.ep, operation->buffer, 1, operation->descriptor,
+                  fi_read(endpoint->outbound.fid_ep, operation->buffer, 1, operation->descriptor,
                           endpoint->self->address, mr->remote_base + offset, mr->key, operation));
 }
 

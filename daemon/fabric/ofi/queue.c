@@ -94,7 +94,7 @@ static void recycle_receives(struct ofi_queue *queue)
     LIST_EACH (struct ofi_operation, operation, &queue->spent, member) {
         if (operation->seen_at > queue->backlog.taken)
             return;
-        if (operation->port)
+        if (operation->ep)
             ofi_post_receive(operation);
         else
             ofi_operation_free(queue, operation);

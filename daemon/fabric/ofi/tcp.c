@@ -50,20 +50,20 @@ static int lowest_free_fd(void)
 }
 
 /* The provider crashes if an endpoint closes between accepting a connection and reading its first
- * bytes. With deferred accepts those bytes are always there, for ofi_port_close to have read.
+ * bytes. With deferred accepts those bytes are always there, for ofi_ep_close to have read.
  * libfabric does not tell which socket listens, so it is found by its address. */
-static int create_port(struct ofi_fabric *fabric, struct fid_domain *domain, struct ofi_port *port)
+static int create_ep(struct ofi_fabric *fabric, struct fid_domain *domain, struct ofi_ep *ep)
 {
     int likeliest = lowest_free_fd();
     struct ofi_name name = {.length = sizeof name.bytes};
-    int status = fi_endpoint(domain, fabric->info, &port->ep, NULL);
+    int status = fi_endpoint(domain, fabric->info, &ep->fid_ep, NULL);
     if (!status)
-        status = fi_getname(&port->ep->fid, name.bytes, &name.length);
+        status = fi_getname(&ep->fid_ep->fid, name.bytes, &name.length);
     if (status)
         return status;
     int seconds = SILENT_CONNECTION_SECONDS;
-    port->listener = find_socket(&name, likeliest);
-    setsockopt(port->listener, IPPROTO_TCP, TCP_DEFER_ACCEPT, &seconds, sizeof seconds);
+    ep->listener = find_socket(&name, likeliest);
+    setsockopt(ep->listener, IPPROTO_TCP, TCP_DEFER_ACCEPT, &seconds, sizeof seconds);
     return 0;
 }
 
@@ -95,7 +95,7 @@ static const struct ofi_provider provider = {
     .streams = true,
     .refresh = refresh,
     .adopt_domain = adopt_domain,
-    .create_port = create_port,
+    .create_ep = create_ep,
 };
 
 /* NULL unless the provider itself serves it: tcp;ofi_rxm crashes when an endpoint is closed during

@@ -66,7 +66,7 @@ static void take_receive(struct verbs_queue *queue, struct verbs_receive *receiv
         }
     } else if (completion->opcode == IBV_WC_RECV_RDMA_WITH_IMM) {
         backlog_add(&queue->backlog,
-                    (struct fabric_event){.kind = FABRIC_LANDED,
+                    (struct fabric_event){.kind = FABRIC_REMOTE_WRITE,
                                           .immediate = be32toh(completion->imm_data)});
     } else {
         backlog_add(&queue->backlog, (struct fabric_event){.kind = FABRIC_PACKET,

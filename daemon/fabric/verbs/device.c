@@ -17,7 +17,7 @@
 #define QUERY_INTERVAL SECOND
 #define REOPEN_INTERVAL (100 * MILLISECOND)
 /* Soft-RoCE before Linux 6.5 never says that a queue pair is flushed. */
-#define FLUSH_PATIENCE (100 * MILLISECOND)
+#define FLUSH_TIMEOUT (100 * MILLISECOND)
 
 /* Only one thread at a time opens and closes fabrics. */
 static struct list devices;
@@ -32,7 +32,7 @@ static void note_flushed(struct verbs_device *device, struct verbs_link *link)
 
 void verbs_device_await_flush(struct verbs_device *device, const struct verbs_link *link)
 {
-    uint64_t until = clock_now() + FLUSH_PATIENCE;
+    uint64_t until = clock_now() + FLUSH_TIMEOUT;
     struct timespec limit = {(time_t)(until / SECOND), (long)(until % SECOND)};
     pthread_mutex_lock(&device->lock);
     while (!link->flushed && pthread_cond_clockwait(&device->link_flushed, &device->lock,

@@ -18,39 +18,39 @@ enum distance {
 };
 
 enum {
-    ROUTE_DEPTH_MAX = 20
+    PCI_PATH_DEPTH_MAX = 20
 };
 
-struct route_end {
+struct pci_path_end {
     /* As in pci0000:a0; empty if the device's place in the tree is unknown. */
     char root_complex[PCI_ADDRESS_SIZE];
     int numa_node;
     bool behind_switch;
 };
 
-struct route_bridge {
+struct pci_path_bridge {
     char address[PCI_ADDRESS_SIZE];
     enum acs acs;
 };
 
-struct route {
+struct pci_path {
     enum distance distance;
-    struct route_end gpu, nic;
+    struct pci_path_end gpu, nic;
     /* Within PXB: the upstream port of the lowest switch that both are behind. */
     char shared_switch[PCI_ADDRESS_SIZE];
     /* Every bridge that the traffic crosses, from the GPU on. */
     unsigned bridge_count;
-    struct route_bridge bridges[2 * ROUTE_DEPTH_MAX];
+    struct pci_path_bridge bridges[2 * PCI_PATH_DEPTH_MAX];
 };
 
-struct route route_find(const struct pci_tree *tree, const struct pci_location *gpu,
-                        const struct pci_location *nic);
+struct pci_path pci_path_find(const struct pci_tree *tree, const struct pci_location *gpu,
+                              const struct pci_location *nic);
 
 /* Whether the device at a resolved path lies behind a switch. */
-bool route_has_switch(const char *path);
+bool pci_path_has_switch(const char *path);
 /* Whether the devices at two resolved paths are one, or lie behind one switch. Whatever is within
  * PXB of the first is then within PXB of the second. */
-bool route_stays_in_switch(const char *path, const char *other_path);
+bool pci_path_stays_in_switch(const char *path, const char *other_path);
 
 const char *distance_name(enum distance distance);
 /* The greatest distance that a value of NCCL_NET_GDR_LEVEL allows. False if NCCL ignores it. */

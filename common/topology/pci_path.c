@@ -1,4 +1,4 @@
-#include "common/topology/route.h"
+#include "common/topology/pci_path.h"
 
 #include <ctype.h>
 #include <stdio.h>
@@ -7,19 +7,19 @@
 
 /* A device and the bridges above it, topmost first. */
 struct branch {
-    char addresses[ROUTE_DEPTH_MAX][PCI_ADDRESS_SIZE];
+    char addresses[PCI_PATH_DEPTH_MAX][PCI_ADDRESS_SIZE];
     int depth;
     /* Those of `addresses` that NCCL takes for switches, topmost first. */
-    int switches[ROUTE_DEPTH_MAX];
+    int switches[PCI_PATH_DEPTH_MAX];
     int switch_count;
-    struct route_end end;
+    struct pci_path_end end;
 };
 
 static void split_path(struct branch *branch, const char *path)
 {
     for (size_t length; *path; path += length + (path[length] == '/')) {
         length = strcspn(path, "/");
-        if (pci_is_address(path, length) && branch->depth < ROUTE_DEPTH_MAX) {
+        if (pci_is_address(path, length) && branch->depth < PCI_PATH_DEPTH_MAX) {
             memcpy(branch->addresses[branch->depth++], path, length);
         } else if (length > 3 && length < PCI_ADDRESS_SIZE && strncmp(path, "pci", 3) == 0) {
             *branch = (struct branch){0};
@@ -68,16 +68,16 @@ static struct branch trace(const struct pci_tree *tree, const struct pci_locatio
     return branch;
 }
 
-static void add_bridge(struct route *route, const struct pci_tree *tree, const char *address)
+static void add_bridge(struct pci_path *route, const struct pci_tree *tree, const char *address)
 {
     const struct pci_function *function = pci_tree_find(tree, address);
-    struct route_bridge *bridge = &route->bridges[route->bridge_count++];
+    struct pci_path_bridge *bridge = &route->bridges[route->bridge_count++];
     memcpy(bridge->address, address, sizeof bridge->address);
     bridge->acs = function ? function->acs : ACS_UNKNOWN;
 }
 
-static void list_bridges(struct route *route, const struct pci_tree *tree, const struct branch *gpu,
-                         const struct branch *nic)
+static void list_bridges(struct pci_path *route, const struct pci_tree *tree,
+                         const struct branch *gpu, const struct branch *nic)
 {
     int shared = 0;
     while (shared < gpu->depth - 1 && shared < nic->depth - 1 &&
@@ -98,11 +98,11 @@ static int first_gpus_numa_node(const struct pci_tree *tree)
     return -1;
 }
 
-struct route route_find(const struct pci_tree *tree, const struct pci_location *gpu,
-                        const struct pci_location *nic)
+struct pci_path pci_path_find(const struct pci_tree *tree, const struct pci_location *gpu,
+                              const struct pci_location *nic)
 {
     const struct branch from = trace(tree, gpu), to = trace(tree, nic);
-    struct route route = {.gpu = from.end, .nic = to.end};
+    struct pci_path route = {.gpu = from.end, .nic = to.end};
     if (!nic->address[0])
         route.nic.numa_node = first_gpus_numa_node(tree);
     list_bridges(&route, tree, &from, &to);
@@ -121,20 +121,20 @@ struct route route_find(const struct pci_tree *tree, const struct pci_location *
     return route;
 }
 
-static struct route route_between(const char *path, const char *other_path)
+static struct pci_path route_between(const char *path, const char *other_path)
 {
     struct pci_location one = {0}, other = {0};
     snprintf(one.path, sizeof one.path, "%s", path);
     snprintf(other.path, sizeof other.path, "%s", other_path);
-    return route_find(&(struct pci_tree){0}, &one, &other);
+    return pci_path_find(&(struct pci_tree){0}, &one, &other);
 }
 
-bool route_has_switch(const char *path)
+bool pci_path_has_switch(const char *path)
 {
     return route_between(path, path).nic.behind_switch;
 }
 
-bool route_stays_in_switch(const char *path, const char *other_path)
+bool pci_path_stays_in_switch(const char *path, const char *other_path)
 {
     return strcmp(path, other_path) == 0 ||
            route_between(path, other_path).distance <= DISTANCE_PXB;

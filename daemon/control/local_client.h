@@ -5,9 +5,9 @@
 #include "daemon/control/node.h"
 #include "proto/local.pb-c.h"
 
-struct caller {
+struct local_client {
     struct node *node;
-    struct wire *wire;
+    struct channel *channel;
     bool is_admin;
     /* From the kernel. The pid is 0, and the pidfd -1, if the process is not visible from here. */
     pid_t pid;
@@ -18,15 +18,15 @@ struct caller {
     struct ping *ping;
 };
 
-/* Copies `who`, whose pidfd stays the wire's. Returns NULL, having hung up, if it is refused. */
-struct caller *caller_new(const struct caller *who);
+/* Copies `who`, whose pidfd stays the channel's. Returns NULL, having hung up, if it is refused. */
+struct local_client *local_client_new(const struct local_client *who);
 /* The frame holds a Request. Its fds may be taken. */
-void caller_receive(struct caller *caller, struct frame *frame);
+void local_client_receive(struct local_client *client, struct frame *frame);
 /* Its socket has closed or its process has exited. The caller is freed, now or later. */
-void caller_lost(struct caller *caller);
+void local_client_lost(struct local_client *client);
 /* Tells it why, once all that it held is gone, and hangs up. */
-void caller_dismiss(struct caller *caller, const char *why);
+void local_client_dismiss(struct local_client *client, const char *why);
 
-void caller_reply(struct caller *caller, const Ferry__Reply *reply, int fd);
+void local_client_reply(struct local_client *client, const Ferry__Reply *reply, int fd);
 /* For a job that has let go of everything. `why` may be NULL. */
-void caller_free(struct caller *caller, const char *why);
+void local_client_free(struct local_client *client, const char *why);

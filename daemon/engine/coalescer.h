@@ -11,13 +11,13 @@ struct packet {
     bool full;
 };
 
-void outbox_join(struct lane *lane);
+void coalescer_join(struct lane *lane);
 /* Call it before the lane's link closes. */
-void outbox_leave(struct lane *lane);
+void coalescer_leave(struct lane *lane);
 /* The lane has something to say, at the latest after `delay`. It goes sooner with other records. */
-void outbox_request(struct worker *worker, struct lane *lane, uint64_t delay);
+void coalescer_schedule(struct worker *worker, struct lane *lane, uint64_t delay);
 /* Sends what is due by `time`. */
-void outboxes_flush(struct worker *worker, uint64_t time);
+void coalescers_flush(struct worker *worker, uint64_t time);
 
 /* Returns where the record's body goes, or NULL if the packet has no room. */
 static inline void *packet_add(struct packet *packet, struct lane *lane, enum record_type type,
@@ -30,10 +30,10 @@ static inline void *packet_add(struct packet *packet, struct lane *lane, enum re
     }
     struct record *record = (void *)(packet->bytes + packet->length);
     packet->length += padded;
-    /* Padding must not carry another tenant's bytes. */
+    /* Padding must not carry another job's bytes. */
     *(uint64_t *)(void *)(packet->bytes + packet->length - 8) = 0;
-    *record = (struct record){(uint8_t)type,   (uint8_t)index,        (uint16_t)length,
-                              lane->remote_id, lane->circuit->cookie, number};
+    *record = (struct record){(uint8_t)type,   (uint8_t)index,      (uint16_t)length,
+                              lane->remote_id, lane->epoch->cookie, number};
     lane->sent += type > RECORD_PONG;
     return record + 1;
 }

@@ -1,4 +1,4 @@
-/* A circuit is one epoch of one end of a connection: its lanes on the fabric, and its flow, which
+/* An epoch is one epoch of one end of a connection: its lanes on the fabric, and its flow, which
  * moves messages between the ring and those lanes. Nothing in it outlives the epoch: each flow
  * starts from the ring, so a link flap and a crash are recovered from in the same way.
  *
@@ -43,7 +43,7 @@ struct fault {
 };
 
 struct lane {
-    struct circuit *circuit;
+    struct conn_epoch *epoch;
     unsigned worker, rail;
     /* Set by circuit_open. circuit_connect may amend the address. */
     uint32_t id;
@@ -57,10 +57,10 @@ struct lane {
     /* The rest is its worker's. */
     struct fabric_link *link;
     /* The call that waits for the fabric to settle, and what it does then. */
-    struct call *settling;
-    void (*settled)(struct call *call, const char *error);
-    struct outbox *outbox;
-    struct list in_outbox, in_speakers, in_watched, in_blocked;
+    struct worker_cmd *settling;
+    void (*settled)(struct worker_cmd *cmd, const char *error);
+    struct coalescer *coalescer;
+    struct list in_coalescer, in_pending, in_watched, in_blocked;
     struct list waiting_chunks, posted_chunks;
     /* Records and writes: sent by us, confirmed by the peer's pongs, and taken in from the peer. */
     uint64_t sent, confirmed, received;
@@ -69,8 +69,8 @@ struct lane {
     bool heard, owes_ping, owes_pong;
 };
 
-struct circuit {
-    struct tenant *tenant;
+struct conn_epoch {
+    struct job_ctx *job_ctx;
     uint64_t connection;
     bool sends;
     uint64_t cookie;
@@ -83,11 +83,11 @@ struct circuit {
     } rails[RAILS_MAX];
     /* How long a lane may confirm nothing: while it has hellos to make, while the epoch's first
      * write is on its way, and afterwards. */
-    uint64_t hello_patience, first_write_patience, patience;
+    uint64_t hello_timeout, first_write_timeout, timeout;
 
     /* NULL for a probe, which has lanes but no flow. */
     struct ring *ring;
-    struct doorway *doorway;
+    struct doorbell_watch *doorbell;
     struct flow_counters *counters;
     /* Receives delivered in earlier epochs. */
     uint64_t delivered;
@@ -95,8 +95,8 @@ struct circuit {
     /* These run on the control thread. `proven` comes once for each lane that has hellos, and
      * `faulted` at most once. */
     void *owner;
-    void (*proven)(struct circuit *circuit, uint64_t round_trip);
-    void (*faulted)(struct circuit *circuit, const struct fault *fault);
+    void (*proven)(struct conn_epoch *epoch, uint64_t round_trip);
+    void (*faulted)(struct conn_epoch *epoch, const struct fault *fault);
 
     /* Set by circuit_halt: the peer may still write to buffers that it was told of. */
     bool needs_fence;
@@ -113,13 +113,19 @@ struct circuit {
     struct lane lanes[];
 };
 
-struct circuit *circuit_new(unsigned lane_count);
+struct conn_epoch *conn_epoch_new(unsigned lane_count);
 /* These do nothing where there is nothing to do, so `calls` may have none pending afterwards. */
-void circuit_open(struct engine *engine, struct circuit *circuit, struct calls *calls);
-void circuit_connect(struct engine *engine, struct circuit *circuit, struct calls *calls);
-void circuit_start(struct engine *engine, struct circuit *circuit, struct calls *calls);
+void conn_epoch_open(struct engine *engine, struct conn_epoch *epoch,
+                     struct completion *completion);
+void conn_epoch_connect(struct engine *engine, struct conn_epoch *epoch,
+                        struct completion *completion);
+void conn_epoch_start(struct engine *engine, struct conn_epoch *epoch,
+                      struct completion *completion);
 /* Gives the ring back to the control thread. */
-void circuit_halt(struct engine *engine, struct circuit *circuit, struct calls *calls);
+void conn_epoch_halt(struct engine *engine, struct conn_epoch *epoch,
+                     struct completion *completion);
 /* The fence: afterwards no write of this epoch lands. */
-void circuit_close(struct engine *engine, struct circuit *circuit, struct calls *calls);
-void circuit_release(struct engine *engine, struct circuit *circuit, struct calls *calls);
+void conn_epoch_close(struct engine *engine, struct conn_epoch *epoch,
+                      struct completion *completion);
+void conn_epoch_release(struct engine *engine, struct conn_epoch *epoch,
+                        struct completion *completion);

@@ -18,7 +18,7 @@
 
 static struct event_subject subject_of(const struct connection *connection)
 {
-    const char *nic = connection->trouble.nic;
+    const char *nic = connection->recovery.nic;
     return (struct event_subject){*nic ? nic : NULL, connection->peer_name, connection->job};
 }
 
@@ -48,15 +48,15 @@ static void begin_trouble(struct connection *connection, const struct planned_ra
                           const char *cause)
 {
     struct node *node = connection->node;
-    struct trouble *trouble = &connection->trouble;
+    struct recovery *recovery = &connection->recovery;
     unsigned nic = rail ? rail->nic : connection->device ? connection->device->nics[0] : 0;
-    *trouble = (struct trouble){.active = true,
-                                .since = node_now(node),
-                                .progress = SHARED_GET(connection->counters.messages)};
-    snprintf(trouble->nic, sizeof trouble->nic, "%s", node->nics[nic].info.name);
-    error_set(&trouble->first_cause, ERROR_NO_PATH, "%s", cause);
+    *recovery = (struct recovery){.active = true,
+                                  .since = node_now(node),
+                                  .progress = SHARED_GET(connection->counters.messages)};
+    snprintf(recovery->nic, sizeof recovery->nic, "%s", node->nics[nic].info.name);
+    error_set(&recovery->first_cause, ERROR_NO_PATH, "%s", cause);
     if (rail)
-        add_hints(&trouble->first_cause, node, rail);
+        add_hints(&recovery->first_cause, node, rail);
 }
 
 /* A fabric can pass pings and still lose every write, so working again is not enough: a message
@@ -64,8 +64,8 @@ static void begin_trouble(struct connection *connection, const struct planned_ra
 static bool trouble_is_over(const struct connection *connection)
 {
     const struct flow_counters *counters = &connection->counters;
-    if (!connection->trouble.active ||
-        SHARED_GET(counters->messages) != connection->trouble.progress)
+    if (!connection->recovery.active ||
+        SHARED_GET(counters->messages) != connection->recovery.progress)
         return true;
     if (!connection_is_working(connection))
         return false;
@@ -77,22 +77,22 @@ static bool trouble_is_over(const struct connection *connection)
     uint64_t awaited_since = SHARED_GET(counters->first_write_awaited_since);
     uint64_t sound_until = awaited_since ? awaited_since : now;
     return quiet_until > proven_at + 2 * node_stall(connection->node) ||
-           sound_until > proven_at + 2 * connection->circuit->first_write_patience;
+           sound_until > proven_at + 2 * connection->epoch->first_write_timeout;
 }
 
 void connection_trouble(struct connection *connection, int rail, bool suspect, const char *cause)
 {
-    struct trouble *trouble = &connection->trouble;
-    const struct plan *plan = connection->circuit_is_stale ? NULL : connection->plan;
+    struct recovery *recovery = &connection->recovery;
+    const struct plan *plan = connection->abandoned ? NULL : connection->plan;
     const struct planned_rail *on =
         plan && rail >= 0 && (unsigned)rail < plan->rail_count ? &plan->rails[rail] : NULL;
-    if (connection->ending)
+    if (connection->teardown)
         return;
     /* A first attempt has a clock running, but no cause yet. */
-    if (trouble_is_over(connection) || !trouble->first_cause.text[0])
+    if (trouble_is_over(connection) || !recovery->first_cause.text[0])
         begin_trouble(connection, on, cause);
     if (connection->probe) {
-        connection_end(connection, FAILURE_SYSTEM, trouble->first_cause.text, FAILURE_REMOTE,
+        connection_end(connection, FAILURE_SYSTEM, recovery->first_cause.text, FAILURE_REMOTE,
                        cause);
         return;
     }
@@ -101,7 +101,7 @@ void connection_trouble(struct connection *connection, int rail, bool suspect, c
         if (connection->sends)
             paths_suspect(connection->peer, on);
     }
-    uint64_t delay = trouble->attempts++ * RETRY_STEP;
+    uint64_t delay = recovery->attempts++ * RETRY_STEP;
     connection->offer_at =
         node_now(connection->node) + (delay < RETRY_LATEST ? delay : RETRY_LATEST);
     connection->offered = false;
@@ -111,14 +111,14 @@ void connection_trouble(struct connection *connection, int rail, bool suspect, c
 /* A long wait for the NIC's retries counts towards the deadline. */
 static void count_silence(struct connection *connection, uint64_t silence)
 {
-    struct trouble *trouble = &connection->trouble;
+    struct recovery *recovery = &connection->recovery;
     uint64_t deadline = connection->node->settings.peers.deadline;
     uint64_t most = deadline - connection_last_chance(connection);
     uint64_t since = node_now(connection->node) - (silence < most ? silence : most);
     if (connection->node->settings.engine.stall || silence <= deadline / 2)
         return;
-    trouble->after_silence = true;
-    trouble->since = since < trouble->since ? since : trouble->since;
+    recovery->after_silence = true;
+    recovery->since = since < recovery->since ? since : recovery->since;
 }
 
 void trouble_report(struct connection *connection, const struct fault *fault)
@@ -137,9 +137,8 @@ void trouble_report(struct connection *connection, const struct fault *fault)
 
 bool connection_leave_unsafe_nics(struct connection *connection)
 {
-    const struct plan *plan = connection->circuit_is_stale || !connection->plan
-                                  ? connection->next_plan
-                                  : connection->plan;
+    const struct plan *plan =
+        connection->abandoned || !connection->plan ? connection->next_plan : connection->plan;
     /* A spare is only ever used alone. */
     if (!plan || offer_may_use(connection, plan->rails[0].nic))
         return false;
@@ -154,7 +153,7 @@ bool connection_leave_unsafe_nics(struct connection *connection)
 void connection_lose_nic(struct connection *connection, unsigned nic, const char *why)
 {
     for (unsigned i = 0; connection->plan && i < connection->plan->rail_count; i++) {
-        if (connection->plan->rails[i].nic == nic && !connection->circuit_is_stale) {
+        if (connection->plan->rails[i].nic == nic && !connection->abandoned) {
             struct fault fault = {.rail = (int)i};
             error_set(&fault.why, ERROR_NO_PATH, "%s", why);
             trouble_report(connection, &fault);
@@ -170,28 +169,28 @@ void connection_lose_channel(struct connection *connection, const char *why, uin
         connection_set_peer(connection, NULL);
     connection_trouble(connection, -1, false, why);
     connection->offer_at = 0;
-    connection->trouble.attempts = 0;
-    if (since < connection->trouble.since)
-        connection->trouble.since = since;
+    connection->recovery.attempts = 0;
+    if (since < connection->recovery.since)
+        connection->recovery.since = since;
     if (for_good)
         connection_end(connection, FAILURE_USAGE, why, FAILURE_NONE, "");
-    if (connection->ending) {
-        connection->ending->close_sent = false;
-        connection->ending->peer_done |= for_good || connection->probe;
+    if (connection->teardown) {
+        connection->teardown->close_sent = false;
+        connection->teardown->peer_done |= for_good || connection->probe;
     }
     connection_advance(connection);
 }
 
 static void announce(struct connection *connection)
 {
-    struct trouble *trouble = &connection->trouble;
+    struct recovery *recovery = &connection->recovery;
     struct event_subject subject = subject_of(connection);
-    if (trouble->announced || !trouble->first_cause.text[0])
+    if (recovery->announced || !recovery->first_cause.text[0])
         return;
-    trouble->announced = true;
+    recovery->announced = true;
     events_add(connection->node, EVENT_FAULT, &subject, "peer %s, NIC %s: %s",
-               *connection->peer_name ? connection->peer_name : "unknown", trouble->nic,
-               trouble->first_cause.text);
+               *connection->peer_name ? connection->peer_name : "unknown", recovery->nic,
+               recovery->first_cause.text);
 }
 
 void trouble_note_proven(struct connection *connection)
@@ -211,8 +210,8 @@ void trouble_note_proven(struct connection *connection)
         events_add(node, EVENT_FAILBACK, &subject, "traffic with %s is back on its own rails",
                    connection->peer_name);
     }
-    if (!connection->trouble.first_cause.text[0])
-        connection->trouble.active = false;
+    if (!connection->recovery.first_cause.text[0])
+        connection->recovery.active = false;
     connection->was_degraded = plan->degraded;
     connection->has_worked = true;
     connection->proven_at = node_now(node);
@@ -222,13 +221,13 @@ void trouble_note_proven(struct connection *connection)
 void trouble_check_deadline(struct connection *connection)
 {
     struct node *node = connection->node;
-    struct trouble *trouble = &connection->trouble;
+    struct recovery *recovery = &connection->recovery;
     if (!connection->nonce || (connection_is_working(connection) && !connection->probe))
         return;
-    if (!trouble->active)
+    if (!recovery->active)
         begin_trouble(connection, NULL, "");
 
-    uint64_t waited = node_now(node) - trouble->since;
+    uint64_t waited = node_now(node) - recovery->since;
     uint64_t deadline = connection->probe ? PROBE_DEADLINE : node->settings.peers.deadline;
     if (waited > ANNOUNCE_AFTER && !connection->probe)
         announce(connection);
@@ -236,8 +235,8 @@ void trouble_check_deadline(struct connection *connection)
         return;
     struct error why;
     error_set(&why, ERROR_NO_RECOVERY, "no recovery within %.1f s; the first cause, on NIC %s: %s",
-              (double)deadline / SECOND, trouble->nic,
-              trouble->first_cause.text[0] ? trouble->first_cause.text
-                                           : "the peer's daemon did not answer");
+              (double)deadline / SECOND, recovery->nic,
+              recovery->first_cause.text[0] ? recovery->first_cause.text
+                                            : "the peer's daemon did not answer");
     connection_end(connection, FAILURE_REMOTE, why.text, FAILURE_REMOTE, why.text);
 }

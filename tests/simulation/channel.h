@@ -2,19 +2,19 @@
 #pragma once
 
 #include "common/list.h"
-#include "daemon/control/host.h"
+#include "daemon/control/platform.h"
 #include "tests/simulation/world.h"
 
 /* One end. Both last until the next seed. */
-struct wire {
-    struct wire *other;
+struct channel {
+    struct channel *other;
     struct list in_owner, inbox;
     /* Set to fire when there is something to take. */
     struct timer *reader;
     /* A daemon's end, and whom it serves there. */
     struct machine *machine;
     struct peer *peer;
-    struct caller *caller;
+    struct local_client *client;
     bool paused, closed;
 };
 
@@ -22,20 +22,20 @@ struct wire {
 struct parcel {
     struct list in_inbox;
     uint64_t due;
-    /* The files that come with it: a memfd of this memory, and a bell if not 0. */
+    /* The files that come with it: a memfd of this memory, and a doorbell if not 0. */
     void *memory;
-    int bell;
+    int doorbell;
     bool is_last;
     size_t size;
     uint8_t bytes[];
 };
 
-struct wire *wire_pair(void);
+struct channel *channel_pair(void);
 /* Returns NULL if the other end has closed. */
-struct parcel *wire_put(struct wire *wire, const ProtobufCMessage *message);
+struct parcel *channel_put(struct channel *channel, const ProtobufCMessage *message);
 /* The next parcel, if it has arrived. It stays valid until the next seed. */
-struct parcel *wire_take(struct wire *wire);
+struct parcel *channel_take(struct channel *channel);
 ProtobufCMessage *parcel_open(const struct parcel *parcel, const ProtobufCMessageDescriptor *type);
-void wire_close(struct wire *wire);
+void channel_close(struct channel *channel);
 /* Loses some of what is on its way. Each end learns of it in its own time. */
-void wire_reset(struct wire *wire);
+void channel_reset(struct channel *channel);
