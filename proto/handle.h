@@ -21,7 +21,7 @@ struct handle {
     uint16_t reserved;
     uint8_t ip[16];
     uint64_t incarnation;
-    /* Random. Whoever presents it may connect, once. */
+    /* Random. Whoever presents it may connect. */
     uint8_t token[TOKEN_SIZE];
     /* Zero from the listener. The connecting plugin parks its attempt here between calls. */
     uint64_t attempt;

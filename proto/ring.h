@@ -56,6 +56,9 @@ struct send_slot {
     uint64_t matched;
     /* The daemon's: `sequence`, once the receiver has acknowledged it. */
     uint64_t done;
+    /* The daemon's, cleared by the plugin before a post: the bytes left out because the receive was
+     * smaller. From version 2. */
+    uint32_t truncated;
 };
 
 struct receive_buffer {

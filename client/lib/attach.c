@@ -53,7 +53,7 @@ static bool say_hello(struct attachment *attachment, const struct attach_options
 {
     Ferry__Hello hello = FERRY__HELLO__INIT;
     hello.oldest_version = CLIENT_VERSION_OLDEST;
-    hello.newest_version = CLIENT_VERSION;
+    hello.newest_version = PLUGIN_VERSION;
     hello.release = (char *)FERRY_VERSION;
     hello.resuming = resuming;
     hello.tag = (char *)options->tag;
@@ -116,11 +116,11 @@ static enum attach_result await_welcome(struct attachment *attachment, const cha
     if (reply && reply->kind_case == FERRY__REPLY__KIND_ERROR) {
         error_set(error, ERROR_JOB_REFUSED, "ferryd refused this job: %s", reply->error);
     } else if (welcome &&
-               (welcome->version < CLIENT_VERSION_OLDEST || welcome->version > CLIENT_VERSION)) {
+               (welcome->version < CLIENT_VERSION_OLDEST || welcome->version > PLUGIN_VERSION)) {
         error_set(error, ERROR_VERSION,
                   "ferryd chose protocol version %u, but this plugin (" FERRY_VERSION
                   ") speaks %d to %d; upgrade the older of the two",
-                  welcome->version, CLIENT_VERSION_OLDEST, CLIENT_VERSION);
+                  welcome->version, CLIENT_VERSION_OLDEST, PLUGIN_VERSION);
     } else if (!welcome || !read_welcome(welcome, daemon)) {
         error_set(error, ERROR_NO_DAEMON, "what listens at %s/" CLIENT_SOCKET " is not ferryd",
                   dir);

@@ -57,6 +57,7 @@ static inline uint64_t queue_send(struct queue *queue, const struct extent *mess
     SHARED_SET(slot->tag, message->tag);
     SHARED_SET(slot->next_slot, queue_next_send_slot(queue));
     SHARED_SET(slot->matched, 0);
+    SHARED_SET(slot->truncated, 0);
     SHARED_PUBLISH(slot->sequence, ++queue->posted);
     queue_notify(queue);
     return queue->posted;
