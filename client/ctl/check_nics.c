@@ -74,8 +74,11 @@ static void check_reported_nics(struct doctor *doctor, const Ferry__Report *repo
         const Ferry__Nic *nic = report->nics[i];
         if (nic->usable)
             check_nic_in_use(doctor, nic, top_speed);
+        else if (nic->left_out)
+            find(doctor, LEVEL_NOTE, "to use it, change the [nics] settings and restart ferryd",
+                 "%s is not used: %s", nic->name, nic->reason);
         else
-            find(doctor, nic->left_out ? LEVEL_NOTE : LEVEL_WARNING,
+            find(doctor, LEVEL_WARNING,
                  "if it should be used, mend that; ferryd takes up an RDMA NIC within a minute, "
                  "and another at its next restart",
                  "%s is not used: %s", nic->name, nic->reason);

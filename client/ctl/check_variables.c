@@ -43,7 +43,7 @@ static const struct rule {
      "remove it"},
     {"NCCL_GDR_FLUSH_DISABLE=1", LEVEL_WARNING, "may let a GPU read data before it has landed",
      "remove it"},
-    {"FERRY_FALLBACK=1", LEVEL_WARNING,
+    {"FERRY_FALLBACK=@(1|[Yy][Ee][Ss]|[Tt][Rr][Uu][Ee])", LEVEL_WARNING,
      "lets a job run on NCCL's own transports when ferryd is down",
      "remove it, unless a slow job is better than a failed one"},
 };
@@ -51,7 +51,7 @@ static const struct rule {
 static void apply_rules(struct doctor *doctor, const char *variable)
 {
     for (const struct rule *rule = rules; rule < rules + sizeof rules / sizeof *rules; rule++) {
-        if (fnmatch(rule->pattern, variable, 0) == 0) {
+        if (fnmatch(rule->pattern, variable, FNM_EXTMATCH) == 0) {
             find(doctor, rule->level, rule->remedy, "%s %s", variable, rule->effect);
             return;
         }

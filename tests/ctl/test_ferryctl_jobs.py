@@ -132,6 +132,7 @@ def test_doctor_says_where_the_plugin_is(ctl, job, plugins):
     ("NCCL_NET_GDR_LEVEL=phb", "in capitals"), ("NCCL_NET_GDR_LEVEL=PHB", ""),
     ("NCCL_PROTO=Simple,ll128", "error"), ("NCCL_PROTO=^LL128", ""), ("NCCL_PROTO=LL", ""),
     ("NCCL_PROTO=LL;allreduce:LL128", "error"), ("FERRY_FALLBACK=1", "warning"),
+    ("FERRY_FALLBACK=True", "warning"), ("FERRY_FALLBACK=yes", "warning"), ("FERRY_FALLBACK=0", ""),
     ("FERRY_TIMEOUT=soon", "warning"), ("FERRY_TIMEOUT=2.5", ""), ("FERRY_TIMEOUT=30s", ""),
     ("FERRY_TIMEOUT=1e3", ""), ("FERRY_TIMEOUT=-1", "warning"), ("FERRY_CLASS=batch", "")])
 def test_doctor_judges_variables(ctl, daemon, job, variable, text):
@@ -160,6 +161,6 @@ def test_doctor_relays_the_daemons_troubles(ctl, daemon, job):
     text = ctl("doctor", status=1).stdout
     for words in ["too few NICs", "undrain", "memlock limit is 8 MiB", "CAP_SYS_PTRACE",
                   "warning  nics: a is not used: uverbs1: Permission denied", "b is down",
-                  "note     nics: spare is not used",
+                  "note     nics: spare is not used", "[nics] settings and restart",
                   "2 flaps", "not routable", "mount /sys", "dmabuf: Operation not supported"]:
         assert words in text
