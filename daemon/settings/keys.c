@@ -61,32 +61,37 @@ _Static_assert(WORKERS_MAX == 32, "engine.workers has this range");
 
 const struct key settings_keys[] = {
     KEY(nics, include, NICS, "all", WORDS(word_all),
-        .meaning = "The NICs to use, by exact name: a device (mlx5_0), DEVICE:PORT, or a network "
-                   "interface for TCP."),
+        .meaning = "The NICs to use, by exact name. A name is a device such as mlx5_0, a "
+                   "DEVICE:PORT, or a network interface for TCP."),
     KEY(nics, exclude, NICS, "none", WORDS(word_none),
-        .meaning = "The NICs to leave alone, named in the same way."),
+        .meaning = "The NICs to leave alone, such as those for storage. They are named as in "
+                   "`nics.include`."),
     KEY(nics, backend, CHOICE, "auto", WORDS(backends),
-        .meaning = "auto takes verbs for InfiniBand and RoCE, libfabric for EFA, and TCP only on "
-                   "a node with no RDMA NIC."),
+        .meaning = "How the NICs are driven. auto takes verbs for InfiniBand and RoCE, libfabric "
+                   "for EFA, and TCP only on a node with no RDMA NIC."),
     KEY_AT(expected_nics, nics, expected, COUNT, "0", RANGE("0", "1024"), RELOADABLE,
-           .meaning = "With fewer usable NICs than this, the node reports itself unhealthy."),
+           .meaning = "How many NICs the node should have. With fewer usable ones, it reports "
+                      "itself unhealthy."),
     KEY(nics, gid_subnet, SUBNET, "auto", WORDS(word_auto),
-        .meaning = "A subnet, such as 10.1.0.0/16, in which the RoCE GID must lie."),
+        .meaning = "The subnet, such as 10.1.0.0/16, from which each port's GID is chosen. Set "
+                   "it if a RoCE port has addresses on several networks."),
     KEY(nics, pkey, COUNT, "auto", RANGE("0", "0xffff"), WORDS(word_auto),
-        .meaning = "The partition key's value, not its index. auto takes the port's first "
-                   "full-member key."),
+        .meaning = "The InfiniBand partition, given as the key's value and not its index. auto "
+                   "takes the port's first full-member key."),
     KEY(nics, service_level, COUNT, "0", RANGE("0", "15"),
         .meaning = "The InfiniBand service level."),
     KEY(nics, traffic_class, COUNT, "0", RANGE("0", "255"),
-        .meaning = "The RoCE traffic class: four times the DSCP, plus the ECN bits."),
+        .meaning = "The RoCE traffic class, which is four times the DSCP plus the ECN bits."),
     KEY(nics, retry_count, COUNT, "7", RANGE("0", "7"),
-        .meaning = "How often the NIC resends before it reports a fault. Soft-RoCE takes 7 to "
-                   "mean for ever."),
+        .meaning = "How many times the NIC resends a packet before it reports a fault. Soft-RoCE "
+                   "takes 7 to mean for ever."),
     KEY(nics, ack_timeout, COUNT, "20", RANGE("0", "31"),
-        .meaning = "The NIC resends after 4.096 us times 2 to this power. With 0 it never does."),
+        .meaning = "How long the NIC waits before it resends: 4.096 us times 2 to this power, so "
+                   "20 is 4.3 s. With 0 it never resends."),
     KEY(nics, queue_pairs, COUNT, "1", RANGE("1", "32"),
-        .meaning = "Queue pairs for each connection and rail, so that a RoCE network can spread "
-                   "it over several paths. The smaller of the two nodes' values applies."),
+        .meaning = "How many queue pairs a connection has on each rail. With several, a RoCE "
+                   "network can spread it over several paths. The smaller of the two nodes' "
+                   "values applies."),
     KEY(nics, adaptive_routing, CHOICE, "auto", WORDS(adaptive_routings),
         .meaning = "Send long writes so that switches may route them adaptively. auto does so on "
                    "InfiniBand, and not on RoCE."),
@@ -99,16 +104,17 @@ const struct key settings_keys[] = {
         .meaning = "Reach GPU memory through a NIC's Data Direct function, where it has one."),
 
     KEY(peers, listen, LISTENER, "0.0.0.0:" TEXT_OF(DEFAULT_PEER_PORT), RANGE("0", "65535"),
-        .meaning = "The ADDRESS:PORT on which other daemons reach this one; [::]:7483 for IPv6. "
-                   "Port 0 picks a free port, which a restart in the same runtime directory "
-                   "keeps."),
+        .meaning = "The ADDRESS:PORT on which other daemons reach this one. Write [::]:7483 for "
+                   "IPv6. Port 0 picks a free port, and a restart in the same runtime directory "
+                   "keeps that port."),
     KEY(peers, advertise, ADDRESS, "auto", WORDS(word_auto),
-        .meaning = "The address that other daemons are told to dial. auto takes the listener's, "
-                   "or the default route's if it listens on all."),
+        .meaning = "The address that other daemons are told to dial. auto takes the address in "
+                   "`peers.listen`, or that of the default route if the daemon listens on all "
+                   "addresses."),
     KEY(peers, allow, SUBNETS, "auto", WORDS(word_auto), RELOADABLE,
         .meaning = "The subnets that this daemon may dial. With auto, a daemon that listens on "
-                   "loopback dials only loopback; any other dials its own address, and any "
-                   "unicast address that is neither loopback nor link-local."),
+                   "loopback dials only loopback. Any other daemon dials its own address, and "
+                   "any unicast address that is neither loopback nor link-local."),
     KEY(peers, ports, PORT_RANGE, "auto", RANGE("1", "65535"), WORDS(word_auto), RELOADABLE,
         .meaning = "The PORT or FIRST-LAST that this daemon may dial. auto is the port in "
                    "peers.listen, or any unprivileged port if that is 0 or on loopback."),
@@ -117,51 +123,59 @@ const struct key settings_keys[] = {
                    "seconds."),
 
     KEY(engine, workers, COUNT, "auto", RANGE("0", "32"), WORDS(word_auto),
-        .meaning = "The threads that move data. auto, or 0, chooses from the cores and the "
-                   "fabric."),
+        .meaning = "How many threads move data. auto, or 0, takes one for each RDMA NIC but at "
+                   "most a quarter of the cores, or three eighths of the cores for TCP, and "
+                   "never more than 8."),
     KEY(engine, cores, CORES, "all", WORDS(word_all),
         .meaning = "Cores for the workers, such as 2-5, 58-61. Each worker is bound to one, and "
                    "`engine.workers=auto` starts one for each. With all, a worker may run anywhere "
                    "near its NICs."),
     KEY(engine, spin, DURATION, "1ms", RANGE("0", "1h"),
-        .meaning = "How long an idle worker polls before it sleeps."),
+        .meaning = "How long an idle worker polls before it sleeps. A longer time costs "
+                   "processor time, and spares the next message a wake-up."),
     KEY(engine, stall, DURATION, "auto", RANGE("1ms", "1h"), WORDS(word_auto),
-        .meaning = "How long a rail may confirm nothing before it is suspected. auto is 750ms, "
-                   "except that a working InfiniBand or RoCE rail gets as long as the NIC resends, "
-                   "up to seven eighths of `peers.deadline`."),
+        .meaning = "How long a rail may stay silent before Ferry gives it up. auto is 750ms, "
+                   "except that with verbs a rail that has worked gets as long as the NIC "
+                   "resends, up to seven eighths of `peers.deadline`, in case the cause is "
+                   "congestion."),
     KEY(engine, chunk, SIZE, "512KiB", RANGE("128", "64MiB"), .step = 128,
-        .meaning = "The largest single write, a multiple of 128 bytes. Longer messages are cut "
-                   "up and striped."),
+        .meaning = "The largest single write, which must be a multiple of 128 bytes. Longer "
+                   "messages are cut up and spread over the connection's rails and workers."),
 
     KEY(memory, map_host, SWITCH, "yes",
         .meaning = "Map jobs' host memory where privileges allow. With no, it is always copied."),
 
     KEY(gpu, mode, CHOICE, "auto", WORDS(gpu_modes),
-        .meaning = "auto offers NCCL GPU pointers on NICs that pass a trial registration. staged "
-                   "copies GPU memory through pinned host buffers. off leaves GPU memory to "
-                   "NCCL."),
+        .meaning = "How GPU memory is reached. auto offers NCCL GPUDirect on the NICs that pass "
+                   "a trial registration. staged has the daemon copy GPU memory through pinned "
+                   "host buffers. off leaves the copying to NCCL."),
     KEY(gpu, staging, SIZE, "64MiB", RANGE("1MiB", "64MiB"),
-        .meaning = "Pinned host memory for each job whose GPU memory is staged."),
+        .meaning = "How much pinned host memory each job gets when its GPU memory is staged."),
 
     KEY(limits, pinned_bytes, SIZE, "4TiB", RANGE("1", "1PiB"), RELOADABLE,
-        .meaning = "Registered memory, for each user."),
+        .meaning = "How much host and GPU memory each user may have registered."),
     KEY(limits, registrations, COUNT, "262144", RANGE("1", "1000000000"), RELOADABLE,
-        .meaning = "Memory registrations, for each user. Held to half of `vm.max_map_count`, "
-                   "and to three quarters of the limit on open files."),
+        .meaning = "How many memory registrations each user may hold. The daemon lowers this to "
+                   "half of `vm.max_map_count`, or to three quarters of its limit on open files, "
+                   "if either is less."),
     KEY(limits, connections, COUNT, "131072", RANGE("1", "1000000000"), RELOADABLE,
-        .meaning = "Connections, for each user."),
+        .meaning = "How many connections and listeners each user may hold."),
     KEY(limits, fds, COUNT, "4096", RANGE("1", "1000000000"), RELOADABLE,
-        .meaning = "The daemon's file descriptors that one user's sockets and jobs may hold."),
+        .meaning = "How many of the daemon's file descriptors each user's sockets and jobs may "
+                   "hold."),
     KEY(limits, message_size, SIZE, "1GiB", RANGE("1", "1GiB"), RELOADABLE,
-        .meaning = "The largest message."),
+        .meaning = "The largest message that a job may send."),
     KEY(limits, strangers, COUNT, "1024", RANGE("1", "1000000000"), RELOADABLE,
-        .meaning = "Connections from other nodes that have presented no token yet, in all."),
+        .meaning = "How many connections from other nodes may be open, in all, that have not yet "
+                   "presented a job's token."),
 
     KEY(shares, classes, WEIGHTS, "none", RANGE("1", "1000"), WORDS(word_none), RELOADABLE,
-        .meaning = "NAME:WEIGHT pairs, such as serving:8, batch:1. A job's weight on a busy NIC "
-                   "is that of its FERRY_CLASS, else that of its user, else 1."),
+        .meaning = "The weights by which jobs share a busy NIC, as NAME:WEIGHT pairs such as "
+                   "serving:8, batch:1. A job has the weight of its FERRY_CLASS, or else that of "
+                   "its user, or else 1."),
     KEY(shares, users, WEIGHTS, "none", RANGE("1", "1000"), WORDS(word_none), RELOADABLE,
-        .meaning = "NAME:WEIGHT pairs by user name or number, such as ann:4, 1001:2."),
+        .meaning = "The users' weights, as NAME:WEIGHT pairs by user name or number, such as "
+                   "ann:4, 1001:2."),
 
     KEY(metrics, listen, LISTENER, "off", RANGE("1", "65535"), WORDS(word_off),
         .meaning = "An ADDRESS:PORT, such as 0.0.0.0:9483, on which to serve /metrics to "
