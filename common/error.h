@@ -51,9 +51,13 @@ enum error_code {
     ERROR_CODE_COUNT,
 };
 
+enum {
+    ERROR_TEXT_SIZE = 640
+};
+
 struct error {
     enum error_code code;
-    char text[640];
+    char text[ERROR_TEXT_SIZE];
 };
 
 /* Both make the text plain (text.h), and their arguments may include error->text itself. */

@@ -6,9 +6,9 @@
 
 #include "daemon/base/alloc.h"
 #include "daemon/base/log.h"
-#include "daemon/control/server.h"
 #include "daemon/memory/guard.h"
 #include "daemon/memory/map_helper.h"
+#include "daemon/server/server.h"
 #include "proto/paths.h"
 
 enum {

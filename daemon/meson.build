@@ -3,7 +3,13 @@ subdir('settings')
 subdir('fabric')
 subdir('memory')
 subdir('engine')
+subdir('node')
+subdir('peer')
+subdir('job')
+subdir('conn')
+subdir('admin')
 subdir('control')
+subdir('server')
 
 ferryd = executable('ferryd', 'main.c', server_sources,
   dependencies: [control, fabric, dependency('libuv'), dependency('libmicrohttpd')],

@@ -3,6 +3,10 @@ if not cmocka.found()
   subdir_done()
 endif
 
+if get_option('b_ndebug') != 'false'
+  error('the tests need assertions: set b_ndebug to false, or disable the tests')
+endif
+
 # One cmocka group to a program, reported as TAP so that every case is counted.
 tap = {'protocol': 'tap', 'env': {'CMOCKA_MESSAGE_OUTPUT': 'TAP'}, 'timeout': 300}
 

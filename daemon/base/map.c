@@ -1,5 +1,6 @@
 #include "daemon/base/map.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 #include "daemon/base/alloc.h"
@@ -44,6 +45,7 @@ static void grow(struct map *map)
 
 void map_put(struct map *map, uint64_t key, void *value)
 {
+    assert(key && !map_get(map, key));
     if (++map->count * 2 > map->capacity)
         grow(map);
     map->entries[find(map, key)] = (struct map_entry){key, value};

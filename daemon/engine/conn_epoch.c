@@ -1,25 +1,74 @@
 #include "daemon/engine/conn_epoch.h"
 
-#include <stdarg.h>
-#include <stdio.h>
-
-#include "daemon/engine/flow.h"
-#include "daemon/engine/lane.h"
-
-struct report {
-    struct message message;
-    struct conn_epoch *epoch;
-    struct fault fault;
-    uint64_t round_trip;
-};
+#include "daemon/engine/core/flow.h"
+#include "daemon/engine/core/lane.h"
+#include "daemon/engine/core/quiesce.h"
+#include "daemon/engine/msg/receiver.h"
+#include "daemon/engine/msg/sender.h"
 
 struct conn_epoch *conn_epoch_new(unsigned lane_count)
 {
+    assert(lane_count > 0 && lane_count <= LANES_MAX);
     struct conn_epoch *epoch = alloc_zeroed(1, sizeof *epoch + lane_count * sizeof(struct lane));
     epoch->lane_count = lane_count;
     for (unsigned i = 0; i < lane_count; i++)
         epoch->lanes[i].epoch = epoch;
     return epoch;
+}
+
+static size_t longest_write(const struct engine *engine, const struct conn_epoch *epoch)
+{
+    size_t longest = SIZE_MAX;
+    for (unsigned rail = 0; rail < epoch->rail_count; rail++) {
+        size_t limit = engine->options.fabrics[epoch->rails[rail].nic]->traits.max_write;
+        longest = limit < longest ? limit : longest;
+    }
+    return longest / CUT_ALIGNMENT * CUT_ALIGNMENT;
+}
+
+static void flow_start(struct worker_cmd *cmd)
+{
+    struct conn_epoch *epoch = cmd->subject;
+    assert(!epoch->flow && cmd->worker->index == epoch->doorbell->home);
+    const struct flow_ops *ops = epoch->sends ? &sender_ops : &receiver_ops;
+    struct flow *flow = epoch->flow = alloc_zeroed(1, ops->size);
+    flow->ops = ops;
+    flow->worker = cmd->worker;
+    flow->epoch = epoch;
+    flow->ring = epoch->ring;
+    flow->longest_write = longest_write(cmd->worker->engine, epoch);
+    flow->worker_ctx = worker_ctx_of(cmd->worker, epoch->job_ctx);
+    list_append(&flow->worker_ctx->flows, &flow->in_worker_ctx);
+    map_put(&epoch->doorbell->flows, (uintptr_t)flow->ring, flow);
+    flow_heat(flow);
+    ops->start(flow);
+    cmd_finish(cmd);
+}
+
+static void flow_halt(struct worker_cmd *cmd)
+{
+    struct flow *flow = ((struct conn_epoch *)cmd->subject)->flow;
+    if (flow)
+        flow_stop(flow);
+    if (flow && flow->copies)
+        flow->halt = cmd;
+    else
+        cmd_finish(cmd);
+}
+
+static void flow_release(struct worker_cmd *cmd)
+{
+    struct conn_epoch *epoch = cmd->subject;
+    struct flow *flow = epoch->flow;
+    if (flow) {
+        assert(flow->stopped && !flow->copies);
+        flow->ops->release(flow);
+        list_remove(&flow->in_worker_ctx);
+        free(flow);
+        epoch->flow = NULL;
+        quiesces_check(cmd->worker);
+    }
+    cmd_finish(cmd);
 }
 
 static void submit_to_lanes(struct engine *engine, struct conn_epoch *epoch,
@@ -70,59 +119,4 @@ void conn_epoch_release(struct engine *engine, struct conn_epoch *epoch,
                         struct completion *completion)
 {
     submit_to_home(engine, epoch, flow_release, completion);
-}
-
-static void deliver_fault(struct message *message)
-{
-    struct report *report = CONTAINER_OF(message, struct report, message);
-    report->epoch->faulted(report->epoch, &report->fault);
-    free(report);
-}
-
-static void deliver_proof(struct message *message)
-{
-    struct report *report = CONTAINER_OF(message, struct report, message);
-    report->epoch->proven(report->epoch, report->round_trip);
-    free(report);
-}
-
-/* Only the first fault is a cause. One that it hides and that matters comes back next epoch. */
-static void report_fault(struct worker *worker, struct conn_epoch *epoch, const struct fault *fault)
-{
-    if (atomic_exchange(&epoch->has_faulted, true))
-        return;
-    struct report *report = NEW(struct report);
-    report->epoch = epoch;
-    report->fault = *fault;
-    mailbox_post(worker->engine->options.control, &report->message, deliver_fault);
-}
-
-void conn_epoch_fail(struct worker *worker, struct conn_epoch *epoch, enum failure failure,
-                     const char *format, ...)
-{
-    struct fault fault = {.failure = failure, .rail = -1};
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(fault.why.text, sizeof fault.why.text, format, arguments);
-    va_end(arguments);
-    if (worker->index == epoch->lanes[0].worker && epoch->flow)
-        flow_stop(epoch->flow);
-    report_fault(worker, epoch, &fault);
-}
-
-void lane_fault(struct worker *worker, struct lane *lane, bool suspect, const char *why)
-{
-    uint64_t tick = worker->engine->options.stall / TICKS_PER_STALL;
-    struct fault fault = {
-        .rail = (int)lane->rail, .suspect = suspect, .silence = lane->silent_ticks * tick};
-    error_set(&fault.why, ERROR_SYSTEM, "%s", why);
-    report_fault(worker, lane->epoch, &fault);
-}
-
-void lane_proven(struct worker *worker, struct lane *lane, uint64_t round_trip)
-{
-    struct report *report = NEW(struct report);
-    report->epoch = lane->epoch;
-    report->round_trip = round_trip;
-    mailbox_post(worker->engine->options.control, &report->message, deliver_proof);
 }

@@ -4,7 +4,8 @@
 #include <string.h>
 #include <sys/epoll.h>
 
-#include "daemon/engine/flow.h"
+#include "daemon/engine/core/flow.h"
+#include "daemon/engine/engine.h"
 
 static void watch(struct worker_cmd *cmd)
 {

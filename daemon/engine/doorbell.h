@@ -1,7 +1,7 @@
 /* A worker's side of the doorbells (proto/ring.h). */
 #pragma once
 
-#include "daemon/engine/worker.h"
+#include "daemon/engine/core/worker.h"
 
 /* Starts watching the rings whose bits have been set. */
 void doorbells_poll(struct worker *worker);

@@ -1,6 +1,8 @@
 #include "daemon/engine/engine.h"
 
-#include "daemon/engine/worker.h"
+#include "daemon/engine/core/job_ctx.h"
+#include "daemon/engine/core/quiesce.h"
+#include "daemon/engine/loop.h"
 
 struct engine *engine_new(const struct engine_options *options, struct error *why)
 {
@@ -39,36 +41,48 @@ uint64_t engine_add_counters(const struct engine *engine, unsigned worker,
     return SHARED_GET(engine->workers[worker]->bytes_posted);
 }
 
-static void run_cmd(struct message *message)
+struct job_ctx *job_ctx_new(const struct engine *engine)
 {
-    struct worker_cmd *cmd = CONTAINER_OF(message, struct worker_cmd, message);
-    cmd->handle(cmd);
+    size_t head = sizeof(struct job_ctx) + CACHE_LINE;
+    char *block =
+        alloc_zeroed(1, head + engine->options.worker_count * sizeof(struct job_worker_ctx));
+    struct job_ctx *job_ctx = (void *)block;
+    job_ctx->weight = 1;
+    job_ctx->max_message = MESSAGE_MAX;
+    job_ctx->worker_ctxs = (void *)(block + head - (uintptr_t)(block + head) % CACHE_LINE);
+    return job_ctx;
 }
 
-void cmd_submit(struct engine *engine, unsigned worker, const struct worker_cmd *cmd,
-                struct completion *completion)
+void job_ctx_free(struct job_ctx *job_ctx)
 {
-    struct worker_cmd *sent = alloc_copy(cmd, sizeof *cmd);
-    sent->worker = engine->workers[worker];
-    sent->completion = completion;
-    completion->pending++;
-    mailbox_post(&sent->worker->mailbox, &sent->message, run_cmd);
+    free(job_ctx);
 }
 
-static void take_result(struct message *message)
+void engine_share_region(struct engine *engine, struct job_ctx *job_ctx,
+                         const struct region *region, uint64_t nics, struct completion *completion)
 {
-    struct worker_cmd *cmd = CONTAINER_OF(message, struct worker_cmd, message);
-    struct completion *completion = cmd->completion;
-    if (cmd->why.text[0] && !completion->failed) {
-        completion->failed = true;
-        completion->why = cmd->why;
-    }
-    free(cmd);
-    if (--completion->pending == 0)
-        completion->done(completion);
+    cmd_submit_to_all(
+        engine,
+        &(struct worker_cmd){
+            .handle = mr_ref_add, .subject = job_ctx, .region = region, .number = nics},
+        completion);
 }
 
-void cmd_finish(struct worker_cmd *cmd)
+void engine_retire_region(struct engine *engine, struct job_ctx *job_ctx, uint32_t id,
+                          struct completion *completion)
 {
-    mailbox_post(cmd->worker->engine->options.control, &cmd->message, take_result);
+    cmd_submit_to_all(engine,
+                      &(struct worker_cmd){.handle = quiesce_region,
+                                           .subject = retirement_new(engine, job_ctx),
+                                           .number = id},
+                      completion);
+}
+
+void engine_quiesce_connection(struct engine *engine, struct job_ctx *job_ctx, uint64_t connection,
+                               struct completion *completion)
+{
+    cmd_submit_to_all(engine,
+                      &(struct worker_cmd){
+                          .handle = quiesce_connection, .subject = job_ctx, .number = connection},
+                      completion);
 }

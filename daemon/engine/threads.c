@@ -7,7 +7,7 @@
 #include <string.h>
 #include <sys/epoll.h>
 
-#include "daemon/engine/worker.h"
+#include "daemon/engine/loop.h"
 
 /* A yield that takes longer than this let another thread run: cores are short. */
 #define SHARED_CORE_YIELD (3 * MICROSECOND)

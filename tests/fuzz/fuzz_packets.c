@@ -1,8 +1,8 @@
 /* Packets and immediates from the fabric, into a live sender and receiver. */
 #include <string.h>
 
-#include "daemon/control/connection.h"
-#include "daemon/engine/worker.h"
+#include "daemon/conn/connection.h"
+#include "daemon/engine/loop.h"
 #include "tests/fuzz/echo_fabric.h"
 #include "tests/fuzz/player.h"
 

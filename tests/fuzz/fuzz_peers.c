@@ -14,7 +14,7 @@ static void greet(struct peer *peer)
     Ferry__PeerMessage message = FERRY__PEER_MESSAGE__INIT;
     message.kind_case = FERRY__PEER_MESSAGE__KIND_GREETING;
     message.greeting = &greeting;
-    peer_receive(peer, &message);
+    dispatch_peer_message(peer, &message);
 }
 
 static struct peer *dialled_peer(void)
@@ -31,7 +31,7 @@ static void speak(struct peer *peer, struct input *input)
     const Ferry__PeerMessage *said = (Ferry__PeerMessage *)message;
     if (!peer->version && said->kind_case != FERRY__PEER_MESSAGE__KIND_GREETING)
         greet(peer);
-    peer_receive(peer, said);
+    dispatch_peer_message(peer, said);
     protobuf_c_message_free_unpacked(message, NULL);
 }
 

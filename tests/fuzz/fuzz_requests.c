@@ -33,7 +33,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size)
         else if (choice == 12)
             world_run(world_choose_pause(&input) % (10 * SECOND));
         else if (channel->client)
-            local_client_lost(channel->client);
+            dispatch_client_lost(channel->client);
     }
     player_check(&bystander);
     world_stop();

@@ -1,7 +1,7 @@
 /* A job that posts, and scribbles on its rings and doorbell. Another job must not notice. */
 #include <string.h>
 
-#include "daemon/control/connection.h"
+#include "daemon/conn/recovery.h"
 #include "tests/fuzz/player.h"
 
 static void scribble(struct player *player, struct input *input)
@@ -20,10 +20,11 @@ static void scribble(struct player *player, struct input *input)
 /* A new epoch reads the whole ring again. */
 static void restart_epoch(struct player *player)
 {
+    static const struct error flap = {ERROR_PORT_DOWN, "a flap"};
     if (player->channel->client)
         LIST_EACH (struct connection, connection, &player->channel->client->job->connections,
                    in_job)
-            connection_lose_nic(connection, 0, "a flap");
+            recovery_lose_nic(connection, 0, &flap);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size)

@@ -4,7 +4,8 @@
 #include <unistd.h>
 
 #include "daemon/base/log.h"
-#include "daemon/engine/worker.h"
+#include "daemon/control/control.h"
+#include "daemon/engine/loop.h"
 #include "tests/fuzz/echo_fabric.h"
 
 enum {
@@ -140,7 +141,7 @@ void world_start(void)
     world.settings.peers.ports = (struct port_range){1, KNOWN_PORT};
     log_set_level(LOG_CRIT);
     struct error why;
-    REQUIRE(node_start(&world, 1, NULL, &why));
+    REQUIRE(control_start(&world, 1, NULL, &why));
 }
 
 static bool deliver(struct channel *channel, struct list *inbox)
@@ -152,7 +153,7 @@ static bool deliver(struct channel *channel, struct list *inbox)
         letter->item->work(letter->item);
         letter->item->done(letter->item);
     } else if (channel->peer && letter->message) {
-        peer_receive(channel->peer, letter->message);
+        dispatch_peer_message(channel->peer, letter->message);
     } else if (channel->peer) {
         peer_lost(channel->peer, "it hung up");
     }
@@ -164,8 +165,8 @@ static bool deliver(struct channel *channel, struct list *inbox)
 static bool turn(void)
 {
     now += 20 * MICROSECOND;
-    node_tick(&world);
     bool busy = mailbox_run(&world.mailbox);
+    control_turn(&world);
     busy |= deliver(NULL, &items);
     LIST_EACH (struct channel, channel, &channels, in_world)
         busy |= deliver(channel, &channel->inbox);
@@ -195,14 +196,14 @@ void world_stop(void)
 {
     LIST_EACH (struct channel, channel, &channels, in_world)
         if (channel->client && !channel->client->job)
-            local_client_lost(channel->client);
-    node_stop(&world);
-    for (int waits = 0; !node_is_idle(&world); waits++) {
+            dispatch_client_lost(channel->client);
+    control_stop(&world);
+    for (int waits = 0; !control_is_idle(&world); waits++) {
         REQUIRE(waits < 50);
         world_run(100 * MILLISECOND);
     }
     world_run(0);
-    node_finish(&world);
+    control_finish(&world);
     REQUIRE(list_is_empty(&world.users) && list_is_empty(&world.peers));
     REQUIRE(!world.unauthenticated_count && !world.probe_count);
     while (!list_is_empty(&channels)) {
@@ -240,7 +241,7 @@ void world_request(struct channel *channel, const Ferry__Request *request, const
     struct frame_reader reader = {.frame = {(ProtobufCMessage *)&request->base, {0}, fd_count}};
     for (unsigned i = 0; i < fd_count; i++)
         reader.frame.fds[i] = dup(fds[i]);
-    local_client_receive(channel->client, &reader.frame);
+    dispatch_request(channel->client, &reader.frame);
     reader.frame.message = NULL;
     frame_reader_clear(&reader);
 }

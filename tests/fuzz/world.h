@@ -3,8 +3,7 @@
 #pragma once
 
 #include "daemon/base/alloc.h"
-#include "daemon/control/local_client.h"
-#include "daemon/control/peer.h"
+#include "daemon/control/dispatch.h"
 #include "tests/fuzz/input.h"
 
 struct channel {

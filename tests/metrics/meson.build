@@ -1,6 +1,6 @@
 metrics_under_test = declare_dependency(
   link_with: static_library('metrics_under_test',
-    'sample.c', '../../daemon/control/metrics.c', '../../daemon/control/metrics_http.c',
+    'sample.c', '../../daemon/admin/metrics.c', '../../daemon/server/metrics_http.c',
     dependencies: [base, dependency('libuv'), dependency('libmicrohttpd')]),
   dependencies: [base, topology, dependency('libuv')])
 

@@ -1,7 +1,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "daemon/control/metrics.h"
+#include "daemon/admin/metrics.h"
 #include "tests/metrics/sample.h"
 
 int main(void)

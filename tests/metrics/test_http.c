@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 #include "daemon/base/alloc.h"
-#include "daemon/control/metrics_http.h"
+#include "daemon/server/metrics_http.h"
 
 #include <cmocka.h>
 

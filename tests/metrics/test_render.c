@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "daemon/control/metrics.h"
+#include "daemon/admin/metrics.h"
 #include "tests/metrics/sample.h"
 
 #include <cmocka.h>

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "common/list.h"
-#include "daemon/control/platform.h"
+#include "daemon/node/platform.h"
 #include "tests/simulation/world.h"
 
 /* One end. Both last until the next seed. */

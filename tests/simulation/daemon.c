@@ -4,9 +4,9 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "daemon/control/local_client.h"
-#include "daemon/control/peer.h"
-#include "daemon/engine/worker.h"
+#include "daemon/control/control.h"
+#include "daemon/control/dispatch.h"
+#include "daemon/engine/loop.h"
 #include "tests/simulation/rank.h"
 
 struct worker_thread {
@@ -191,7 +191,7 @@ static void take_request(struct channel *channel, const struct parcel *parcel)
         frame.fds[frame.fd_count++] = file_receive_memory(running->process, parcel->memory);
     if (parcel->doorbell)
         frame.fds[frame.fd_count++] = file_receive_bell(running->process, parcel->doorbell);
-    local_client_receive(channel->client, &frame);
+    dispatch_request(channel->client, &frame);
     for (unsigned i = 0; i < frame.fd_count; i++)
         if (frame.fds[i] >= 0)
             close(frame.fds[i]);
@@ -202,13 +202,14 @@ static void take_parcel(struct daemon *daemon, struct channel *channel, const st
     if (!channel->client && !channel->peer)
         channel->peer = peer_accept(&daemon->node, channel, &channel->other->machine->address);
     if (channel->client && parcel->is_last)
-        local_client_lost(channel->client);
+        dispatch_client_lost(channel->client);
     else if (channel->client)
         take_request(channel, parcel);
     else if (parcel->is_last)
         peer_lost(channel->peer, "the channel to its daemon closed");
     else
-        peer_receive(channel->peer, (void *)parcel_open(parcel, &ferry__peer_message__descriptor));
+        dispatch_peer_message(channel->peer,
+                              (void *)parcel_open(parcel, &ferry__peer_message__descriptor));
 }
 
 static void begin_stopping(struct daemon *daemon)
@@ -216,11 +217,11 @@ static void begin_stopping(struct daemon *daemon)
     trace("%s stops", daemon->process.name);
     LIST_EACH (struct channel, channel, &daemon->channels, in_owner) {
         if (!channel->closed && channel->client && !channel->client->job)
-            local_client_lost(channel->client);
+            dispatch_client_lost(channel->client);
         else if (!channel->client && !channel->peer)
             channel_close(channel);
     }
-    node_stop(&daemon->node);
+    control_stop(&daemon->node);
 }
 
 static void end(struct process *process)
@@ -239,7 +240,7 @@ static void end(struct process *process)
 
 static void exit_cleanly(struct daemon *daemon)
 {
-    node_finish(&daemon->node);
+    control_finish(&daemon->node);
     for (unsigned i = 0; i < daemon->discovery.count; i++)
         daemon->nics[i].fabric->ops->close(daemon->nics[i].fabric);
     close(daemon->node.mailbox.wake_fd);
@@ -255,7 +256,7 @@ static void run_control(struct task *task)
     if (daemon->told_to_stop && !node->stopping)
         begin_stopping(daemon);
     if (daemon->has_port_news)
-        node_refresh_nics(node);
+        control_refresh_nics(node);
     daemon->has_port_news = false;
     LIST_EACH (struct channel, channel, &daemon->channels, in_owner) {
         for (const struct parcel *parcel; (parcel = channel_take(channel));)
@@ -264,8 +265,8 @@ static void run_control(struct task *task)
             list_remove(&channel->in_owner);
     }
     mailbox_run(&node->mailbox);
-    timer_set(&task->timer, node_tick(node));
-    if (node->stopping && node_is_idle(node))
+    timer_set(&task->timer, control_turn(node));
+    if (node->stopping && control_is_idle(node))
         exit_cleanly(daemon);
     else if (mailbox_may_sleep(&node->mailbox))
         file_wait(node->mailbox.wake_fd, task);
@@ -292,7 +293,7 @@ static void boot(struct task *task)
     node->address = machine->address;
     node->pidfd = -1;
     node->mailbox.wake_fd = file_new_event();
-    require(node_start(node, 1, NULL, &why), "a daemon does not start: %s", why.text);
+    require(control_start(node, 1, NULL, &why), "a daemon does not start: %s", why.text);
     for (unsigned i = 0; i < node->nic_count; i++)
         node->nics[i].gpu_way = machine->gpu_way;
     for (unsigned i = 0; i < node->engine->options.worker_count; i++) {

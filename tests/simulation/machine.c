@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "daemon/control/events.h"
+#include "daemon/node/events.h"
 #include "tests/simulation/daemon.h"
 #include "tests/simulation/rank.h"
 #include "tests/simulation/stream.h"

@@ -1,7 +1,7 @@
 /* A node, and the real daemon that runs on it. This stands in for server.c and threads.c. */
 #pragma once
 
-#include "daemon/control/node.h"
+#include "daemon/node/node.h"
 #include "tests/simulation/channel.h"
 #include "tests/simulation/network.h"
 

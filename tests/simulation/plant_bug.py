@@ -8,10 +8,10 @@ BUGS = {
     # The receiver acknowledges a message as soon as it is described, before its data has landed.
     "acknowledgement": (
         "RECORD_ACK, receiver->delivered,",
-        "RECORD_ACK, receiver->delivered + (find_receive(receiver, receiver->delivered) &&"
-        " find_receive(receiver, receiver->delivered)->count == 1 &&"
-        " find_receive(receiver, receiver->delivered)->buffers[0].has_header &&"
-        " find_receive(receiver, receiver->delivered)->buffers[0].chunks == 1),"),
+        "RECORD_ACK, receiver->delivered + (receiver_find(receiver, receiver->delivered) &&"
+        " receiver_find(receiver, receiver->delivered)->count == 1 &&"
+        " receiver_find(receiver, receiver->delivered)->buffers[0].has_header &&"
+        " receiver_find(receiver, receiver->delivered)->buffers[0].chunks == 1),"),
 }
 
 bug, path = sys.argv[1:]

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "daemon/control/connection.h"
+#include "daemon/conn/connection.h"
 #include "tests/simulation/faults.h"
 #include "tests/simulation/stream.h"
 

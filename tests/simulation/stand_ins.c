@@ -7,11 +7,11 @@
 
 #include "daemon/base/alloc.h"
 #include "daemon/base/log.h"
-#include "daemon/control/identity.h"
-#include "daemon/engine/flow.h"
+#include "daemon/engine/core/flow.h"
 #include "daemon/memory/copier.h"
 #include "daemon/memory/gpu_import.h"
 #include "daemon/memory/guard.h"
+#include "daemon/node/identity.h"
 #include "tests/simulation/process.h"
 #include "tests/simulation/stream.h"
 

@@ -1,7 +1,7 @@
 /* Which NIC is paired with which. */
 #include <stdio.h>
 
-#include "daemon/control/rails.h"
+#include "daemon/node/rails.h"
 #include "tests/simulation/directed.h"
 
 static struct rail_set senders, receivers;

@@ -2,7 +2,7 @@
 #include <sys/mman.h>
 
 #include "client/lib/queue.h"
-#include "daemon/engine/positions.h"
+#include "daemon/engine/msg/positions.h"
 #include "tests/unit/unit.h"
 
 static struct queue queue;

@@ -3,8 +3,8 @@
 
 #include "client/nccl/protocols.h"
 #include "common/text.h"
-#include "daemon/control/dial_policy.h"
-#include "daemon/control/identity.h"
+#include "daemon/node/dial_policy.h"
+#include "daemon/node/identity.h"
 #include "proto/version.h"
 #include "tests/unit/unit.h"
 

@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "daemon/base/cache.h"
-#include "daemon/engine/staging.h"
+#include "daemon/engine/core/staging.h"
 #include "tests/unit/unit.h"
 
 static struct job_ctx job_ctx;

@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 #include "client/lib/queue.h"
-#include "daemon/engine/flow.h"
+#include "daemon/engine/core/flow.h"
 #include "daemon/engine/threads.h"
 #include "tests/unit/unit.h"
 

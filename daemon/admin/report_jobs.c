@@ -1,0 +1,220 @@
+/* The parts of a report that are about jobs: each of them, their connections, and their totals. */
+#include <dirent.h>
+
+#include "daemon/admin/report.h"
+#include "daemon/conn/connection.h"
+#include "daemon/memory/gpu_import.h"
+
+static struct traffic job_traffic(const struct job *job)
+{
+    struct traffic sum = job->record.traffic;
+    LIST_EACH (struct connection, connection, &job->connections, in_job) {
+        struct traffic traffic = connection_traffic(connection);
+        traffic_add(&sum, &traffic);
+    }
+    return sum;
+}
+
+static uint64_t job_cache_hits(const struct job *job)
+{
+    uint64_t hits = job->record.cache_hits;
+    LIST_EACH (struct device, device, &job->devices, in_job)
+        hits += SHARED_GET(device->doorbell.arena->cache_hits);
+    return hits;
+}
+
+static Ferry__Traffic *describe_traffic(struct report *report, struct traffic counts)
+{
+    Ferry__Traffic *traffic = REPORT_NEW(report, traffic);
+    traffic->bytes_sent = counts.bytes_sent;
+    traffic->bytes_received = counts.bytes_received;
+    traffic->messages_sent = counts.messages_sent;
+    traffic->messages_received = counts.messages_received;
+    return traffic;
+}
+
+static Ferry__Ways *describe_ways(struct report *report, const uint64_t counts[MECHANISMS_COUNTED])
+{
+    Ferry__Ways *ways = REPORT_NEW(report, ways);
+    ways->host_mapped = counts[MECHANISM_HOST_MAPPED];
+    ways->host_shadow = counts[MECHANISM_HOST_BOUNCE];
+    ways->gpu_dmabuf = counts[MECHANISM_GPU_DMABUF];
+    ways->gpu_peermem = counts[MECHANISM_GPU_PEERMEM];
+    ways->gpu_staged = counts[MECHANISM_GPU_STAGED];
+    return ways;
+}
+
+static Ferry__Job *describe_job(struct report *report, const struct job *job)
+{
+    const struct job_record *record = &job->record;
+    Ferry__Job *out = REPORT_NEW(report, job);
+    out->id = job->id;
+    out->pid = (uint32_t)job->owner.pid;
+    out->uid = job->owner.uid;
+    out->user = report_text(report, "%s", record->identity.user);
+    out->process = report_text(report, "%s", record->identity.process);
+    out->container = report_text(report, "%s", record->identity.container);
+    out->slurm_job = report_text(report, "%s", record->identity.slurm_job);
+    out->tag = report_text(report, "%s", record->tag);
+    out->state = (char *)(job->client ? "running" : "ended");
+    out->started_unix_ms = record->started_unix_ms;
+    out->ended_unix_ms = record->ended_unix_ms;
+    out->connections = (uint32_t)job->connection_ids.count;
+    out->registrations = job->region_count;
+    out->pinned_bytes = job->pinned_bytes;
+    out->traffic = describe_traffic(report, job_traffic(job));
+    out->ways = describe_ways(report, record->mechanisms);
+    out->cache_hits = job_cache_hits(job);
+    out->weight = record->weight;
+    out->plugin_version = report_text(report, "%s", record->release);
+    out->last_error = report_text(report, "%s", record->last_error.text);
+    out->last_error_code = (char *)error_name(record->last_error.code);
+    return out;
+}
+
+static bool may_see(const uid_t *viewer, const struct job *job)
+{
+    return !viewer || *viewer == job->owner.uid;
+}
+
+void report_jobs(struct report *report, struct node *node, const uid_t *viewer)
+{
+    struct list *lists[] = {&node->jobs, &node->ended_jobs};
+    size_t count = node->ended_job_count;
+    LIST_EACH (struct job, job, &node->jobs, in_node)
+        count++;
+    report->message.jobs = report_alloc(report, count, sizeof(Ferry__Job *));
+    for (unsigned i = 0; i < 2; i++)
+        LIST_EACH (struct job, job, lists[i], in_node)
+            if (may_see(viewer, job))
+                report->message.jobs[report->message.n_jobs++] = describe_job(report, job);
+}
+
+static const char *state_of(const struct connection *connection)
+{
+    return connection->teardown                ? "closed"
+           : !connection->nonce                ? "listening"
+           : connection_is_working(connection) ? "running"
+           : connection->has_worked            ? "recovering"
+                                               : "connecting";
+}
+
+/* Including the wait that is going on, or a connection that is stuck would show none. */
+static uint64_t waited(const struct connection *connection, enum waiting kind)
+{
+    const struct flow_counters *counters = &connection->counters;
+    uint64_t total = SHARED_GET(counters->waited[kind]);
+    uint64_t since = SHARED_GET(counters->waiting_since), now = node_now(connection->node);
+    return SHARED_GET(counters->waiting) == kind && now > since ? total + now - since : total;
+}
+
+static Ferry__Connection *describe_connection(struct report *report, struct connection *connection)
+{
+    const struct plan *plan = connection->plan;
+    Ferry__Connection *out = REPORT_NEW(report, connection);
+    out->id = connection->number;
+    out->job = connection->job->id;
+    out->direction = (char *)(connection->sends ? "send" : "receive");
+    out->peer = connection->peer_name;
+    out->state = (char *)state_of(connection);
+    out->n_nics = plan ? plan->rail_count : connection->device->nic_count;
+    out->nics = report_alloc(report, out->n_nics, sizeof(char *));
+    for (size_t i = 0; i < out->n_nics; i++)
+        out->nics[i] =
+            connection->node->nics[plan ? plan->rails[i].nic : connection->device->nics[i]]
+                .info.name;
+    out->epoch = connection->epoch_number;
+    out->bytes = SHARED_GET(connection->counters.bytes);
+    out->messages = SHARED_GET(connection->counters.messages);
+    out->waiting_for_sender_ns = waited(connection, WAITING_FOR_SENDER);
+    out->waiting_for_receiver_ns = waited(connection, WAITING_FOR_RECEIVER);
+    out->waiting_for_wire_ns = waited(connection, WAITING_FOR_WIRE);
+    const struct error *error =
+        connection->teardown ? &connection->teardown->why : &connection->recovery.first_cause;
+    if (!connection_is_working(connection)) {
+        out->error = report_text(report, "%s", error->text);
+        out->error_code = (char *)error_name(error->code);
+    }
+    return out;
+}
+
+void report_connections(struct report *report, struct node *node, const uid_t *viewer)
+{
+    size_t count = node->senders.count + node->receivers.count;
+    report->message.connections = report_alloc(report, count, sizeof(Ferry__Connection *));
+    LIST_EACH (struct job, job, &node->jobs, in_node)
+        if (may_see(viewer, job))
+            LIST_EACH (struct connection, connection, &job->connections, in_job)
+                report->message.connections[report->message.n_connections++] =
+                    describe_connection(report, connection);
+}
+
+static uint64_t count_open_fds(void)
+{
+    uint64_t count = 0;
+    DIR *fds = opendir("/proc/self/fd");
+    if (!fds)
+        return 0;
+    for (const struct dirent *entry; (entry = readdir(fds));)
+        count += entry->d_name[0] != '.';
+    closedir(fds);
+    return count - 1;
+}
+
+static void describe_workers(struct report *report, const struct engine *engine,
+                             Ferry__Stats *stats)
+{
+    struct engine_counters *counters = report_alloc(report, 1, sizeof *counters);
+    stats->n_worker_bytes = engine->options.worker_count;
+    stats->worker_bytes = report_alloc(report, stats->n_worker_bytes, sizeof(uint64_t));
+    for (unsigned worker = 0; worker < stats->n_worker_bytes; worker++)
+        stats->worker_bytes[worker] = engine_add_counters(engine, worker, counters);
+
+    Ferry__Histogram *latency = stats->send_latency = REPORT_NEW(report, histogram);
+    latency->n_counts = LATENCY_BUCKETS;
+    latency->counts = counters->latency;
+    latency->sum_ns = counters->latency_sum;
+    latency->n_bounds_ns = LATENCY_BUCKETS - 1;
+    latency->bounds_ns = report_alloc(report, latency->n_bounds_ns, sizeof(uint64_t));
+    for (unsigned bucket = 0; bucket < latency->n_bounds_ns; bucket++)
+        latency->bounds_ns[bucket] = UINT64_C(1) << (bucket + LATENCY_SHIFT);
+}
+
+static void count_errors(struct report *report, const struct totals *totals, Ferry__Stats *stats)
+{
+    stats->errors = report_alloc(report, ERROR_CODE_COUNT, sizeof(Ferry__ErrorCount *));
+    for (enum error_code code = ERROR_NONE + 1; code < ERROR_CODE_COUNT; code++) {
+        Ferry__ErrorCount *count = stats->errors[stats->n_errors++] =
+            REPORT_NEW(report, error_count);
+        count->code = (char *)error_name(code);
+        count->count = totals->errors[code];
+    }
+}
+
+void report_stats(struct report *report, struct node *node)
+{
+    const struct totals *totals = &node->totals;
+    Ferry__Stats *stats = report->message.stats = REPORT_NEW(report, stats);
+    struct traffic sum = totals->traffic;
+    stats->cache_hits = totals->cache_hits;
+    LIST_EACH (struct job, job, &node->jobs, in_node) {
+        struct traffic traffic = job_traffic(job);
+        traffic_add(&sum, &traffic);
+        stats->cache_hits += job_cache_hits(job);
+        stats->registrations += job->region_count;
+        stats->pinned_bytes += job->pinned_bytes;
+    }
+    stats->traffic = describe_traffic(report, sum);
+    stats->ways = describe_ways(report, totals->mechanisms);
+    stats->gpu_imports = gpu_import_count();
+    stats->open_fds = count_open_fds();
+    stats->cache_misses = totals->cache_misses;
+    stats->dmabufs_checked = totals->dmabufs_checked;
+    stats->connections_opened = totals->connections_opened;
+    stats->connections_failed = totals->connections_failed;
+    stats->resumes = totals->resumes;
+    stats->failovers = totals->failovers;
+    stats->limit_refusals = totals->limit_refusals;
+    describe_workers(report, node->engine, stats);
+    count_errors(report, totals, stats);
+}

@@ -1,0 +1,158 @@
+/* The parts of a report that are about the node: its status, NICs and events. */
+#include <inttypes.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include "daemon/admin/report.h"
+#include "daemon/job/job.h"
+#include "daemon/node/events.h"
+
+static void find_problems(struct report *report, const struct node *node, Ferry__Status *status)
+{
+    status->problems = report_alloc(report, node->nic_count + 1, sizeof(char *));
+    if (!status->nics_usable)
+        status->problems[status->n_problems++] =
+            report_text(report, "no NIC is usable; `ferryctl nics` says why%s",
+                        node->nic_count ? "; to do without RDMA, set nics.backend to tcp" : "");
+    else if (status->nics_usable < node->settings.expected_nics)
+        status->problems[status->n_problems++] =
+            report_text(report, "%u of %u expected NICs are usable (nics.expected)",
+                        status->nics_usable, node->settings.expected_nics);
+    for (unsigned i = 0; i < node->nic_count; i++)
+        if (!node->nics[i].info.up && !node->nics[i].dormant)
+            status->problems[status->n_problems++] =
+                report_text(report, "the port of %s is down", node->nics[i].info.name);
+    status->healthy = !status->n_problems;
+}
+
+static void find_warnings(struct report *report, const struct node *node, Ferry__Status *status)
+{
+    status->warnings = report_alloc(report, 2, sizeof(char *));
+    if (node->discovery->tcp_fallback.text[0])
+        status->warnings[status->n_warnings++] =
+            report_text(report, TCP_FALLBACK_WARNING, node->discovery->tcp_fallback.text);
+    if (status->nics_usable < status->nics_found)
+        status->warnings[status->n_warnings++] =
+            report_text(report, "%u of %u NICs are usable; `ferryctl nics` says why",
+                        status->nics_usable, status->nics_found);
+}
+
+void report_status(struct report *report, struct node *node)
+{
+    Ferry__Status *status = report->message.status = REPORT_NEW(report, status);
+    char address[SOCKET_TEXT_SIZE];
+    struct rlimit locked;
+    status->version = (char *)FERRY_VERSION;
+    status->pid = (uint32_t)getpid();
+    status->uptime_ms = (node_now(node) - node->started_at) / MILLISECOND;
+    status->draining = node->draining;
+    status->fabric = (char *)(node->nic_count ? nic_kind_name(node->nics[0].info.kind) : "");
+    status->peer_address =
+        report_text(report, "%s", socket_address_format(&node->address, address));
+    status->workers = node->engine->options.worker_count;
+    status->nics_usable = node_usable_nic_count(node);
+    for (unsigned i = 0; i < node->discovery->count; i++)
+        status->nics_found += !node->discovery->nics[i].left_out;
+    LIST_EACH (struct job, job, &node->jobs, in_node) {
+        status->jobs++;
+        status->connections += (uint32_t)job->connection_ids.count;
+    }
+    status->gpu_mode = (char *)gpu_mode_name(node->settings.gpu.mode);
+    status->maps_host_memory = node->maps_host_memory;
+    if (!node->maps_host_memory)
+        status->host_memory_reason = node->host_memory_why.text;
+    if (getrlimit(RLIMIT_MEMLOCK, &locked) == 0 && locked.rlim_cur != RLIM_INFINITY)
+        status->memlock_bytes = locked.rlim_cur;
+    status->libfabric_version = (char *)node->discovery->libfabric_version;
+    find_problems(report, node, status);
+    find_warnings(report, node, status);
+}
+
+static Ferry__Nic *describe_nic(struct report *report, const struct nic_info *info)
+{
+    Ferry__Nic *nic = REPORT_NEW(report, nic);
+    char address[IP_TEXT_SIZE];
+    nic->name = report_text(report, "%s", info->name);
+    nic->fabric = (char *)nic_kind_name(info->kind);
+    nic->up = info->up;
+    nic->port = info->port;
+    nic->speed_mbps = info->speed_mbps;
+    nic->guid = report_text(report, "%016" PRIx64, info->guid);
+    if (!ip_is_unspecified(&info->subnet.address))
+        nic->address = report_text(report, "%s", ip_format(&info->subnet.address, address));
+    nic->gid_index = info->gid_index;
+    nic->pci_path = report_text(report, "%s", info->pci_path);
+    return nic;
+}
+
+static Ferry__Nic *describe_usable_nic(struct report *report, struct nic *usable)
+{
+    static const char *const names[GPU_MECHANISMS] = {"dmabuf", "peermem", "staged"};
+    Ferry__Nic *nic = describe_nic(report, &usable->info);
+    nic->usable = !usable->dormant;
+    nic->backend = usable->fabric->traits.backend;
+    nic->order = (char *)write_order_name(nic_order(usable));
+    nic->gpu_direct = usable->gpu_way != FERRY__GPU_WAY__GPU_WAY_NONE;
+    nic->flaps = usable->flaps;
+    nic->faults = usable->faults;
+    nic->n_gpu_mechanisms = GPU_MECHANISMS;
+    nic->gpu_mechanisms = report_alloc(report, GPU_MECHANISMS, sizeof(Ferry__GpuMechanism *));
+    for (unsigned mechanism = 0; mechanism < GPU_MECHANISMS; mechanism++) {
+        Ferry__GpuMechanism *out = nic->gpu_mechanisms[mechanism] =
+            REPORT_NEW(report, gpu_mechanism);
+        out->name = (char *)names[mechanism];
+        out->works = usable->gpu[mechanism].works;
+        out->reason = usable->gpu[mechanism].why.text;
+    }
+    return nic;
+}
+
+void report_nics(struct report *report, struct node *node)
+{
+    struct engine_counters counters = {0};
+    for (unsigned worker = 0; worker < node->engine->options.worker_count; worker++)
+        engine_add_counters(node->engine, worker, &counters);
+
+    report->message.n_nics = node->discovery->count;
+    report->message.nics = report_alloc(report, node->discovery->count, sizeof(Ferry__Nic *));
+    for (unsigned i = 0; i < node->discovery->count; i++) {
+        const struct discovered_nic *found = &node->discovery->nics[i];
+        Ferry__NicKey key = nic_key(&found->info);
+        int usable = found->fabric ? node_find_nic(node, &key) : -1;
+        Ferry__Nic *nic;
+        if (usable >= 0) {
+            nic = describe_usable_nic(report, &node->nics[usable]);
+            if (!nic->usable)
+                nic->reason = report_text(report, "%s", found->unusable.text);
+            nic->bytes_sent = counters.bytes_sent[usable];
+            nic->bytes_received = counters.bytes_received[usable];
+        } else {
+            nic = describe_nic(report, &found->info);
+            nic->left_out = found->left_out;
+            nic->reason = found->fabric ? report_text(report, "at most %d NICs are used", NICS_MAX)
+                                        : report_text(report, "%s", found->unusable.text);
+        }
+        report->message.nics[i] = nic;
+    }
+}
+
+void report_events(struct report *report, struct node *node, uint64_t after)
+{
+    const struct event_log *log = node->events;
+    if (log->last_id > EVENTS_KEPT && after < log->last_id - EVENTS_KEPT)
+        after = log->last_id - EVENTS_KEPT;
+    report->message.events = report_alloc(report, EVENTS_KEPT, sizeof(Ferry__Event *));
+    for (uint64_t id = after; id < log->last_id; id++) {
+        const struct event *kept = log->kept[(id + 1) % EVENTS_KEPT];
+        Ferry__Event *event = REPORT_NEW(report, event);
+        event->id = kept->id;
+        event->unix_ms = kept->unix_ms;
+        event->kind = (char *)kept->kind;
+        event->nic = report_text(report, "%s", kept->nic);
+        event->peer = report_text(report, "%s", kept->peer);
+        event->job = kept->job;
+        event->error_code = (char *)error_name(kept->what.code);
+        event->text = report_text(report, "%s", kept->what.text);
+        report->message.events[report->message.n_events++] = event;
+    }
+}

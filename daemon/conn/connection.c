@@ -1,0 +1,163 @@
+#include "daemon/conn/connection.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "daemon/base/alloc.h"
+#include "daemon/node/users.h"
+
+/* How long closing a receiver waits for the sender to learn what was delivered. */
+#define ACKNOWLEDGE_TIMEOUT (2 * SECOND)
+
+static struct map *index_of(struct node *node, bool sends)
+{
+    return sends ? &node->senders : &node->receivers;
+}
+
+static uint64_t key_of(bool sends, const uint8_t token[TOKEN_SIZE], uint64_t nonce)
+{
+    uint64_t key = nonce;
+    if (!sends)
+        memcpy(&key, token, sizeof key);
+    return key | 1;
+}
+
+static bool tokens_match(const uint8_t *a, const uint8_t *b)
+{
+    /* In constant time, since a peer may be guessing. */
+    uint8_t difference = 0;
+    for (unsigned i = 0; i < TOKEN_SIZE; i++)
+        difference |= a[i] ^ b[i];
+    return !difference;
+}
+
+struct connection *connection_find(struct node *node, bool sends, const uint8_t token[TOKEN_SIZE],
+                                   uint64_t nonce)
+{
+    struct connection *connection = map_get(index_of(node, sends), key_of(sends, token, nonce));
+    return connection && tokens_match(connection->token, token) ? connection : NULL;
+}
+
+void connection_wake(struct connection *connection)
+{
+    list_ensure(&connection->node->woken_connections, &connection->in_woken);
+}
+
+void connections_wake_timed(struct node *node)
+{
+    LIST_EACH (struct connection, connection, &node->timed, in_timed)
+        connection_wake(connection);
+}
+
+static void finish_commands(struct completion *completion)
+{
+    connection_wake(CONTAINER_OF(completion, struct connection, completion));
+}
+
+struct connection *connection_new(struct job *job, bool sends, const uint8_t token[TOKEN_SIZE],
+                                  uint64_t nonce)
+{
+    struct node *node = job->node;
+    if (map_get(index_of(node, sends), key_of(sends, token, nonce)))
+        return NULL;
+    struct connection *connection = NEW(struct connection);
+    connection->node = node;
+    connection->number = ++node->last_connection_id;
+    connection->sends = sends;
+    memcpy(connection->token, token, TOKEN_SIZE);
+    connection->nonce = nonce;
+    connection->traffic_class = -1;
+    connection->job = job;
+    connection->uid = job->owner.uid;
+    connection->completion.done = finish_commands;
+    list_append(&job->connections, &connection->in_job);
+    map_put(index_of(node, sends), key_of(sends, token, nonce), connection);
+    connection_wake(connection);
+    return connection;
+}
+
+void plan_free(struct plan *plan)
+{
+    if (plan)
+        free(plan->details);
+    free(plan);
+}
+
+void connection_free(struct connection *connection)
+{
+    struct node *node = connection->node;
+    assert(!connection->job && !connection->epoch && !connection->plan && !connection->next_plan);
+    map_remove(index_of(node, connection->sends),
+               key_of(connection->sends, connection->token, connection->nonce));
+    if (connection->probe)
+        node->probe_count--;
+    else
+        user_give_back(node, connection->uid, RESOURCE_CONNECTIONS, 1);
+    list_remove(&connection->in_peer);
+    list_remove(&connection->in_woken);
+    list_remove(&connection->in_timed);
+    free(connection->probe);
+    free(connection->teardown);
+    free(connection);
+}
+
+void connection_set_peer(struct connection *connection, struct peer *peer)
+{
+    list_remove(&connection->in_peer);
+    connection->peer = peer;
+    if (!peer)
+        return;
+    list_append(&peer->connections, &connection->in_peer);
+    memcpy(connection->peer_name, peer->name, sizeof peer->name);
+}
+
+void connection_set_epoch(struct connection *connection, uint32_t epoch)
+{
+    connection->epoch_number = epoch;
+    if (connection->ring)
+        SHARED_SET(connection->ring->epoch, epoch);
+}
+
+void connection_abandon_epoch(struct connection *connection)
+{
+    plan_free(connection->next_plan);
+    connection->next_plan = NULL;
+    connection->abandoned |= connection_has_live_epoch(connection);
+    connection_wake(connection);
+}
+
+static void begin_teardown(struct connection *connection, const struct error *why,
+                           const char *told_to_peer)
+{
+    connection_wake(connection);
+    if (connection->teardown)
+        return;
+    struct teardown *teardown = connection->teardown = NEW(struct teardown);
+    teardown->why = *why;
+    snprintf(teardown->told_to_peer, sizeof teardown->told_to_peer, "%s", told_to_peer);
+    teardown->since = node_now(connection->node);
+    teardown->peer_done = !connection->nonce || (connection->sends && !connection->peer);
+    bool peer_seems_gone = connection->recovery.active && !connection_is_working(connection) &&
+                           connection->close_wanted;
+    teardown->acknowledge_by =
+        (peer_seems_gone ? connection->recovery.since : teardown->since) + ACKNOWLEDGE_TIMEOUT;
+    connection_abandon_epoch(connection);
+}
+
+void connection_fail(struct connection *connection, const struct error *why)
+{
+    assert(why->code);
+    begin_teardown(connection, why, why->text);
+}
+
+void connection_shut(struct connection *connection, const char *why)
+{
+    begin_teardown(connection, &(struct error){0}, why);
+}
+
+void connection_close(struct connection *connection, const char *why)
+{
+    connection->close_wanted = true;
+    connection_shut(connection, why);
+}

@@ -1,0 +1,209 @@
+/* One end of a connection, from its listener or first Offer to its Close.
+ *
+ * Events only note what is now wanted, and wake the connection: a plan for a new epoch, giving up
+ * the present one, or the end of the connection. machine.c then takes one step at a time towards
+ * that, so an event may come during any step. */
+#pragma once
+
+#include "daemon/job/job.h"
+#include "daemon/node/rails.h"
+#include "daemon/peer/peer.h"
+#include "proto/handle.h"
+
+/* What the two daemons have agreed on for one epoch. */
+struct plan {
+    uint64_t cookie, delivered;
+    unsigned rail_count, lane_count;
+    /* Some of the device's own NICs were left out. */
+    bool degraded;
+    struct planned_rail {
+        unsigned nic;
+        /* Its index in the Offer. */
+        unsigned offered;
+        struct rail remote;
+    } rails[RAILS_MAX];
+
+    /* Needed only until the lanes are connected. */
+    struct plan_details {
+        unsigned missing_count;
+        struct planned_rail missing[RAILS_MAX];
+        bool has_lanes;
+        struct {
+            uint32_t id;
+            struct fabric_address address;
+        } lanes[LANES_MAX];
+    } * details;
+};
+
+/* Only machine.c changes it. docs/protocol.md has the diagram. */
+enum conn_state {
+    /* No epoch: a sender waits until it may offer one, and a receiver for an Offer. */
+    CONN_IDLE,
+    /* A sender waits for the Answer. */
+    CONN_OFFERED,
+    /* The rails are agreed, and it waits until its job's memory is registered there. */
+    CONN_PLANNED,
+    CONN_OPENING,
+    /* A receiver waits for the Confirm. */
+    CONN_ANSWERED,
+    CONN_CONNECTING,
+    CONN_STARTING,
+    /* It waits for a round trip on every rail. */
+    CONN_PROVING,
+    CONN_RUNNING,
+    /* These three take an epoch down. */
+    CONN_HALTING,
+    CONN_FENCING,
+    CONN_RELEASING,
+    /* It is ending, and waits for the writes that its epochs left behind. */
+    CONN_QUIESCING,
+    /* Its ring says how it ended. It waits until the peer has heard, and the job has closed it. */
+    CONN_CLOSING,
+    CONN_CLOSED,
+};
+
+/* The time from a fault until the connection is seen to work again. */
+struct recovery {
+    bool active, announced;
+    /* It began with the longest wait that a working rail gets. */
+    bool after_silence;
+    uint64_t since, progress;
+    unsigned attempts;
+    struct error first_cause;
+    char nic[NIC_NAME_SIZE];
+};
+
+struct connection;
+
+struct teardown {
+    /* What this end's requests fail with; no code if it is only being closed. */
+    struct error why;
+    char told_to_peer[ERROR_TEXT_SIZE];
+    uint64_t since, acknowledge_by, close_again_at, delivered;
+    bool close_sent, peer_closed, peer_done;
+};
+
+/* What a connection has in place of a ring, if it only shows whether a pair of NICs answers. */
+struct probe {
+    unsigned nic;
+    /* The peer's NIC to try; with a GUID of 0 the peer picks one, and `port` is our NIC's index. */
+    Ferry__NicKey remote_key;
+    struct rail remote;
+    bool answered;
+    uint64_t round_trip;
+    /* A sender's: takes the result. */
+    void (*done)(struct connection *connection);
+    void *context;
+};
+
+struct connection {
+    struct node *node;
+    uint64_t number;
+    bool sends;
+    uint8_t token[TOKEN_SIZE];
+    /* The sender's name for it; 0 while a receiver only listens. */
+    uint64_t nonce;
+    uint64_t peer_incarnation;
+    uint32_t epoch_number;
+    int traffic_class;
+
+    /* NULL once the job has closed it, while the peer is yet to be told. */
+    struct job *job;
+    struct list in_job;
+    uid_t uid;
+    uint32_t id;
+    struct device *device;
+    /* NULL for a probe. */
+    struct ring *ring;
+    struct probe *probe;
+    struct flow_counters counters;
+
+    struct peer *peer;
+    struct list in_peer;
+    char peer_name[SOCKET_TEXT_SIZE];
+
+    enum conn_state state;
+    /* What it has begun of an epoch is to be given up. Set until it is idle again. */
+    bool abandoned;
+    /* `plan` is the present epoch's, and `next_plan` waits for that one to go. */
+    struct plan *plan, *next_plan;
+    struct conn_epoch *epoch;
+    struct completion completion;
+    bool left_writes, asked_for_nics;
+    unsigned unproven_lanes, failed_opens;
+    /* When it last began to set up with no fault, and when it last began to run. */
+    uint64_t setup_began_at, proven_at;
+    bool has_worked, was_degraded;
+    /* A receiver: the sender has worked before, so spare NICs may be used. */
+    bool peer_has_worked;
+    /* A sender: the earliest time for its next Offer. */
+    uint64_t offer_at;
+
+    struct recovery recovery;
+    struct teardown *teardown;
+    bool close_wanted;
+    struct list in_woken, in_timed;
+};
+
+/* Lists it under its token or nonce. NULL if that is taken. */
+struct connection *connection_new(struct job *job, bool sends, const uint8_t token[TOKEN_SIZE],
+                                  uint64_t nonce);
+void connection_free(struct connection *connection);
+struct connection *connection_find(struct node *node, bool sends, const uint8_t token[TOKEN_SIZE],
+                                   uint64_t nonce);
+void connection_set_peer(struct connection *connection, struct peer *peer);
+void connection_set_epoch(struct connection *connection, uint32_t epoch);
+void plan_free(struct plan *plan);
+
+void connection_wake(struct connection *connection);
+void connections_wake_timed(struct node *node);
+
+/* These note what is wanted, and wake it. Only the first reason to end it counts. */
+void connection_abandon_epoch(struct connection *connection);
+void connection_fail(struct connection *connection, const struct error *why);
+/* Ends it with no error at this end. The peer is told `why`. */
+void connection_shut(struct connection *connection, const char *why);
+/* The same, and its job needs it no more. */
+void connection_close(struct connection *connection, const char *why);
+
+/* It is setting up or running an epoch that it still wants. */
+static inline bool connection_has_live_epoch(const struct connection *connection)
+{
+    return connection->state >= CONN_OFFERED && connection->state <= CONN_RUNNING &&
+           !connection->abandoned;
+}
+
+static inline bool connection_is_working(const struct connection *connection)
+{
+    return connection->state == CONN_RUNNING && !connection->abandoned;
+}
+
+/* The plan that it runs on or is heading for, or NULL. */
+static inline const struct plan *connection_wanted_plan(const struct connection *connection)
+{
+    return connection->abandoned || !connection->plan ? connection->next_plan : connection->plan;
+}
+
+static inline struct event_subject connection_subject(const struct connection *connection,
+                                                      const char *nic, enum error_code code)
+{
+    struct event_subject subject = job_subject(connection->job, code);
+    subject.nic = nic;
+    subject.peer = connection->peer_name;
+    return subject;
+}
+
+/* The end of the deadline that is kept for new epochs, however long the silence before. */
+static inline uint64_t connection_last_chance(const struct connection *connection)
+{
+    return connection->node->settings.peers.deadline / 8;
+}
+
+static inline struct traffic connection_traffic(const struct connection *connection)
+{
+    uint64_t bytes = SHARED_GET(connection->counters.bytes);
+    uint64_t messages = SHARED_GET(connection->counters.messages);
+    return connection->sends
+               ? (struct traffic){.bytes_sent = bytes, .messages_sent = messages}
+               : (struct traffic){.bytes_received = bytes, .messages_received = messages};
+}

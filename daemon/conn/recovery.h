@@ -1,0 +1,21 @@
+/* What a connection does when it stops working: it tries new epochs, until the deadline. */
+#pragma once
+
+#include "daemon/conn/connection.h"
+
+/* A fault that was seen at this end. A receiver asks its sender for a new epoch. */
+void recovery_fault(struct connection *connection, const struct fault *fault);
+/* A fault that the sender knows of, or will. `fault->rail` indexes the plan's. */
+void recovery_retry(struct connection *connection, const struct fault *fault);
+/* A new epoch for no fault, as for moving back to a repaired rail. */
+void recovery_restart(struct connection *connection);
+
+void recovery_lose_nic(struct connection *connection, unsigned nic, const struct error *why);
+void recovery_lose_channel(struct connection *connection, const struct channel_loss *loss);
+/* Gives up an epoch that is on a spare which the job's memory now rules out. True if it was. */
+bool recovery_leave_unsafe_nics(struct connection *connection);
+
+/* Tells operators of a resume, a failover or a failback, if the epoch that begins to run is one. */
+void recovery_note_running(struct connection *connection);
+/* Fails a connection that has not worked for too long. */
+void recovery_check_deadline(struct connection *connection);

@@ -1,0 +1,105 @@
+#include "daemon/control/dispatch.h"
+
+#include "daemon/admin/ping.h"
+#include "daemon/admin/query.h"
+#include "daemon/conn/ends.h"
+#include "daemon/conn/inbound.h"
+#include "daemon/job/devices.h"
+#include "daemon/job/regions.h"
+#include "daemon/job/welcome.h"
+#include "daemon/node/events.h"
+
+void dispatch_client_lost(struct local_client *client)
+{
+    if (client->job)
+        job_end(client->job, "its job exited");
+    else
+        local_client_close(client, NULL);
+}
+
+void dispatch_garbage(struct local_client *client)
+{
+    const char *why = "that is not a message of Ferry's protocol";
+    if (client->job)
+        job_dismiss(client->job, ERROR_BAD_REQUEST, why);
+    else
+        local_client_close(client, why);
+}
+
+static void answer_query(struct local_client *client, const Ferry__Query *query)
+{
+    struct report *report =
+        query_answer(client->node, query, client->is_admin ? NULL : &client->uid);
+    Ferry__Reply reply = FERRY__REPLY__INIT;
+    reply.kind_case = FERRY__REPLY__KIND_REPORT;
+    reply.report = &report->message;
+    local_client_reply(client, &reply, -1);
+    report_free(report);
+}
+
+static void drain(struct local_client *client, bool on)
+{
+    struct node *node = client->node;
+    if (node->draining != on) {
+        node->draining = on;
+        node->platform->remember_drain(node->platform, on);
+        events_add(node, EVENT_DRAIN, &(struct event_subject){0}, "new jobs are %s",
+                   on ? "refused" : "taken again");
+    }
+    Ferry__Query query = FERRY__QUERY__INIT;
+    query.status = true;
+    answer_query(client, &query);
+}
+
+static void serve_job(struct job *job, struct frame *frame)
+{
+    const Ferry__Request *request = (const Ferry__Request *)frame->message;
+    switch (request->kind_case) {
+    case FERRY__REQUEST__KIND_DEVICE:
+        devices_add(job, request->device, frame);
+        break;
+    case FERRY__REQUEST__KIND_REGION:
+        regions_add(job, request->region, frame);
+        break;
+    case FERRY__REQUEST__KIND_RELEASE:
+        regions_release(job, request->release->id);
+        break;
+    case FERRY__REQUEST__KIND_END:
+        ends_request(job, request->end);
+        break;
+    default:
+        job_dismiss(job, ERROR_BAD_REQUEST,
+                    "the plugin sent a request that ferryd " FERRY_VERSION " does not know");
+    }
+}
+
+void dispatch_request(struct local_client *client, struct frame *frame)
+{
+    const Ferry__Request *request = (const Ferry__Request *)frame->message;
+    struct error why;
+    if (client->job) {
+        serve_job(client->job, frame);
+    } else if (request->kind_case == FERRY__REQUEST__KIND_QUERY) {
+        answer_query(client, request->query);
+    } else if (request->kind_case == FERRY__REQUEST__KIND_HELLO && !client->is_admin) {
+        if (!job_start(client, request->hello, &why))
+            local_client_close(client, why.text);
+    } else if (request->kind_case != FERRY__REQUEST__KIND_DRAIN &&
+               request->kind_case != FERRY__REQUEST__KIND_PING) {
+        local_client_refuse(client,
+                            "ferryd " FERRY_VERSION " does not know that request on this socket");
+    } else if (!client->is_admin) {
+        local_client_refuse(client,
+                            "that request needs admin.sock, which is for root and ferryd's group");
+    } else if (request->kind_case == FERRY__REQUEST__KIND_DRAIN) {
+        drain(client, request->drain->on);
+    } else if (!ping_start(client, request->ping->address, &why)) {
+        local_client_refuse(client, why.text);
+    }
+}
+
+void dispatch_peer_message(struct peer *peer, const Ferry__PeerMessage *message)
+{
+    if (peer_receive(peer, message))
+        inbound_receive(peer, message);
+}

@@ -1,0 +1,118 @@
+/* One epoch of one end of a connection: its lanes on the fabric, and its flow, which moves messages
+ * between the ring and those lanes. Nothing in it outlives the epoch: each flow starts from the
+ * ring, so a link flap and a crash are recovered from in the same way.
+ *
+ * The control thread owns it, and lends the parts that say so to workers. */
+#pragma once
+
+#include "daemon/engine/core/shared.h"
+#include "proto/records.h"
+
+enum {
+    LANES_MAX = 32
+};
+
+enum waiting {
+    WAITING_FOR_NOTHING,
+    WAITING_FOR_SENDER,
+    WAITING_FOR_RECEIVER,
+    WAITING_FOR_WIRE,
+    WAITING_KINDS,
+};
+
+/* A connection's totals. Its home worker writes them, and the control thread may read them. */
+struct flow_counters {
+    uint64_t bytes, messages;
+    uint64_t waited[WAITING_KINDS];
+    uint64_t waiting_since;
+    /* A sender's, from when it first needs a write in an epoch until one has landed; else 0. */
+    uint64_t first_write_awaited_since;
+    uint32_t waiting;
+};
+
+struct fault {
+    /* No new epoch can cure it. */
+    bool fatal;
+    /* The rail on which it was seen, or -1; and whether that rail is to blame. */
+    int rail;
+    bool suspect;
+    struct error why;
+    /* For how long the rail had been silent by then. */
+    uint64_t silence;
+};
+
+struct lane {
+    struct conn_epoch *epoch;
+    unsigned worker, rail;
+    /* Set by conn_epoch_open. conn_epoch_connect may amend the address. */
+    uint32_t id;
+    struct fabric_address address;
+    /* Set by the control thread before conn_epoch_connect, which the address must outlast. */
+    uint32_t remote_id;
+    const struct fabric_address *remote_address;
+    /* Round trips to make before the lane counts as proven. */
+    unsigned hellos;
+
+    /* The rest is its worker's. */
+    struct fabric_link *link;
+    /* The command that waits for the fabric to settle, and what it does then. */
+    struct worker_cmd *settling;
+    void (*settled)(struct worker_cmd *cmd, const char *error);
+    struct coalescer *coalescer;
+    struct list in_coalescer, in_pending, in_watched, in_blocked;
+    struct list waiting_chunks, posted_chunks;
+    /* Records and writes: sent by us, confirmed by the peer's pongs, and taken in from the peer. */
+    uint64_t sent, confirmed, received;
+    uint64_t pinged_at;
+    unsigned silent_ticks;
+    bool heard, owes_ping, owes_pong;
+};
+
+struct conn_epoch {
+    struct job_ctx *job_ctx;
+    uint64_t connection;
+    bool sends;
+    uint64_t cookie;
+    int traffic_class;
+    /* The first rail's NIC may change from epoch to epoch; jobs share the device's first NIC. */
+    unsigned shared_nic;
+    unsigned rail_count;
+    struct {
+        unsigned nic, speed_mbps;
+    } rails[RAILS_MAX];
+    /* How long a lane may confirm nothing: while it has hellos to make, while the epoch's first
+     * write is on its way, and afterwards. */
+    uint64_t hello_timeout, first_write_timeout, timeout;
+
+    /* NULL for a probe, which has lanes but no flow. */
+    struct ring *ring;
+    struct doorbell_watch *doorbell;
+    struct flow_counters *counters;
+    /* Receives delivered in earlier epochs. */
+    uint64_t delivered;
+
+    /* These run on the control thread. `proven` comes once for each lane that has hellos, and
+     * `faulted` at most once. */
+    void *owner;
+    void (*proven)(struct conn_epoch *epoch, uint64_t round_trip);
+    void (*faulted)(struct conn_epoch *epoch, const struct fault *fault);
+
+    /* Set by conn_epoch_halt: the peer may still write to buffers that it was told of. */
+    bool needs_fence;
+    /* Set by conn_epoch_close: some writes still read local memory. */
+    atomic_bool left_writes;
+
+    atomic_bool has_faulted;
+    /* The home worker's. */
+    struct flow *flow;
+
+    /* Lane N is on rail N % rail_count, and lane 0 on the home worker. Lanes before
+     * first_bulk_lane are kept for small messages. */
+    unsigned first_bulk_lane, lane_count;
+    struct lane lanes[];
+};
+
+static inline unsigned lane_nic(const struct lane *lane)
+{
+    return lane->epoch->rails[lane->rail].nic;
+}

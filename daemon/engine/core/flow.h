@@ -1,0 +1,92 @@
+/* What senders and receivers have in common. A flow belongs to its epoch's home worker.
+ *
+ * The worker polls the ring of a hot flow on every turn. A flow that has posted nothing for a while
+ * cools, and its plugin then rings the doorbell. */
+#pragma once
+
+#include "daemon/engine/core/cmd.h"
+#include "daemon/engine/core/coalescer.h"
+#include "daemon/engine/core/fault.h"
+#include "daemon/engine/core/job_ctx.h"
+
+struct flow {
+    const struct flow_ops *ops;
+    struct worker *worker;
+    struct conn_epoch *epoch;
+    struct ring *ring;
+    struct job_worker_ctx *worker_ctx;
+    struct list in_hot, in_starved, in_worker_ctx;
+    uint64_t posted_at;
+    /* What every rail takes in one write, as a multiple of CUT_ALIGNMENT. */
+    size_t longest_write;
+    /* It has failed or been halted, and touches neither the ring nor the lanes again. */
+    bool stopped;
+    /* Copies that the copier has, and a halt that waits for them. */
+    unsigned copies;
+    struct worker_cmd *halt;
+};
+
+struct flow_ops {
+    size_t size;
+    /* Takes up the unfinished requests in the ring. */
+    void (*start)(struct flow *flow);
+    /* Takes new requests from the ring. False if there were none. */
+    bool (*poll)(struct flow *flow);
+    /* Tries again to get staging buffers. */
+    void (*feed)(struct flow *flow);
+    /* False if the record is not valid. `body` may be unaligned. */
+    bool (*take_record)(struct flow *flow, const struct record *record, const uint8_t *body,
+                        size_t size);
+    /* A receiver's. False if the peer had no right to make that write. */
+    bool (*take_write)(struct flow *flow, unsigned rail, uint32_t name);
+    /* A receiver's: one rail has finished its flush. */
+    void (*flushed)(struct flow *flow);
+    void (*compose)(struct flow *flow, struct packet *packet);
+    bool (*uses)(const struct flow *flow, const struct mr_ref *ref);
+    void (*stop)(struct flow *flow);
+    /* Lets go of everything. The lanes have closed. */
+    void (*release)(struct flow *flow);
+};
+
+void flow_heat(struct flow *flow);
+void flows_poll(struct worker *worker);
+/* Cools every flow. False if one had a new request. */
+bool flows_cool(struct worker *worker);
+
+/* Checks a range that the ring names, and takes a use of its reference. If it is not valid, this
+ * fails the epoch and returns NULL. */
+struct mr_ref *flow_take_ref(struct flow *flow, uint32_t region, uint64_t offset, uint64_t size);
+/* Cuts a message evenly, so that the lanes share it. `longest` is a multiple of CUT_ALIGNMENT. */
+uint32_t flow_chunk_length(const struct flow *flow, uint32_t size, uint32_t longest, bool staged);
+/* How much of a message the grant that starts at `offset` covers. */
+uint32_t flow_grant_length(const struct flow *flow, uint32_t size, uint32_t offset);
+/* The flow has records to send, at the latest after `delay`. */
+void flow_schedule_tx(struct flow *flow, uint64_t delay);
+
+/* Fills in the GPU's side of `copy` from the reference, and submits it. */
+void flow_copy(struct flow *flow, struct gpu_copy *copy, const struct mr_ref *ref, uint64_t offset);
+/* Every copy's `finished` calls this. False if the flow must not go on with it. */
+bool flow_copied(struct flow *flow, const struct gpu_copy *copy);
+
+/* NULL unless the lane is lane 0, which carries the records, of a flow that runs. */
+static inline struct flow *flow_on(const struct lane *lane)
+{
+    struct flow *flow = lane == lane->epoch->lanes ? lane->epoch->flow : NULL;
+    return flow && !flow->stopped ? flow : NULL;
+}
+
+static inline void flow_wait_for(struct flow *flow, enum waiting waiting)
+{
+    struct flow_counters *counters = flow->epoch->counters;
+    if (counters->waiting == waiting)
+        return;
+    COUNT_UP(counters->waited[counters->waiting], flow->worker->now - counters->waiting_since);
+    SHARED_SET(counters->waiting_since, flow->worker->now);
+    SHARED_SET(counters->waiting, waiting);
+}
+
+static inline void flow_count_message(struct flow *flow, uint32_t size)
+{
+    COUNT_UP(flow->epoch->counters->bytes, size);
+    COUNT_UP(flow->epoch->counters->messages, 1);
+}

@@ -1,0 +1,63 @@
+#include "daemon/engine/msg/deliver.h"
+
+void deliver_note_waiting(struct receiver *receiver)
+{
+    const struct receive *oldest = receiver_find(receiver, receiver->delivered);
+    flow_wait_for(&receiver->flow, !oldest         ? WAITING_FOR_NOTHING
+                                   : oldest->begun ? WAITING_FOR_WIRE
+                                                   : WAITING_FOR_SENDER);
+}
+
+void receive_free(struct receiver *receiver, struct receive *receive)
+{
+    for (unsigned i = 0; i < receive->count; i++)
+        mr_ref_put(receive->buffers[i].ref);
+    pool_give(&receiver->flow.worker->receives, receive);
+}
+
+/* Completions carry no lengths, so a striped message is put down to its rails by chunks. */
+static void count_bytes(struct flow *flow, const struct incoming *buffer)
+{
+    uint64_t *by_nic = flow->worker->counters.bytes_received, left = buffer->size;
+    for (unsigned rail = 1; buffer->arrived && rail < flow->epoch->rail_count; rail++) {
+        uint64_t part = (uint64_t)buffer->size * buffer->arrived_on[rail] / buffer->arrived;
+        COUNT_UP(by_nic[flow->epoch->rails[rail].nic], part);
+        left -= part;
+    }
+    COUNT_UP(by_nic[flow->epoch->rails[0].nic], left);
+    flow_count_message(flow, buffer->size);
+}
+
+static void deliver_in_order(struct receiver *receiver)
+{
+    struct flow *flow = &receiver->flow;
+    struct receive *receive;
+    while ((receive = receiver_find(receiver, receiver->delivered)) &&
+           receive->complete == receive->count) {
+        struct receive_slot *slot = &flow->ring->receives[receive->number % RECEIVE_SLOTS];
+        for (unsigned i = 0; i < receive->count; i++) {
+            count_bytes(flow, &receive->buffers[i]);
+            SHARED_SET(slot->buffers[i].received, receive->buffers[i].size);
+        }
+        SHARED_PUBLISH(slot->done, ++receiver->delivered);
+        receive_free(receiver, receive);
+        flow_schedule_tx(flow, DELIVERY_ACK_DELAY);
+    }
+    if (receiver->cts_count < receiver->delivered)
+        receiver->cts_count = receiver->delivered;
+}
+
+bool deliver_if_complete(struct receiver *receiver, struct incoming *buffer)
+{
+    if (buffer->complete || (buffer->has_header && buffer->arrived > buffer->chunks))
+        return false;
+    buffer->receive->begun = true;
+    if (buffer->has_header && buffer->arrived == buffer->chunks &&
+        !list_is_linked(&buffer->in_ungranted)) {
+        buffer->complete = true;
+        buffer->receive->complete++;
+        deliver_in_order(receiver);
+    }
+    deliver_note_waiting(receiver);
+    return true;
+}

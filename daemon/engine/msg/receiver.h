@@ -1,0 +1,98 @@
+/* The receiving flow. receiver.c takes receives from the ring and records from the peer, cts.c
+ * tells the sender of them, grants.c brings messages to staged GPU memory, and deliver.c hands them
+ * to the job. flush.c serves NCCL's iflush. The home worker's. */
+#pragma once
+
+#include "daemon/engine/core/flow.h"
+
+struct incoming {
+    struct mr_ref *ref;
+    uint64_t offset;
+    uint32_t capacity;
+    int32_t tag;
+
+    bool has_header, complete;
+    uint32_t size;
+    /* Writes expected and landed. Either may be known first. */
+    uint32_t chunks, arrived;
+    uint32_t arrived_on[RAILS_MAX];
+
+    /* For a message that needs grants. */
+    struct list in_ungranted;
+    struct receive *receive;
+    uint32_t granted;
+};
+
+struct receive {
+    uint64_t number;
+    unsigned count, complete;
+    bool begun;
+    struct incoming buffers[GROUP_MAX];
+};
+
+struct receiver {
+    struct flow flow;
+    /* Receives: delivered <= announced <= taken from the ring. */
+    uint64_t delivered, cts_count, taken;
+    struct receive *receives[RECEIVE_SLOTS];
+    /* Eager sends that came before their receives. */
+    struct early_message *early[RECEIVE_SLOTS];
+    /* The first receive for which eager sends do not hold. */
+    uint64_t first_irregular;
+    int32_t regular_tag;
+    bool last_was_inline;
+
+    uint64_t arrived;
+    /* What the sender was last told. */
+    uint64_t told_delivered, told_arrived;
+
+    struct list ungranted, grants;
+    unsigned grant_count;
+
+    uint64_t flushed;
+    unsigned rails_flushing;
+    struct mr_ref *flush_ref;
+};
+
+static inline struct receiver *receiver_of(const struct flow *flow)
+{
+    return CONTAINER_OF(flow, struct receiver, flow);
+}
+
+static inline bool incoming_is_staged(const struct incoming *buffer)
+{
+    return buffer->ref && buffer->ref->region->mechanism == MECHANISM_GPU_STAGED;
+}
+
+static inline size_t receiver_target_size(const struct receiver *receiver)
+{
+    return sizeof(struct record_target) + receiver->flow.epoch->rail_count * sizeof(uint64_t);
+}
+
+/* NULL unless it has been taken and is not yet delivered. */
+static inline struct receive *receiver_find(struct receiver *receiver, uint64_t number)
+{
+    return number >= receiver->delivered && number < receiver->taken
+               ? receiver->receives[number % RECEIVE_SLOTS]
+               : NULL;
+}
+
+static inline uint32_t incoming_flags(const struct incoming *buffer)
+{
+    if (incoming_is_staged(buffer))
+        return TARGET_STAGED | TARGET_TAKES_INLINE;
+    return !buffer->ref || buffer->ref->region->host ? TARGET_TAKES_INLINE : 0;
+}
+
+/* Turns the target's offset into an address, and appends each rail's key. `ref` may be NULL. */
+static inline void receiver_complete_target(const struct receiver *receiver,
+                                            struct record_target *target, const struct mr_ref *ref)
+{
+    const struct conn_epoch *epoch = receiver->flow.epoch;
+    uint64_t *keys = (void *)(target + 1);
+    target->address = ref ? target->address + ref->mrs[epoch->rails[0].nic]->remote_base : 0;
+    for (unsigned rail = 0; rail < epoch->rail_count; rail++)
+        keys[rail] = ref ? ref->mrs[epoch->rails[rail].nic]->key : 0;
+}
+
+extern const struct flow_ops receiver_ops;

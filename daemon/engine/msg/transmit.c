@@ -1,0 +1,91 @@
+#include "daemon/engine/msg/transmit.h"
+
+#include "daemon/engine/msg/stage.h"
+
+enum {
+    /* What one connection may have between its lanes and the receiver. */
+    WINDOW_BYTES = 16 << 20,
+    WINDOW_CHUNKS = 512,
+};
+
+void transmit_start(struct sender *sender)
+{
+    const struct conn_epoch *epoch = sender->flow.epoch;
+    const struct engine_options *options = &sender->flow.worker->engine->options;
+    sender->max_chunk = smaller(sender->flow.longest_write, smaller(options->chunk, MESSAGE_MAX));
+    /* So that connections do not all begin on the same lane. */
+    for (unsigned i = 0; i < epoch->lane_count; i++)
+        sender->lane_load[i] = (i + epoch->connection) % epoch->lane_count;
+    SHARED_SET(epoch->counters->first_write_awaited_since, 0);
+}
+
+bool transmit_is_ready(const struct sender *sender)
+{
+    return !list_is_empty(&sender->spans) && sender->in_flight < WINDOW_BYTES &&
+           sender->chunks_out - sender->chunks_arrived < WINDOW_CHUNKS && !sender->flow.stopped &&
+           !list_is_linked(&sender->flow.in_starved);
+}
+
+uint32_t transmit_next_length(const struct sender *sender)
+{
+    const struct span *span = LIST_FIRST(&sender->spans, struct span, in_sender);
+    return smaller(span->end - span->offset, span->chunk);
+}
+
+/* The lane that would finish first, had each rail run at its speed. */
+static struct lane *choose_lane(struct sender *sender, uint32_t message_size, uint32_t length)
+{
+    struct conn_epoch *epoch = sender->flow.epoch;
+    if (epoch->lane_count == 1)
+        return epoch->lanes;
+    if (epoch->first_bulk_lane && message_size <= SMALL_MESSAGE)
+        return &epoch->lanes[sender->next_small_lane++ % epoch->first_bulk_lane];
+
+    unsigned best = epoch->first_bulk_lane;
+    for (unsigned i = best + 1; i < epoch->lane_count; i++)
+        if (sender->lane_load[i] < sender->lane_load[best])
+            best = i;
+    sender->lane_load[best] +=
+        ((uint64_t)length << 20) / epoch->rails[epoch->lanes[best].rail].speed_mbps;
+    return &epoch->lanes[best];
+}
+
+uint32_t transmit_chunk(struct sender *sender)
+{
+    struct flow *flow = &sender->flow;
+    struct span *span = LIST_FIRST(&sender->spans, struct span, in_sender);
+    struct outgoing *send = span->send;
+    uint32_t length = transmit_next_length(sender);
+    struct staged_part *part = NULL;
+    if (outgoing_is_staged(send) && !(part = stage_part(sender, send, span->offset, length))) {
+        list_ensure(&flow->worker->starved_flows, &flow->in_starved);
+        return 0;
+    }
+
+    struct lane *lane = choose_lane(sender, send->size, length);
+    struct chunk *chunk = chunk_new(flow->worker, lane, send->ref->region->id);
+    chunk->write = (struct fabric_write){
+        .offset = send->offset + span->offset,
+        .length = length,
+        .immediate = lane->remote_id << IMMEDIATE_LANE_SHIFT | span->name,
+        .remote_address = span->address,
+        .remote_key = span->keys[lane->rail],
+    };
+    span->address += length;
+    span->offset += length;
+    if (span->offset == span->end)
+        pool_give(&flow->worker->spans, LIST_POP(&sender->spans, struct span, in_sender));
+
+    sender->chunks_out++;
+    if (part)
+        stage_send(part, chunk);
+    else
+        outgoing_dispatch(sender, send, chunk);
+    return length;
+}
+
+void transmit_release(struct sender *sender)
+{
+    while (!list_is_empty(&sender->spans))
+        pool_give(&sender->flow.worker->spans, LIST_POP(&sender->spans, struct span, in_sender));
+}

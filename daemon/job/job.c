@@ -1,0 +1,129 @@
+#include "daemon/job/job.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "daemon/base/alloc.h"
+#include "daemon/engine/engine.h"
+#include "daemon/job/devices.h"
+#include "daemon/job/regions.h"
+#include "daemon/job/step.h"
+#include "daemon/memory/guard.h"
+#include "daemon/node/events.h"
+
+enum {
+    ENDED_JOBS_KEPT = 256
+};
+
+struct job *job_new(struct node *node)
+{
+    struct job *job = NEW(struct job);
+    job->node = node;
+    job->job_ctx = job_ctx_new(node->engine);
+    job_prepare_steps(job);
+    return job;
+}
+
+struct job *job_new_prober(struct node *node)
+{
+    struct job *job = job_new(node);
+    snprintf(job->record.identity.process, sizeof job->record.identity.process, "ferryd");
+    return job;
+}
+
+static void forget_oldest_ended(struct node *node)
+{
+    free(LIST_POP(&node->ended_jobs, struct job, in_node));
+    node->ended_job_count--;
+}
+
+void jobs_forget_ended(struct node *node)
+{
+    while (node->ended_job_count)
+        forget_oldest_ended(node);
+}
+
+static void retire(struct job *job)
+{
+    struct node *node = job->node;
+    assert(!job->region_count && !job->pinned_bytes && !job->connection_ids.count);
+    job_ctx_free(job->job_ctx);
+    job->job_ctx = NULL;
+    if (job == node->prober) {
+        node->prober = NULL;
+        free(job);
+        return;
+    }
+    local_client_close(job->client, job->dismissed ? job->end_reason.text : NULL);
+    job->client = NULL;
+    job->record.ended_unix_ms = unix_time_ms();
+    traffic_add(&node->totals.traffic, &job->record.traffic);
+    node->totals.cache_hits += job->record.cache_hits;
+    list_remove(&job->in_node);
+    list_append(&node->ended_jobs, &job->in_node);
+    if (++node->ended_job_count > ENDED_JOBS_KEPT)
+        forget_oldest_ended(node);
+}
+
+/* Connections use devices and regions, so they go first. Each wakes the job as it does. */
+static void wind_down(struct job *job)
+{
+    if (!list_is_empty(&job->connections))
+        return;
+    if (!list_is_empty(&job->devices))
+        devices_remove_all(job);
+    else if (!list_is_empty(&job->regions) || job->nics)
+        regions_release_all(job);
+    else
+        retire(job);
+}
+
+void job_run(struct job *job)
+{
+    if (job->then)
+        return;
+    if (job_is_ending(job))
+        wind_down(job);
+    else if (job->wanted_nics & ~job->nics)
+        regions_extend(job);
+    else
+        job_pause(job, false);
+}
+
+void job_end(struct job *job, const char *why)
+{
+    if (job_is_ending(job))
+        return;
+    error_set(&job->end_reason, ERROR_JOB_DROPPED, "%s", why);
+    job_pause(job, true);
+    job_wake_connections(job);
+}
+
+void job_dismiss(struct job *job, enum error_code code, const char *why)
+{
+    if (job_is_ending(job))
+        return;
+    job->dismissed = true;
+    error_set(&job->record.last_error, code, "%s", why);
+    struct event_subject subject = job_subject(job, code);
+    events_add(job->node, EVENT_ERROR, &subject, "%s", why);
+    job_end(job, why);
+}
+
+static struct job *job_mapped_at(struct node *node, const void *address)
+{
+    LIST_EACH (struct job, job, &node->jobs, in_node)
+        LIST_EACH (struct region, region, &job->regions, in_client)
+            if (region->mechanism == MECHANISM_HOST_MAPPED &&
+                (uintptr_t)address - (uintptr_t)region->mapping < region->mapping_length)
+                return job;
+    return NULL;
+}
+
+void jobs_check_memory(struct node *node)
+{
+    const void *address = guard_take_loss();
+    struct job *job = address ? job_mapped_at(node, address) : NULL;
+    if (job)
+        job_dismiss(job, ERROR_BAD_BUFFER, "it shrank memory that it had registered");
+}

@@ -1,0 +1,110 @@
+/* A process whose plugin has attached, and all that the daemon holds for it.
+ *
+ * Its requests are served in order. One that has to wait is a step (step.h), and nothing more is
+ * read from the job until that is over. So a slow registration holds up only its own job. */
+#pragma once
+
+#include "daemon/node/events.h"
+#include "daemon/node/identity.h"
+#include "daemon/node/local_client.h"
+
+/* One or more NICs that NCCL sees as one, with the arena of its connections' rings. */
+struct device {
+    uint32_t id;
+    unsigned nic_count, nics[RAILS_MAX];
+    struct doorbell_watch doorbell;
+    /* Connections, by their rings' addresses. */
+    struct map rings;
+    struct list in_job;
+};
+
+/* What outlives a job, for operators. */
+struct job_record {
+    struct identity identity;
+    char tag[64], release[32];
+    uint64_t started_unix_ms, ended_unix_ms;
+    /* Of the connections and devices that are gone. */
+    struct traffic traffic;
+    uint64_t cache_hits;
+    uint64_t mechanisms[MECHANISMS_COUNTED];
+    unsigned weight;
+    struct error last_error;
+};
+
+struct job {
+    struct list in_node;
+    struct node *node;
+    uint64_t id;
+    struct local_client *client;
+    struct memory_owner owner;
+    struct job_record record;
+    char job_class[64];
+    uint32_t version;
+    enum write_order order;
+    uint64_t heartbeat_at;
+
+    struct job_ctx *job_ctx;
+    /* The NICs on which it has a domain and its regions are registered, and those that it needs. */
+    uint64_t nics, wanted_nics;
+    struct error nic_error;
+    /* The node's NICs when it was welcomed. It uses none that came later. */
+    unsigned nic_count;
+    /* It has had NICs reach into a GPU's memory, which those in the mask have refused. */
+    bool uses_gpu_direct, uses_data_direct;
+    uint64_t refusing_nics;
+
+    struct list devices, regions, connections;
+    struct map region_ids, connection_ids;
+    unsigned region_count;
+    uint64_t pinned_bytes;
+    struct region *staging;
+
+    /* Why it is ending; empty while it runs. The plugin is told only if it was dismissed. */
+    struct error end_reason;
+    bool dismissed;
+
+    struct list in_woken;
+    /* Its connections have something to learn: it is ending, or its NICs have changed. */
+    bool has_news;
+
+    struct work_item item;
+    struct completion completion;
+    void (*work)(struct job *job);
+    /* Not NULL while a step is under way. */
+    void (*then)(struct job *job);
+    /* The step's own state. */
+    void *task;
+};
+
+struct job *job_new(struct node *node);
+struct job *job_new_prober(struct node *node);
+/* Has its connections closed and all that it holds freed, and then lists it as ended. */
+void job_end(struct job *job, const char *why);
+/* The same, for a job that broke the protocol and is still there to be told. */
+void job_dismiss(struct job *job, enum error_code code, const char *why);
+/* For control_turn: begins its next step, reads its next request, or retires and may free it. */
+void job_run(struct job *job);
+/* Dismisses a job whose mapped memory has gone (guard.h), if there is one. */
+void jobs_check_memory(struct node *node);
+void jobs_forget_ended(struct node *node);
+
+static inline void job_wake(struct job *job)
+{
+    list_ensure(&job->node->woken_jobs, &job->in_woken);
+}
+
+static inline void job_wake_connections(struct job *job)
+{
+    job->has_news = true;
+    job_wake(job);
+}
+
+static inline struct event_subject job_subject(const struct job *job, enum error_code code)
+{
+    return (struct event_subject){.job = job->id, .pid = job->owner.pid, .code = code};
+}
+
+static inline bool job_is_ending(const struct job *job)
+{
+    return job->end_reason.text[0];
+}

@@ -1,0 +1,108 @@
+#include "daemon/job/step.h"
+
+void job_pause(struct job *job, bool paused)
+{
+    if (job->client)
+        job->node->platform->pause(job->client->channel, paused);
+}
+
+static void finish_step(struct job *job)
+{
+    void (*then)(struct job *) = job->then;
+    job->then = NULL;
+    then(job);
+    job_wake(job);
+}
+
+static void run_item(struct work_item *item)
+{
+    struct job *job = CONTAINER_OF(item, struct job, item);
+    job->work(job);
+}
+
+static void finish_item(struct work_item *item)
+{
+    finish_step(CONTAINER_OF(item, struct job, item));
+}
+
+static void finish_commands(struct completion *completion)
+{
+    finish_step(CONTAINER_OF(completion, struct job, completion));
+}
+
+void job_prepare_steps(struct job *job)
+{
+    job->item = (struct work_item){run_item, finish_item};
+    job->completion.done = finish_commands;
+}
+
+static void begin_step(struct job *job, void (*then)(struct job *))
+{
+    assert(!job->then);
+    job->then = then;
+    job_pause(job, true);
+}
+
+static void do_nothing(struct job *job)
+{
+    (void)job;
+}
+
+void job_offload(struct job *job, void (*work)(struct job *), void (*then)(struct job *))
+{
+    job->work = work;
+    begin_step(job, then);
+    job->node->platform->offload(job->node->platform, &job->item);
+}
+
+void job_await(struct job *job, void (*then)(struct job *))
+{
+    job->completion.failed = false;
+    if (!job->completion.pending) {
+        job_offload(job, do_nothing, then);
+        return;
+    }
+    begin_step(job, then);
+}
+
+static void answer(struct job *job, uint32_t id, Ferry__Outcome *outcome)
+{
+    Ferry__Reply reply = FERRY__REPLY__INIT;
+    outcome->id = id;
+    reply.kind_case = FERRY__REPLY__KIND_OUTCOME;
+    reply.outcome = outcome;
+    if (!job_is_ending(job))
+        local_client_reply(job->client, &reply, -1);
+}
+
+void job_accept(struct job *job, uint32_t id)
+{
+    answer(job, id, &(Ferry__Outcome)FERRY__OUTCOME__INIT);
+}
+
+void job_refuse(struct job *job, uint32_t id, const struct error *why)
+{
+    Ferry__Outcome outcome = FERRY__OUTCOME__INIT;
+    assert(why->code);
+    outcome.failure = error_failure(why->code);
+    outcome.error_code = why->code;
+    outcome.error = (char *)why->text;
+    if (!job_is_ending(job))
+        job->record.last_error = *why;
+    answer(job, id, &outcome);
+}
+
+void job_ask_for_bounce(struct job *job, uint32_t id, const struct error *why)
+{
+    Ferry__Outcome outcome = FERRY__OUTCOME__INIT;
+    outcome.use_shadow = true;
+    outcome.error = (char *)why->text;
+    answer(job, id, &outcome);
+}
+
+void job_confirm_gone(struct job *job, uint32_t id)
+{
+    Ferry__Outcome outcome = FERRY__OUTCOME__INIT;
+    outcome.gone = true;
+    answer(job, id, &outcome);
+}

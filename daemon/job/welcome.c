@@ -1,0 +1,138 @@
+#include "daemon/job/welcome.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "daemon/base/alloc.h"
+#include "daemon/job/step.h"
+#include "proto/version.h"
+
+static unsigned find_weight(const struct weight_list *list, const char *name)
+{
+    for (unsigned i = 0; i < list->count; i++)
+        if (strcasecmp(list->entries[i].name, name) == 0)
+            return list->entries[i].weight;
+    return 0;
+}
+
+void job_apply_settings(struct job *job)
+{
+    const struct settings *settings = &job->node->settings;
+    char uid[16];
+    snprintf(uid, sizeof uid, "%u", job->owner.uid);
+    unsigned weight = find_weight(&settings->shares.classes, job->job_class);
+    weight = weight ? weight : find_weight(&settings->shares.users, job->record.identity.user);
+    weight = weight ? weight : find_weight(&settings->shares.users, uid);
+    job->job_ctx->weight = job->record.weight = weight ? weight : 1;
+    job->job_ctx->max_message = (unsigned)settings->limits.message_size;
+}
+
+void job_heartbeat(struct job *job, bool at_once)
+{
+    uint64_t now = node_now(job->node);
+    if (!job->heartbeat_at || job_is_ending(job) ||
+        (!at_once && now - job->heartbeat_at < job->node->settings.peers.deadline / 5))
+        return;
+    Ferry__Pulse pulse = FERRY__PULSE__INIT;
+    Ferry__Reply reply = FERRY__REPLY__INIT;
+    pulse.deadline_ms = node_deadline_ms(job->node);
+    reply.kind_case = FERRY__REPLY__KIND_PULSE;
+    reply.pulse = &pulse;
+    local_client_reply(job->client, &reply, -1);
+    job->heartbeat_at = now;
+}
+
+static void send_welcome(struct job *job)
+{
+    struct node *node = job->node;
+    Ferry__NicKey keys[NICS_MAX];
+    Ferry__OfferedNic nics[NICS_MAX], *list[NICS_MAX];
+    unsigned count = 0;
+    job->nic_count = node->nic_count;
+    for (unsigned index = 0; index < node->nic_count; index++) {
+        if (!node_offers_nic(node, index))
+            continue;
+        struct nic *nic = &node->nics[index];
+        unsigned i = count++;
+        keys[i] = nic_key(&nic->info);
+        ferry__offered_nic__init(list[i] = &nics[i]);
+        nics[i].key = &keys[i];
+        nics[i].name = nic->info.name;
+        nics[i].speed_mbps = nic->info.speed_mbps;
+        nics[i].pci_path = nic->info.card_path;
+        nics[i].order = nic_order(nic);
+        nics[i].gpu_way = nic->gpu_way;
+        if (nic->gpu_way == FERRY__GPU_WAY__GPU_WAY_DMABUF)
+            nics[i].data_direct_path = nic->fabric->traits.data_direct_path;
+    }
+    Ferry__Welcome welcome = FERRY__WELCOME__INIT;
+    welcome.version = job->version;
+    welcome.incarnation = node->incarnation;
+    welcome.ip = (ProtobufCBinaryData){sizeof node->address.ip, node->address.ip.bytes};
+    welcome.port = node->address.port;
+    welcome.fabric = node->nics[0].info.kind;
+    welcome.n_nics = count;
+    welcome.nics = list;
+    welcome.deadline_ms = node_deadline_ms(node);
+    struct error warning = {0};
+    if (node->discovery->tcp_fallback.text[0])
+        error_set(&warning, ERROR_SYSTEM, TCP_FALLBACK_WARNING, node->discovery->tcp_fallback.text);
+    else if (node->awaits_gpu_trial)
+        error_set(&warning, ERROR_SYSTEM,
+                  "this job goes without GPUDirect, which ferryd is still trying out");
+    welcome.warning = warning.text;
+
+    Ferry__Reply reply = FERRY__REPLY__INIT;
+    reply.kind_case = FERRY__REPLY__KIND_WELCOME;
+    reply.welcome = &welcome;
+    local_client_reply(job->client, &reply, node->pidfd);
+    job->heartbeat_at = node_now(node);
+}
+
+static void read_identity(struct job *job)
+{
+    identity_read(job->task, job->owner.pid, job->owner.uid);
+}
+
+static void welcome(struct job *job)
+{
+    job->record.identity = *(struct identity *)job->task;
+    free(job->task);
+    job_apply_settings(job);
+    if (!job_is_ending(job))
+        send_welcome(job);
+}
+
+bool job_start(struct local_client *client, const Ferry__Hello *hello, struct error *why)
+{
+    struct node *node = client->node;
+    uint32_t version = version_agree(CLIENT_VERSION_OLDEST, CLIENT_VERSION, hello->oldest_version,
+                                     hello->newest_version);
+    if (!version)
+        return failed(why, ERROR_VERSION,
+                      "the plugin (%.32s) speaks protocol versions %u to %u, but ferryd %s speaks "
+                      "%d to %d; upgrade the older of the two",
+                      hello->release, hello->oldest_version, hello->newest_version, FERRY_VERSION,
+                      CLIENT_VERSION_OLDEST, CLIENT_VERSION);
+    if (node->draining && !hello->resuming)
+        return failed(why, ERROR_JOB_REFUSED,
+                      "this node is draining and takes no new jobs; `ferryctl undrain` ends that");
+    if (!node->nic_count)
+        return failed(why, ERROR_NIC, "this node has no usable NIC; `ferryctl nics` says why");
+
+    struct job *job = client->job = job_new(node);
+    job->id = ++node->last_job_id;
+    job->client = client;
+    job->version = version;
+    job->owner =
+        (struct memory_owner){.pid = client->pid, .uid = client->uid, .pidfd = client->pidfd};
+    job->record.started_unix_ms = unix_time_ms();
+    snprintf(job->record.tag, sizeof job->record.tag, "%s", hello->tag);
+    snprintf(job->record.release, sizeof job->record.release, "%s", hello->release);
+    snprintf(job->job_class, sizeof job->job_class, "%s", hello->job_class);
+    list_append(&node->jobs, &job->in_node);
+    job->task = NEW(struct identity);
+    job_offload(job, read_identity, welcome);
+    return true;
+}

@@ -1,0 +1,30 @@
+/* Whoever is at the other end of admin.sock or ferry.sock. The platform creates one for each
+ * socket. */
+#pragma once
+
+#include "common/frame.h"
+#include "daemon/node/node.h"
+#include "proto/local.pb-c.h"
+
+struct local_client {
+    struct node *node;
+    struct channel *channel;
+    bool is_admin;
+    /* From the kernel. The pid is 0, and the pidfd -1, if the process is not visible from here. */
+    pid_t pid;
+    uid_t uid;
+    int pidfd;
+    /* Set once it has said Hello. */
+    struct job *job;
+    /* Where a request that is under way keeps this client, to reply to; closing it clears that. */
+    struct local_client **awaited_at;
+    struct list in_closed;
+};
+
+/* Copies `who`, whose pidfd stays the channel's. Returns NULL, having hung up, if it is refused. */
+struct local_client *local_client_new(const struct local_client *who);
+void local_client_reply(const struct local_client *client, const Ferry__Reply *reply, int fd);
+void local_client_refuse(const struct local_client *client, const char *why);
+/* Hangs up, having told it `why` unless that is NULL. It is freed in the next turn. */
+void local_client_close(struct local_client *client, const char *why);
+void local_clients_free_closed(struct node *node);

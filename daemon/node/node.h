@@ -1,0 +1,156 @@
+/* The daemon's state, apart from its sockets and threads. The control thread owns it, and all that
+ * the headers of node/, peer/, job/, conn/ and admin/ describe. */
+#pragma once
+
+#include "common/clock.h"
+#include "daemon/engine/conn_epoch.h"
+#include "daemon/fabric/discover.h"
+#include "daemon/node/platform.h"
+#include "daemon/settings/settings.h"
+#include "proto/admin.pb-c.h"
+
+enum {
+    GPU_MECHANISMS = 3,
+    MECHANISMS_COUNTED = MECHANISM_GPU_STAGED + 1,
+};
+
+#define TCP_FALLBACK_WARNING "traffic goes over TCP, which is far slower than RDMA: %s"
+
+/* The numbers are kept in the runtime directory. */
+enum gpu_evidence {
+    EVIDENCE_NONE,
+    /* The drivers were asked. */
+    EVIDENCE_PROBED,
+    /* The NIC was given a GPU's memory. */
+    EVIDENCE_TRIED,
+};
+
+/* For each of dma-buf, peer memory and staging. */
+struct gpu_verdict {
+    bool works;
+    enum gpu_evidence evidence;
+    struct error why;
+};
+
+/* A NIC with a fabric. Its index is the same in the engine. */
+struct nic {
+    struct nic_info info;
+    struct fabric *fabric;
+    Ferry__GpuWay gpu_way;
+    struct gpu_verdict gpu[GPU_MECHANISMS];
+    /* Down ever since the start: perhaps in a flap, perhaps with no cable. */
+    bool dormant;
+    /* Jobs' devices that have it, and while there are any, their home worker. */
+    unsigned devices, home;
+    uint64_t flaps, faults, flapped_at;
+};
+
+struct traffic {
+    uint64_t bytes_sent, bytes_received, messages_sent, messages_received;
+};
+
+/* Since the start. Traffic and cache hits count only jobs that have ended. */
+struct totals {
+    struct traffic traffic;
+    uint64_t mechanisms[MECHANISMS_COUNTED];
+    uint64_t cache_hits, cache_misses, dmabufs_checked;
+    uint64_t connections_opened, connections_failed, resumes, failovers, limit_refusals;
+    uint64_t errors[ERROR_CODE_COUNT];
+};
+
+struct node {
+    struct platform *platform;
+    struct settings settings;
+    const struct discovery *discovery;
+    struct nic nics[NICS_MAX];
+    unsigned nic_count;
+    struct engine *engine;
+    /* Where each worker runs, or -1. */
+    int worker_numa_nodes[WORKERS_MAX];
+    /* Plans that were made, so that failovers take turns with the spare NICs. */
+    unsigned plans_made;
+    /* Nothing is known of GPUDirect yet, and a trial is under way. */
+    bool awaits_gpu_trial;
+    struct mailbox mailbox;
+
+    /* What handles say of this daemon. The incarnation is random, and new at each start. */
+    struct socket_address address;
+    uint64_t incarnation, started_at;
+    /* Sent to plugins, so that they can tell when this process is gone. -1 if there is none. */
+    int pidfd;
+    bool maps_host_memory;
+    struct error host_memory_why;
+    bool draining, stopping;
+
+    struct list jobs, ended_jobs, users, peers;
+    unsigned ended_job_count, unauthenticated_count, probe_count;
+    /* Owns the probes' connections. It has no process. */
+    struct job *prober;
+    /* Connections by their token's first bytes, and by their nonce; peers that we dial. */
+    struct map receivers, senders, dialled;
+    /* Connections that wait for a time. */
+    struct list timed;
+    /* An event only notes what has happened, and wakes the object. control_turn then runs it, and
+     * is the only place where one is freed. */
+    struct list woken_peers, woken_jobs, woken_connections, closed_clients;
+    uint64_t last_job_id, last_connection_id, fast_tick_at, slow_tick_at;
+
+    struct event_log *events;
+    struct totals totals;
+};
+
+/* False if the node has as many as it can use. */
+bool node_add_nic(struct node *node, const struct discovered_nic *found);
+
+/* Those that are not dormant. */
+unsigned node_usable_nic_count(const struct node *node);
+/* Whether new jobs hear of it. A job that resumes may name any NIC. */
+bool node_offers_nic(const struct node *node, unsigned nic);
+/* -1 if no usable NIC has that key. */
+int node_find_nic(const struct node *node, const Ferry__NicKey *key);
+
+static inline Ferry__NicKey nic_key(const struct nic_info *info)
+{
+    Ferry__NicKey key = FERRY__NIC_KEY__INIT;
+    key.guid = info->guid;
+    key.port = info->port;
+    return key;
+}
+
+/* A copy engine keeps 8-byte words whole, but not a line's flag behind its data. */
+static inline enum write_order nic_order(const struct nic *nic)
+{
+    enum write_order order = nic->fabric->traits.order;
+    return nic->gpu_way == FERRY__GPU_WAY__GPU_WAY_STAGED && order > ORDER_LL ? ORDER_LL : order;
+}
+
+static inline uint64_t node_stall(const struct node *node)
+{
+    return node->settings.engine.stall ?: 750 * MILLISECOND;
+}
+
+static inline void traffic_add(struct traffic *sum, const struct traffic *more)
+{
+    sum->bytes_sent += more->bytes_sent;
+    sum->bytes_received += more->bytes_received;
+    sum->messages_sent += more->messages_sent;
+    sum->messages_received += more->messages_received;
+}
+
+static inline uint64_t node_now(const struct node *node)
+{
+    return node->platform->now(node->platform);
+}
+
+static inline uint64_t node_random(const struct node *node)
+{
+    uint64_t value = 0;
+    while (!value)
+        node->platform->random(node->platform, &value, sizeof value);
+    return value;
+}
+
+static inline uint32_t node_deadline_ms(const struct node *node)
+{
+    return (uint32_t)(node->settings.peers.deadline / MILLISECOND);
+}

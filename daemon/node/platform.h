@@ -1,0 +1,34 @@
+/* What the set-up logic needs from the world. server.c gives it on libuv, and a simulation can give
+ * it instead. The control thread's. None of these calls back before it returns. */
+#pragma once
+
+#include <protobuf-c/protobuf-c.h>
+
+#include "common/topology/address.h"
+#include "daemon/base/mailbox.h"
+
+struct peer;
+/* A stream to a client or a peer. The platform owns it; it is valid until hang_up. */
+struct channel;
+
+/* Work that may block. `work` runs on another thread, and then `done` on the control thread. */
+struct work_item {
+    void (*work)(struct work_item *item);
+    void (*done)(struct work_item *item);
+};
+
+struct platform {
+    uint64_t (*now)(struct platform *platform);
+    void (*random)(struct platform *platform, void *bytes, size_t size);
+    void (*offload)(struct platform *platform, struct work_item *item);
+    /* What comes of it goes to dispatch_peer_message and peer_lost. */
+    struct channel *(*dial)(struct platform *platform, const struct socket_address *address,
+                            struct peer *peer);
+    /* `fd` may be -1, and stays the caller's. */
+    void (*send)(struct channel *channel, const ProtobufCMessage *message, int fd);
+    /* No message is delivered from a paused channel. */
+    void (*pause)(struct channel *channel, bool paused);
+    void (*hang_up)(struct channel *channel);
+    /* So that a restart does not end a drain. */
+    void (*remember_drain)(struct platform *platform, bool draining);
+};

@@ -1,0 +1,218 @@
+#include "daemon/peer/peer.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "daemon/base/alloc.h"
+#include "daemon/peer/bad_paths.h"
+#include "proto/version.h"
+
+#define REDIAL_DELAY (20 * MILLISECOND)
+/* To greet; and for a peer that dialled us, to present a token. */
+#define GREETING_TIMEOUT (5 * SECOND)
+#define TOKEN_TIMEOUT (10 * SECOND)
+
+static uint64_t address_key(const struct socket_address *address)
+{
+    uint64_t halves[2];
+    memcpy(halves, &address->ip, sizeof halves);
+    return ((halves[0] * 31 + halves[1]) * 65537 + address->port) | UINT64_C(1) << 63;
+}
+
+static bool is_at(const struct peer *peer, const struct socket_address *address)
+{
+    return peer->dialled && peer->address.port == address->port &&
+           memcmp(&peer->address.ip, &address->ip, sizeof address->ip) == 0;
+}
+
+static struct peer *peer_new(struct node *node, const struct socket_address *address)
+{
+    struct peer *peer = NEW(struct peer);
+    peer->node = node;
+    peer->address = *address;
+    socket_address_format(address, peer->name);
+    list_append(&node->peers, &peer->in_node);
+    return peer;
+}
+
+void peer_free(struct peer *peer)
+{
+    assert(!peer->channel && list_is_empty(&peer->connections));
+    if (map_get(&peer->node->dialled, address_key(&peer->address)) == peer)
+        map_remove(&peer->node->dialled, address_key(&peer->address));
+    bad_paths_forget(peer);
+    list_remove(&peer->in_woken);
+    list_remove(&peer->in_node);
+    free(peer);
+}
+
+struct peer *peer_at(struct node *node, const struct socket_address *address)
+{
+    struct peer *peer = map_get(&node->dialled, address_key(address));
+    if (peer && is_at(peer, address))
+        return peer;
+    /* Two addresses with one key cost only a channel for each connection. */
+    bool key_is_free = !peer;
+    peer = peer_new(node, address);
+    peer->dialled = true;
+    if (key_is_free)
+        map_put(&node->dialled, address_key(address), peer);
+    return peer;
+}
+
+void peer_send(struct peer *peer, const Ferry__PeerMessage *message)
+{
+    if (!peer->channel)
+        return;
+    peer->spoke_at = node_now(peer->node);
+    peer->node->platform->send(peer->channel, &message->base, -1);
+}
+
+static void greet(struct peer *peer, struct channel *channel)
+{
+    char address[SOCKET_TEXT_SIZE];
+    Ferry__Greeting greeting = FERRY__GREETING__INIT;
+    greeting.oldest_version = PEER_VERSION_OLDEST;
+    greeting.newest_version = PEER_VERSION;
+    greeting.release = (char *)FERRY_VERSION;
+    greeting.address = socket_address_format(&peer->node->address, address);
+    greeting.deadline_ms = node_deadline_ms(peer->node);
+    Ferry__PeerMessage message = FERRY__PEER_MESSAGE__INIT;
+    message.kind_case = FERRY__PEER_MESSAGE__KIND_GREETING;
+    message.greeting = &greeting;
+
+    peer->channel = channel;
+    peer->opened_at = peer->heard_at = node_now(peer->node);
+    peer_send(peer, &message);
+}
+
+void peer_dial_if_due(struct peer *peer)
+{
+    struct node *node = peer->node;
+    if (!peer->channel && peer->dialled && !node->stopping && node_now(node) >= peer->dial_at)
+        greet(peer, node->platform->dial(node->platform, &peer->address, peer));
+}
+
+void peer_authenticate(struct peer *peer)
+{
+    peer->node->unauthenticated_count -= peer->unauthenticated;
+    peer->unauthenticated = false;
+}
+
+struct peer *peer_accept(struct node *node, struct channel *channel,
+                         const struct socket_address *from)
+{
+    /* The oldest makes room: refusing the newest would let silence lock real peers out. */
+    if (node->unauthenticated_count >= node->settings.limits.strangers) {
+        LIST_EACH (struct peer, oldest, &node->peers, in_node) {
+            if (oldest->unauthenticated) {
+                node->totals.limit_refusals++;
+                peer_lost(oldest, "too many peers have presented no token (limits.strangers)");
+                break;
+            }
+        }
+    }
+    struct peer *peer = peer_new(node, from);
+    peer->unauthenticated = true;
+    node->unauthenticated_count++;
+    greet(peer, channel);
+    return peer;
+}
+
+static void hang_up(struct peer *peer)
+{
+    if (peer->channel)
+        peer->node->platform->hang_up(peer->channel);
+    peer->channel = NULL;
+    peer->version = 0;
+    peer->dial_at = node_now(peer->node) + REDIAL_DELAY;
+    peer_authenticate(peer);
+}
+
+static void wake(struct peer *peer)
+{
+    list_ensure(&peer->node->woken_peers, &peer->in_woken);
+}
+
+static void lose(struct peer *peer, enum error_code code, const char *why, uint64_t since)
+{
+    error_set(&peer->loss.why, code, "%s", why);
+    peer->loss.since = since;
+    hang_up(peer);
+    wake(peer);
+}
+
+void peer_lost(struct peer *peer, const char *why)
+{
+    lose(peer, ERROR_CHANNEL, why, node_now(peer->node));
+}
+
+static void take_greeting(struct peer *peer, const Ferry__Greeting *greeting)
+{
+    struct socket_address claimed;
+    peer->version = version_agree(PEER_VERSION_OLDEST, PEER_VERSION, greeting->oldest_version,
+                                  greeting->newest_version);
+    peer->their_deadline = greeting->deadline_ms * MILLISECOND;
+    if (!peer->dialled && socket_address_parse(greeting->address, &claimed))
+        socket_address_format(&claimed, peer->name);
+    if (!peer->version) {
+        struct error why;
+        error_set(&why, ERROR_VERSION,
+                  "its ferryd (%.32s) speaks protocol versions %u to %u, but this one (%s) speaks "
+                  "%d to %d; upgrade the older of the two",
+                  greeting->release, greeting->oldest_version, greeting->newest_version,
+                  FERRY_VERSION, PEER_VERSION_OLDEST, PEER_VERSION);
+        lose(peer, why.code, why.text, node_now(peer->node));
+    }
+    wake(peer);
+}
+
+bool peer_receive(struct peer *peer, const Ferry__PeerMessage *message)
+{
+    bool greets = message->kind_case == FERRY__PEER_MESSAGE__KIND_GREETING;
+    peer->heard_at = node_now(peer->node);
+    if (greets == peer_is_ready(peer))
+        peer_lost(peer, "the peer does not speak Ferry's protocol");
+    else if (greets)
+        take_greeting(peer, message->greeting);
+    return !greets && peer_is_ready(peer);
+}
+
+static void tick(struct peer *peer, uint64_t now)
+{
+    uint64_t deadline = peer->node->settings.peers.deadline;
+    uint64_t soonest = peer->their_deadline < deadline ? peer->their_deadline : deadline;
+    if (peer->dialled && list_is_empty(&peer->connections)) {
+        hang_up(peer);
+        peer_free(peer);
+    } else if (!peer->channel) {
+        return;
+    } else if (!peer->version && now - peer->opened_at > GREETING_TIMEOUT) {
+        peer_lost(peer, "its daemon does not answer");
+    } else if (peer->unauthenticated && now - peer->opened_at > TOKEN_TIMEOUT) {
+        peer_lost(peer, "it presented no token");
+    } else if (peer->version && now - peer->heard_at > deadline) {
+        lose(peer, ERROR_CHANNEL, "its daemon has gone silent", peer->heard_at);
+    } else if (peer->version) {
+        Ferry__Heartbeat heartbeat = FERRY__HEARTBEAT__INIT;
+        Ferry__PeerMessage message = FERRY__PEER_MESSAGE__INIT;
+        message.kind_case = FERRY__PEER_MESSAGE__KIND_HEARTBEAT;
+        message.heartbeat = &heartbeat;
+        if (now - peer->spoke_at >= soonest / 5)
+            peer_send(peer, &message);
+    }
+}
+
+void peers_tick(struct node *node)
+{
+    uint64_t now = node_now(node);
+    LIST_EACH (struct peer, peer, &node->peers, in_node)
+        tick(peer, now);
+}
+
+void peers_hang_up(struct node *node)
+{
+    LIST_EACH (struct peer, peer, &node->peers, in_node)
+        peer_lost(peer, "the daemon is stopping");
+}

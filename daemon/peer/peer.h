@@ -1,0 +1,58 @@
+/* A channel to another daemon. One that we dial serves our sending ends, and is dialled again for
+ * as long as it has any. One that we accept serves receiving ends, and is gone when it closes. */
+#pragma once
+
+#include "daemon/node/node.h"
+#include "proto/peer.pb-c.h"
+
+struct peer {
+    struct node *node;
+    struct list in_node;
+    struct list connections;
+    bool dialled;
+    struct socket_address address;
+    char name[SOCKET_TEXT_SIZE];
+
+    struct channel *channel;
+    /* The agreed protocol version; 0 until it has greeted us. */
+    uint32_t version;
+    /* It dialled us, and has not yet presented a token. */
+    bool unauthenticated;
+    uint64_t opened_at, heard_at, spoke_at, dial_at, their_deadline;
+    /* Set from when a channel closes until the connections have been told. */
+    struct channel_loss {
+        struct error why;
+        /* When the peer was last known to be there. */
+        uint64_t since;
+    } loss;
+    struct list in_woken;
+
+    /* Pairs of NICs that have stopped answering (bad_paths.h). */
+    struct list bad_paths;
+};
+
+struct peer *peer_accept(struct node *node, struct channel *channel,
+                         const struct socket_address *from);
+/* Finds or makes the peer to dial at that address. */
+struct peer *peer_at(struct node *node, const struct socket_address *address);
+/* It has no channel and no connection. */
+void peer_free(struct peer *peer);
+
+/* True if the message is not about the channel itself, and so is for a connection. */
+bool peer_receive(struct peer *peer, const Ferry__PeerMessage *message);
+/* Hangs up. The platform must not use the peer again through that channel. */
+void peer_lost(struct peer *peer, const char *why);
+void peer_dial_if_due(struct peer *peer);
+/* Drops the message if the channel has closed. */
+void peer_send(struct peer *peer, const Ferry__PeerMessage *message);
+/* It has presented a token. */
+void peer_authenticate(struct peer *peer);
+
+/* Sends heartbeats, gives up on silent peers, and frees those that no connection needs. */
+void peers_tick(struct node *node);
+void peers_hang_up(struct node *node);
+
+static inline bool peer_is_ready(const struct peer *peer)
+{
+    return peer->version;
+}

@@ -1,0 +1,427 @@
+#include "daemon/server/server.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/eventfd.h>
+#include <sys/random.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+#include <systemd/sd-daemon.h>
+#include <unistd.h>
+
+#include "common/topology/sysfs.h"
+#include "daemon/admin/query.h"
+#include "daemon/base/alloc.h"
+#include "daemon/base/log.h"
+#include "daemon/control/control.h"
+#include "daemon/engine/threads.h"
+#include "daemon/job/job.h"
+#include "daemon/node/events.h"
+#include "daemon/node/placement.h"
+#include "daemon/server/channel.h"
+#include "daemon/server/metrics_http.h"
+#include "daemon/server/nic_scan.h"
+
+enum {
+    ACCEPTS_PER_TURN = 32,
+    /* After running out of file descriptors. */
+    ACCEPT_PAUSE_MS = 100,
+    STOP_TIMEOUT_MS = 10000,
+};
+
+static const int handled_signals[] = {SIGTERM, SIGINT, SIGHUP};
+
+struct server {
+    struct platform platform;
+    const struct server_parts *parts;
+    uv_loop_t loop;
+    struct node node;
+    struct channels channels;
+    struct nic_scan nic_scan;
+    bool outgrown;
+    struct threads *threads;
+    struct copier *copier;
+    struct metrics_http *metrics;
+    uv_poll_t listeners[LISTENERS], mail, port_events[NICS_MAX];
+    uv_signal_t signals[COUNT_OF(handled_signals)];
+    uv_prepare_t before_waiting;
+    uv_timer_t tick, accept_pause, watchdog, stop_timeout;
+};
+
+struct offloaded {
+    uv_work_t work;
+    struct work_item *item;
+};
+
+static struct server *server_of(struct platform *platform)
+{
+    return CONTAINER_OF(platform, struct server, platform);
+}
+
+static uint64_t platform_now(struct platform *platform)
+{
+    (void)platform;
+    return clock_now();
+}
+
+static void platform_random(struct platform *platform, void *bytes, size_t size)
+{
+    (void)platform;
+    while (getrandom(bytes, size, 0) != (ssize_t)size) {
+    }
+}
+
+static void run_item(uv_work_t *work)
+{
+    struct work_item *item = ((struct offloaded *)work)->item;
+    item->work(item);
+}
+
+static void finish_item(uv_work_t *work, int status)
+{
+    struct work_item *item = ((struct offloaded *)work)->item;
+    (void)status;
+    free(work);
+    item->done(item);
+}
+
+static void platform_offload(struct platform *platform, struct work_item *item)
+{
+    struct offloaded *offloaded = NEW(struct offloaded);
+    offloaded->item = item;
+    uv_queue_work(&server_of(platform)->loop, &offloaded->work, run_item, finish_item);
+}
+
+static struct channel *platform_dial(struct platform *platform,
+                                     const struct socket_address *address, struct peer *peer)
+{
+    return channel_dial(&server_of(platform)->channels, address, peer);
+}
+
+static void platform_remember_drain(struct platform *platform, bool draining)
+{
+    runtime_dir_save(server_of(platform)->parts->runtime_dir, "draining", draining);
+}
+
+static void on_listener(uv_poll_t *poll, int status, int events);
+
+static void start_accepting(uv_timer_t *timer)
+{
+    struct server *server = timer->loop->data;
+    for (int which = 0; which < LISTENERS && !server->node.stopping; which++)
+        uv_poll_start(&server->listeners[which], UV_READABLE, on_listener);
+}
+
+static void on_listener(uv_poll_t *poll, int status, int events)
+{
+    struct server *server = poll->loop->data;
+    enum listener which = (enum listener)(poll - server->listeners);
+    (void)status, (void)events;
+    for (int i = 0; i < ACCEPTS_PER_TURN; i++) {
+        int socket = accept4(server->parts->runtime_dir->listeners[which], NULL, NULL,
+                             SOCK_NONBLOCK | SOCK_CLOEXEC);
+        if (socket < 0 && (errno == EMFILE || errno == ENFILE)) {
+            log_error("out of file descriptors; raise the daemon's hard limit (LimitNOFILE)");
+            uv_poll_stop(poll);
+            uv_timer_start(&server->accept_pause, start_accepting, ACCEPT_PAUSE_MS, 0);
+        }
+        if (socket < 0)
+            return;
+        if (which == LISTENER_PEER)
+            channel_accept_peer(&server->channels, socket);
+        else
+            channel_accept_client(&server->channels, socket, which == LISTENER_ADMIN);
+    }
+}
+
+static void on_mail(uv_poll_t *poll, int status, int events)
+{
+    (void)status, (void)events;
+    mailbox_woke(&((struct server *)poll->loop->data)->node.mailbox);
+}
+
+static void on_port_event(uv_poll_t *poll, int status, int events)
+{
+    (void)status, (void)events;
+    control_refresh_nics(&((struct server *)poll->loop->data)->node);
+}
+
+static void on_tick(uv_timer_t *timer)
+{
+    (void)timer;
+}
+
+static void give_up_stopping(uv_timer_t *timer)
+{
+    (void)timer;
+    log_error("something would not stop; exiting anyway");
+    _exit(EXIT_FAILURE);
+}
+
+static void begin_stopping(struct server *server)
+{
+    for (int which = 0; which < LISTENERS; which++)
+        uv_poll_stop(&server->listeners[which]);
+    uv_timer_start(&server->stop_timeout, give_up_stopping, STOP_TIMEOUT_MS, 0);
+    channels_drop_visitors(&server->channels);
+    control_stop(&server->node);
+}
+
+static void before_waiting(uv_prepare_t *prepare)
+{
+    struct server *server = prepare->loop->data;
+    struct node *node = &server->node;
+    mailbox_run(&node->mailbox);
+    jobs_check_memory(node);
+    channels_report_failures(&server->channels);
+    if (server->nic_scan.has_better_fabric && list_is_empty(&node->jobs) && !node->stopping) {
+        server->outgrown = true;
+        begin_stopping(server);
+    }
+    uint64_t due = control_turn(node);
+    if (node->stopping && control_is_idle(node) && !server->nic_scan.running)
+        uv_stop(&server->loop);
+
+    uint64_t now = clock_now();
+    bool may_wait =
+        mailbox_may_sleep(&node->mailbox) && due > now && list_is_empty(&server->channels.failed);
+    uv_update_time(&server->loop);
+    uv_timer_start(&server->tick, on_tick, may_wait ? (due - now) / MILLISECOND + 1 : 0, 0);
+}
+
+static void on_watchdog(uv_timer_t *timer)
+{
+    if (threads_are_turning(((struct server *)timer->loop->data)->threads))
+        sd_notify(0, "WATCHDOG=1");
+    else
+        log_error("a worker is stuck");
+}
+
+static void hold_registrations(struct settings *settings, unsigned long most, const char *to)
+{
+    if (most && most < settings->limits.registrations) {
+        log_debug("limits.registrations is held to %lu, %s", most, to);
+        settings->limits.registrations = (unsigned)most;
+    }
+}
+
+/* A registration holds a mapping or a dma-buf, and a daemon with none of those left cannot run. */
+static void fit_limits_to_kernel(struct settings *settings)
+{
+    struct rlimit files;
+    hold_registrations(settings,
+                       (unsigned long)sysfs_number("/proc/sys/vm", "max_map_count", 0) / 2,
+                       "half of vm.max_map_count");
+    if (getrlimit(RLIMIT_NOFILE, &files) == 0)
+        hold_registrations(settings, files.rlim_cur / 4 * 3,
+                           "three quarters of the limit on open files");
+}
+
+static void reload(struct server *server)
+{
+    struct settings *loaded = NEW(struct settings);
+    struct event_subject none = {0};
+    struct error why;
+    sd_notifyf(0, "RELOADING=1\nMONOTONIC_USEC=%" PRIu64, clock_now() / MICROSECOND);
+    if (!settings_load(loaded, server->parts->source, &why))
+        events_add(&server->node, EVENT_ERROR, &(struct event_subject){.code = why.code},
+                   "keeping the old settings: %s", why.text);
+    else if (!settings_apply_reload(&server->node.settings, loaded, &why))
+        events_add(&server->node, EVENT_RELOAD, &none, "reloaded, but these need a restart: %s",
+                   why.text);
+    else
+        events_add(&server->node, EVENT_RELOAD, &none, "reloaded the settings");
+    free(loaded);
+    log_set_level(server->node.settings.log.level);
+    fit_limits_to_kernel(&server->node.settings);
+    control_apply_settings(&server->node);
+    gpu_direct_try_again(server->parts->gpu_direct);
+    sd_notify(0, "READY=1");
+}
+
+static void on_signal(uv_signal_t *handle, int number)
+{
+    struct server *server = handle->loop->data;
+    if (number != SIGHUP)
+        server->outgrown = false;
+    if (server->node.stopping)
+        return;
+    if (number == SIGHUP) {
+        reload(server);
+        return;
+    }
+    sd_notify(0, "STOPPING=1");
+    begin_stopping(server);
+}
+
+static void watch_port(struct server *server, unsigned nic)
+{
+    int fd = server->node.nics[nic].fabric->event_fd;
+    if (fd >= 0 && uv_poll_init(&server->loop, &server->port_events[nic], fd) == 0)
+        uv_poll_start(&server->port_events[nic], UV_READABLE, on_port_event);
+}
+
+static void on_new_nic(struct nic_scan *scan, unsigned nic)
+{
+    struct server *server = CONTAINER_OF(scan, struct server, nic_scan);
+    watch_port(server, nic);
+    gpu_direct_try_again(server->parts->gpu_direct);
+}
+
+static void watch_everything(struct server *server)
+{
+    uv_loop_t *loop = &server->loop;
+    uint64_t watchdog_us;
+    uv_timer_init(loop, &server->tick);
+    uv_timer_init(loop, &server->accept_pause);
+    uv_timer_init(loop, &server->watchdog);
+    uv_timer_init(loop, &server->stop_timeout);
+    for (int which = 0; which < LISTENERS; which++)
+        uv_poll_init(loop, &server->listeners[which], server->parts->runtime_dir->listeners[which]);
+    start_accepting(&server->accept_pause);
+    uv_poll_init(loop, &server->mail, server->node.mailbox.wake_fd);
+    uv_poll_start(&server->mail, UV_READABLE, on_mail);
+    for (unsigned nic = 0; nic < server->node.nic_count; nic++)
+        watch_port(server, nic);
+    server->nic_scan =
+        (struct nic_scan){&server->node, server->parts->discovery, .added = on_new_nic};
+    nic_scan_start(&server->nic_scan, loop);
+    gpu_direct_watch(server->parts->gpu_direct, &server->node, loop);
+    for (unsigned i = 0; i < COUNT_OF(handled_signals); i++) {
+        uv_signal_init(loop, &server->signals[i]);
+        uv_signal_start(&server->signals[i], on_signal, handled_signals[i]);
+    }
+    uv_prepare_init(loop, &server->before_waiting);
+    uv_prepare_start(&server->before_waiting, before_waiting);
+    if (sd_watchdog_enabled(0, &watchdog_us) > 0)
+        uv_timer_start(&server->watchdog, on_watchdog, 0, watchdog_us / 4000 + 1);
+}
+
+static void announce(const struct node *node)
+{
+    char address[SOCKET_TEXT_SIZE];
+    for (unsigned i = 0; i < node->discovery->count; i++) {
+        const struct discovered_nic *nic = &node->discovery->nics[i];
+        if (nic->fabric && !nic->info.up)
+            log_warning("waiting for %s: %s", nic->info.name, nic->unusable.text);
+        else if (nic->fabric)
+            log_info("using %s (%s, through %s)", nic->info.name, nic_kind_name(nic->info.kind),
+                     nic->fabric->traits.backend);
+        else if (!nic->left_out)
+            log_warning("cannot use %s: %s", nic->info.name, nic->unusable.text);
+    }
+    if (!node->nic_count)
+        log_error("no NIC is usable, so jobs will be refused; `ferryctl nics` says why");
+    if (node->discovery->tcp_fallback.text[0])
+        log_warning(TCP_FALLBACK_WARNING, node->discovery->tcp_fallback.text);
+    if (!node->maps_host_memory)
+        log_info("jobs' host memory will be copied: %s", node->host_memory_why.text);
+    log_info("ready: version %s, %u worker(s), peers dial %s", FERRY_VERSION,
+             node->engine->options.worker_count, socket_address_format(&node->address, address));
+    sd_notifyf(0, "READY=1\nSTATUS=%u NIC(s), peers dial %s", node->nic_count, address);
+}
+
+static char *render_metrics(void *node)
+{
+    return query_metrics(node);
+}
+
+static bool serve(struct server *server, struct error *why)
+{
+    struct node *node = &server->node;
+    cpu_set_t cores[WORKERS_MAX];
+    for (unsigned worker = 0; worker < node->engine->options.worker_count; worker++)
+        cores[worker] = placement_place_worker(node, worker);
+    if (node->settings.metrics.listen.port &&
+        !(server->metrics = metrics_http_start(&server->loop, &node->settings.metrics.listen,
+                                               render_metrics, node, why)))
+        return false;
+    if (!(server->threads = threads_start(node->engine, cores, why)))
+        return false;
+    watch_everything(server);
+    announce(node);
+    uv_run(&server->loop, UV_RUN_DEFAULT);
+    threads_stop(server->threads);
+    return true;
+}
+
+static void close_handle(uv_handle_t *handle, void *unused)
+{
+    (void)unused;
+    if (!uv_is_closing(handle))
+        uv_close(handle, NULL);
+}
+
+static unsigned count_cores(void)
+{
+    cpu_set_t allowed;
+    return sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? (unsigned)CPU_COUNT(&allowed) : 1;
+}
+
+static bool start_copier(struct server *server, struct error *why)
+{
+    const struct settings *settings = &server->node.settings;
+    return settings->gpu.mode != GPU_MODE_STAGED ||
+           (server->copier = copier_start(settings->engine.spin, why));
+}
+
+/* It and the workers post to each other, so it goes after their threads and before their memory. */
+static void stop_copier(struct server *server)
+{
+    if (server->copier)
+        copier_stop(server->copier);
+    server->copier = NULL;
+}
+
+enum server_end server_run(const struct server_parts *parts, struct error *why)
+{
+    struct server *server = NEW(struct server);
+    struct node *node = &server->node;
+    server->platform =
+        (struct platform){platform_now, platform_random, platform_offload, platform_dial,
+                          channel_send, channel_pause,   channel_hang_up,  platform_remember_drain};
+    server->parts = parts;
+    server->channels = (struct channels){.loop = &server->loop, .node = node};
+    node->platform = &server->platform;
+    node->settings = *parts->settings;
+    fit_limits_to_kernel(&node->settings);
+    node->discovery = parts->discovery;
+    node->address = parts->runtime_dir->advertised;
+    node->pidfd = (int)syscall(SYS_pidfd_open, getpid(), 0);
+    node->mailbox.wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    node->maps_host_memory = parts->maps_host_memory;
+    node->host_memory_why = parts->host_memory_why;
+    node->draining = runtime_dir_load(parts->runtime_dir, "draining");
+    map_seed(node_random(node));
+
+    bool served = false;
+    int error = uv_loop_init(&server->loop);
+    server->loop.data = server;
+    if (error) {
+        error_set(why, ERROR_SYSTEM, "cannot create the event loop: %s", uv_strerror(error));
+    } else if (start_copier(server, why) &&
+               control_start(node, count_cores(), server->copier, why)) {
+        served = serve(server, why);
+        if (!served)
+            control_stop(node);
+        stop_copier(server);
+        control_finish(node);
+        metrics_http_stop(server->metrics);
+        uv_walk(&server->loop, close_handle, NULL);
+        uv_run(&server->loop, UV_RUN_DEFAULT);
+        uv_loop_close(&server->loop);
+    }
+    stop_copier(server);
+    *parts->settings = node->settings;
+    close(node->pidfd);
+    close(node->mailbox.wake_fd);
+    enum server_end end = !served            ? SERVER_FAILED
+                          : server->outgrown ? SERVER_OUTGROWN
+                                             : SERVER_STOPPED;
+    free(server);
+    return end;
+}
