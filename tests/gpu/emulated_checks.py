@@ -207,6 +207,7 @@ CHECKS = {
     "ib/dmabuf": ib(DMABUF),
     "ib/peermem": ib(PEERMEM),
     "ib/roce": ib(DMABUF, machine="roce"),
+    "ib/ll128": ib(LL128),
     "ib/flush": ib(lagging(DMABUF)),
     "verbs/host": ferry(HOST),
     "verbs/dmabuf": ferry(DMABUF),
