@@ -8,7 +8,7 @@
 #include <unistd.h>
 
 #include "daemon/base/alloc.h"
-#include "daemon/memory/map_files.h"
+#include "daemon/memory/maps.h"
 #include "proto/ordered_copy.h"
 
 static _Thread_local sigjmp_buf *volatile escape;
@@ -18,9 +18,12 @@ static void *_Atomic losses[64];
 
 static bool find_own_mapping(const void *address, struct mapping *mapping)
 {
-    struct map_request request = {.pid = getpid(), .address = (uintptr_t)address, .length = 1};
-    struct error why;
-    return map_files_find(&request, mapping, &why);
+    struct maps maps;
+    if (!maps_open(&maps, getpid()))
+        return false;
+    bool found = maps_next(&maps, (uintptr_t)address, mapping);
+    maps_close(&maps);
+    return found && mapping->start <= (uintptr_t)address;
 }
 
 /* A library's own copy cannot be abandoned, so it is given pages of ours to go on with. The fault
@@ -31,7 +34,7 @@ static bool replace_pages(void *address)
     if (!find_own_mapping(address, &mapping))
         return false;
     /* Another thread may have just done it. */
-    if (!mapping.shared_anonymous)
+    if (!mapping.shared || mapping.device != maps_shared_memory_device())
         return !mapping.inode;
     if (mmap((void *)mapping.start, mapping.end - mapping.start, PROT_READ | PROT_WRITE,
              MAP_FIXED | MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0) == MAP_FAILED)

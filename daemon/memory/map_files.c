@@ -4,60 +4,176 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <poll.h>
-#include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 #include <sys/stat.h>
-#include <sys/sysmacros.h>
 #include <unistd.h>
 
-static bool parse_line(const char *line, struct mapping *mapping)
-{
-    char access[5];
-    int name_at = 0;
-    if (sscanf(line, "%" SCNx64 "-%" SCNx64 " %4s %" SCNx64 " %x:%x %" SCNu64 " %n",
-               &mapping->start, &mapping->end, access, &mapping->offset, &mapping->major,
-               &mapping->minor, &mapping->inode, &name_at) != 7)
-        return false;
-    mapping->shared_anonymous =
-        strcmp(access, "rw-s") == 0 && strcmp(line + name_at, "/dev/zero (deleted)\n") == 0;
-    return true;
-}
+#include "daemon/memory/map_hints.h"
 
-bool map_files_find(const struct map_request *request, struct mapping *mapping, struct error *why)
-{
-    char path[64], *line = NULL;
-    size_t capacity = 0;
-    bool found = false;
+enum {
+    /* The job's other threads may split or merge a mapping while it is being opened. */
+    ATTEMPTS = 8
+};
 
-    snprintf(path, sizeof path, "/proc/%d/maps", request->pid);
-    FILE *maps = fopen(path, "re");
-    if (!maps)
-        return failed(why, ERROR_HOST_MEMORY, "cannot read %s: %s (it takes CAP_SYS_PTRACE)", path,
-                      strerror(errno));
-    while (!found && getline(&line, &capacity, maps) > 0)
-        found = parse_line(line, mapping) && mapping->end > request->address;
-    free(line);
-    fclose(maps);
+#define NOT_ANONYMOUS "the range is not shared anonymous memory"
+#define CHANGED "the mapping changed while it was being opened"
 
-    if (!found || mapping->start > request->address ||
-        request->length > mapping->end - request->address)
-        return failed(why, ERROR_HOST_MEMORY, "the range is not within one of the job's mappings");
-    return true;
-}
-
-/* The mapping may have been replaced since its line was read. */
-static bool is_that_mapping(int handle, const struct map_request *request,
-                            const struct mapping *mapping, uint64_t offset, struct error *why)
-{
+/* The file behind one mapping. The handle is O_PATH, so opening it had no side effects. */
+struct backing {
+    int handle;
     struct stat file;
-    if (fstat(handle, &file) != 0 || !S_ISREG(file.st_mode) || file.st_ino != mapping->inode ||
-        file.st_dev != makedev(mapping->major, mapping->minor))
-        return failed(why, ERROR_HOST_MEMORY, "the mapping changed while it was being opened");
-    if (file.st_uid != request->uid)
+    /* Of the range's first byte. */
+    uint64_t offset;
+};
+
+/* Whether it is shared anonymous memory that the job could write, whatever mprotect says now. */
+static bool is_anonymous(const char *link, struct backing *backing)
+{
+    char path[32], name[32] = "";
+    struct stat about_link;
+    snprintf(path, sizeof path, "/proc/self/fd/%d", backing->handle);
+    return readlink(path, name, sizeof name - 1) > 0 && strcmp(name, "/dev/zero (deleted)") == 0 &&
+           fstat(backing->handle, &backing->file) == 0 &&
+           backing->file.st_dev == maps_shared_memory_device() && lstat(link, &about_link) == 0 &&
+           about_link.st_mode & S_IWUSR;
+}
+
+/* It succeeds only if a mapping has exactly that extent. */
+static bool open_backing(pid_t pid, struct extent extent, struct backing *backing,
+                         struct error *why)
+{
+    char link[96];
+    snprintf(link, sizeof link, "/proc/%d/map_files/%" PRIx64 "-%" PRIx64, pid, extent.start,
+             extent.end);
+    backing->handle = open(link, O_PATH | O_CLOEXEC);
+    if (backing->handle < 0 && errno == ENOENT)
+        return failed(why, ERROR_HOST_MEMORY, CHANGED);
+    if (backing->handle < 0)
+        return failed(why, ERROR_HOST_MEMORY,
+                      "cannot open /proc/PID/map_files: %s (it takes CAP_CHECKPOINT_RESTORE, and "
+                      "for other users CAP_SYS_PTRACE and CAP_DAC_READ_SEARCH)",
+                      strerror(errno));
+    if (is_anonymous(link, backing))
+        return true;
+    close(backing->handle);
+    return failed(why, ERROR_HOST_MEMORY, NOT_ANONYMOUS);
+}
+
+static uint64_t whole_pages(uint64_t size)
+{
+    return roundup(size, (uint64_t)getpagesize());
+}
+
+static bool read_proc(pid_t pid, const char *name, uint64_t offset, void *bytes, size_t size)
+{
+    char path[48];
+    snprintf(path, sizeof path, "/proc/%d/%s", pid, name);
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    bool whole = fd >= 0 && pread(fd, bytes, size, (off_t)offset) == (ssize_t)size;
+    if (fd >= 0)
+        close(fd);
+    return whole;
+}
+
+/* It brings the page in. */
+static bool can_read(pid_t pid, uint64_t address)
+{
+    return read_proc(pid, "mem", address, &(char){0}, 1);
+}
+
+/* The page tables tell this without the maps. */
+static bool is_private(pid_t pid, uint64_t address)
+{
+    const uint64_t present = UINT64_C(1) << 63, of_a_file = UINT64_C(1) << 61;
+    uint64_t entry, place = address / (uint64_t)getpagesize() * sizeof entry;
+    return can_read(pid, address) && read_proc(pid, "pagemap", place, &entry, sizeof entry) &&
+           (entry & (present | of_a_file)) == present;
+}
+
+/* Only the maps say at which offset a mapping starts. But one that is as long as its file, and
+ * whose last page lies within that file, can start only at 0. So a guess needs no maps. */
+static bool try_guess(const struct map_request *request, struct extent guess,
+                      struct backing *backing)
+{
+    if (guess.end <= request->address || request->length > guess.end - request->address ||
+        !open_backing(request->pid, guess, backing, &(struct error){0}))
+        return false;
+    backing->offset = request->address - guess.start;
+    if (whole_pages((uint64_t)backing->file.st_size) == guess.end - guess.start &&
+        can_read(request->pid, guess.end - 1))
+        return true;
+    close(backing->handle);
+    return false;
+}
+
+static bool guess(const struct map_request *request, struct backing *backing)
+{
+    uint64_t page = (uint64_t)getpagesize();
+    struct extent hint, own_pages = {request->address / page * page,
+                                     whole_pages(request->address + request->length)};
+    return try_guess(request, own_pages, backing) ||
+           (map_hints_find(request->pid, request->address, &hint) &&
+            try_guess(request, hint, backing));
+}
+
+/* madvise, mlock and mprotect split a mapping into pieces that still follow on in one file. */
+static bool pieces_cover(struct maps *maps, const struct mapping *first, uint64_t end)
+{
+    struct mapping piece = *first;
+    for (uint64_t reached; (reached = piece.end) < end;)
+        if (!maps_next(maps, reached, &piece) || piece.start != reached || !piece.shared ||
+            piece.device != first->device || piece.inode != first->inode ||
+            piece.offset != first->offset + (reached - first->start))
+            return false;
+    return true;
+}
+
+static bool search(const struct map_request *request, struct maps *maps, struct backing *backing,
+                   struct error *why)
+{
+    struct mapping first;
+    if (!maps->is_indexed && is_private(request->pid, request->address))
+        return failed(why, ERROR_HOST_MEMORY, NOT_ANONYMOUS);
+    bool found = (maps->is_indexed ? maps_next : map_hints_scan)(maps, request->address, &first) &&
+                 first.start <= request->address;
+    if (found && !first.shared)
+        return failed(why, ERROR_HOST_MEMORY, NOT_ANONYMOUS);
+    uint64_t end = request->address + request->length;
+    if (!found || end < request->address || !pieces_cover(maps, &first, end))
+        return failed(why, ERROR_HOST_MEMORY, "the range is not within one of the job's mappings");
+    if (!maps->is_indexed)
+        map_hints_keep(request->pid, maps);
+    if (!open_backing(request->pid, (struct extent){first.start, first.end}, backing, why))
+        return false;
+    backing->offset = first.offset + (request->address - first.start);
+    if (backing->file.st_ino == first.inode && backing->file.st_dev == first.device)
+        return true;
+    close(backing->handle);
+    return failed(why, ERROR_HOST_MEMORY, CHANGED);
+}
+
+static bool find(const struct map_request *request, struct backing *backing, struct error *why)
+{
+    struct maps maps;
+    if (!maps_open(&maps, request->pid))
+        return failed(why, ERROR_HOST_MEMORY,
+                      "cannot read /proc/%d/maps: %s (it takes CAP_SYS_PTRACE)", request->pid,
+                      strerror(errno));
+    bool found =
+        (!maps.is_indexed && guess(request, backing)) || search(request, &maps, backing, why);
+    maps_close(&maps);
+    return found;
+}
+
+static bool may_map(const struct map_request *request, const struct backing *backing,
+                    struct error *why)
+{
+    uint64_t size = (uint64_t)backing->file.st_size;
+    if (backing->file.st_uid != request->uid)
         return failed(why, ERROR_HOST_MEMORY, "the memory belongs to another user");
     /* mremap can make a mapping longer than its file. */
-    if (offset > (uint64_t)file.st_size || request->length > (uint64_t)file.st_size - offset)
+    if (backing->offset > size || request->length > size - backing->offset)
         return failed(why, ERROR_HOST_MEMORY, "the range runs past the end of its memory");
 
     /* While the process lives, its number cannot have gone to another. */
@@ -68,33 +184,16 @@ static bool is_that_mapping(int handle, const struct map_request *request,
 
 int map_files_open(const struct map_request *request, uint64_t *offset, struct error *why)
 {
-    struct mapping mapping;
-    char path[96];
-    if (!map_files_find(request, &mapping, why))
-        return -1;
-    if (!mapping.shared_anonymous) {
-        error_set(why, ERROR_HOST_MEMORY, "the range is not shared anonymous memory");
-        return -1;
-    }
-    *offset = mapping.offset + (request->address - mapping.start);
-
-    /* O_PATH has no side effects, whatever the link now leads to. */
-    snprintf(path, sizeof path, "/proc/%d/map_files/%" PRIx64 "-%" PRIx64, request->pid,
-             mapping.start, mapping.end);
-    int handle = open(path, O_PATH | O_CLOEXEC);
-    if (handle < 0) {
-        error_set(why, ERROR_HOST_MEMORY,
-                  "cannot open /proc/PID/map_files: %s (it takes CAP_CHECKPOINT_RESTORE, and for "
-                  "other users CAP_SYS_PTRACE and CAP_DAC_READ_SEARCH)",
-                  strerror(errno));
-        return -1;
-    }
+    struct backing backing;
+    char path[32];
     int fd = -1;
-    if (is_that_mapping(handle, request, &mapping, *offset, why)) {
-        snprintf(path, sizeof path, "/proc/self/fd/%d", handle);
-        if ((fd = open(path, O_RDWR | O_CLOEXEC)) < 0)
-            error_set(why, ERROR_HOST_MEMORY, "cannot reopen the memory: %s", strerror(errno));
-    }
-    close(handle);
+    for (unsigned attempt = 1; !find(request, &backing, why); attempt++)
+        if (attempt == ATTEMPTS || strcmp(why->text, CHANGED) != 0)
+            return -1;
+    *offset = backing.offset;
+    snprintf(path, sizeof path, "/proc/self/fd/%d", backing.handle);
+    if (may_map(request, &backing, why) && (fd = open(path, O_RDWR | O_CLOEXEC)) < 0)
+        error_set(why, ERROR_HOST_MEMORY, "cannot reopen the memory: %s", strerror(errno));
+    close(backing.handle);
     return fd;
 }

@@ -15,14 +15,5 @@ struct map_request {
     uint64_t address, length;
 };
 
-/* A line of /proc/PID/maps. */
-struct mapping {
-    uint64_t start, end, offset, inode;
-    unsigned major, minor;
-    bool shared_anonymous;
-};
-
-/* Finds the one mapping that holds the range. The daemon uses this on itself too. */
-bool map_files_find(const struct map_request *request, struct mapping *mapping, struct error *why);
 /* Returns the file behind the range, which starts at `offset` in it, or -1. */
 int map_files_open(const struct map_request *request, uint64_t *offset, struct error *why);

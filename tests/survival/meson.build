@@ -11,3 +11,10 @@ foreach name : ['bad_callers', 'bad_memory', 'kills', 'operating', 'outages', 's
   survival_tests += {name: program}
   test(name, program, depends: [ferryd, plugin], suite: 'survival', kwargs: tap)
 endforeach
+
+test('mappings', executable('test_mappings', 'test_mappings.c', dependencies: [survival, memory]),
+  suite: 'survival', kwargs: tap)
+
+foreach name : ['resume']
+  executable('bench_' + name, 'bench_' + name + '.c', dependencies: survival)
+endforeach

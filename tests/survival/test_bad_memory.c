@@ -12,17 +12,6 @@
 #include "tests/survival/bystander.h"
 #include "tests/survival/raw.h"
 
-static const char *needs_mapping(void)
-{
-    char path[64];
-    void *page = buffer_allocate(&shared_memory, getpagesize()).address;
-    snprintf(path, sizeof path, "/proc/self/map_files/%" PRIxPTR "-%" PRIxPTR, (uintptr_t)page,
-             (uintptr_t)page + getpagesize());
-    bool may = access(path, W_OK) == 0;
-    munmap(page, getpagesize());
-    return may ? NULL : "needs CAP_CHECKPOINT_RESTORE";
-}
-
 /* The plugin's last fd whose name has this in it. */
 static int find_fd(const char *name)
 {
@@ -121,8 +110,6 @@ static void name_other_memory(void)
 
     void *longer = mremap(own.address, size, 2 * size, MREMAP_MAYMOVE);
     expect_refusal(&raw, longer, 2 * size, -1, "past the end");
-    CHECK(mprotect(longer, 2 * size, PROT_READ) == 0);
-    expect_refusal(&raw, longer, size, -1, not_anonymous);
     raw_close(&raw);
 }
 

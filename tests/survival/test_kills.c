@@ -70,15 +70,9 @@ static uint64_t strike(enum blow blow, enum side side, uint64_t usual_pause)
     return 0;
 }
 
-static int compare(const void *a, const void *b)
-{
-    return (*(const uint64_t *)a > *(const uint64_t *)b) -
-           (*(const uint64_t *)a < *(const uint64_t *)b);
-}
-
 static void print_pauses(const char *until, uint64_t *pauses, unsigned count)
 {
-    qsort(pauses, count, sizeof *pauses, compare);
+    sort_times(pauses, count);
     printf("# from the new daemon's start until %s: median %.0f ms, 99%% %.0f ms, most %.0f ms\n",
            until, to_ms(pauses[count / 2]), to_ms(pauses[count * 99 / 100]),
            to_ms(pauses[count - 1]));

@@ -1,10 +1,17 @@
 #include "tests/survival/tools.h"
 
 #include <arpa/inet.h>
+#include <errno.h>
+#include <inttypes.h>
 #include <limits.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
 #include <sched.h>
 #include <stdio.h>
+#include <sys/mman.h>
 #include <sys/mount.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 unsigned take_option(char **argv, const char *name, unsigned fallback)
@@ -29,10 +36,21 @@ double to_ms(uint64_t duration)
     return (double)duration / MILLISECOND;
 }
 
-uint64_t process_status(pid_t pid, const char *key, int base)
+static int compare(const void *a, const void *b)
+{
+    return (*(const uint64_t *)a > *(const uint64_t *)b) -
+           (*(const uint64_t *)a < *(const uint64_t *)b);
+}
+
+void sort_times(uint64_t *times, size_t count)
+{
+    qsort(times, count, sizeof *times, compare);
+}
+
+uint64_t process_number(pid_t pid, const char *file, const char *key, int base)
 {
     char text[256];
-    snprintf(text, sizeof text, "/proc/%d/status", pid);
+    snprintf(text, sizeof text, "/proc/%d/%s", pid, file);
     FILE *status = fopen(text, "re");
     bool found = false;
     CHECK(status);
@@ -41,6 +59,11 @@ uint64_t process_status(pid_t pid, const char *key, int base)
     fclose(status);
     CHECK(found);
     return strtoull(text + strlen(key), NULL, base);
+}
+
+uint64_t process_status(pid_t pid, const char *key, int base)
+{
+    return process_number(pid, "status", key, base);
 }
 
 bool has_event(struct ferryd *ferryd, const char *kind, const char *text)
@@ -75,6 +98,32 @@ bool take_own_mounts(void)
 const char *needs_mounts(void)
 {
     return would_succeed(take_own_mounts) ? NULL : "needs root and mount namespaces";
+}
+
+const char *needs_mapping(void)
+{
+    char path[64];
+    void *page = buffer_allocate(&shared_memory, getpagesize()).address;
+    snprintf(path, sizeof path, "/proc/self/map_files/%" PRIxPTR "-%" PRIxPTR, (uintptr_t)page,
+             (uintptr_t)page + getpagesize());
+    bool may = access(path, W_OK) == 0;
+    munmap(page, getpagesize());
+    return may ? NULL : "needs CAP_CHECKPOINT_RESTORE";
+}
+
+void pose_as_old_kernel(void)
+{
+    struct sock_filter rules[] = {
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_ioctl, 0, 4),
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, args[1])),
+        BPF_STMT(BPF_ALU | BPF_AND | BPF_K, 0xffff),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, _IO('f', 17), 0, 1),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | ENOTTY),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+    };
+    struct sock_fprog program = {sizeof rules / sizeof *rules, rules};
+    CHECK(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program) == 0);
 }
 
 static struct sockaddr_in on_loopback(uint16_t port)
