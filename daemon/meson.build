@@ -1,6 +1,7 @@
 subdir('base')
 subdir('settings')
 subdir('fabric')
+subdir('discover')
 subdir('memory')
 subdir('engine')
 subdir('node')
@@ -12,5 +13,5 @@ subdir('control')
 subdir('server')
 
 ferryd = executable('ferryd', 'main.c', server_sources,
-  dependencies: [control, fabric, dependency('libuv'), dependency('libmicrohttpd')],
+  dependencies: [control, discover, dependency('libuv'), dependency('libmicrohttpd')],
   install: true)

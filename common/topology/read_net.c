@@ -7,6 +7,14 @@
 #include "common/topology/read.h"
 #include "common/topology/sysfs.h"
 
+const struct net_interface *topology_interface(const struct topology *topology, const char *name)
+{
+    for (unsigned i = 0; i < topology->interface_count; i++)
+        if (strcmp(topology->interfaces[i].name, name) == 0)
+            return &topology->interfaces[i];
+    return NULL;
+}
+
 static struct net_interface *find_interface(struct topology *topology, const char *name)
 {
     return (struct net_interface *)topology_interface(topology, name);

@@ -46,14 +46,6 @@ void topology_free(struct topology *topology)
     *topology = (struct topology){0};
 }
 
-const struct net_interface *topology_interface(const struct topology *topology, const char *name)
-{
-    for (unsigned i = 0; i < topology->interface_count; i++)
-        if (strcmp(topology->interfaces[i].name, name) == 0)
-            return &topology->interfaces[i];
-    return NULL;
-}
-
 static const struct subnet *find_address(const struct net_interface *interface,
                                          const struct ip_address *ip)
 {

@@ -5,11 +5,10 @@ ibverbs = dependency('libibverbs')
 
 fabric = declare_dependency(
   link_with: static_library('fabric',
-    'backlog.c', 'discover.c', 'explain.c', 'ledger.c',
-    'ofi/completion.c', 'ofi/efa.c', 'ofi/endpoint.c', 'ofi/fabric.c', 'ofi/library.c',
-    'ofi/link.c', 'ofi/memory.c', 'ofi/net.c', 'ofi/operation.c', 'ofi/peer.c', 'ofi/ep.c',
-    'ofi/post.c', 'ofi/queue.c', 'ofi/rxm.c', 'ofi/tcp.c',
-    'verbs/address.c', 'verbs/commands.c', 'verbs/completion.c', 'verbs/context.c',
+    'backlog.c', 'explain.c', 'ledger.c', 'ofi/completion.c', 'ofi/efa.c', 'ofi/endpoint.c',
+    'ofi/fabric.c', 'ofi/failure.c', 'ofi/library.c', 'ofi/link.c', 'ofi/memory.c', 'ofi/net.c',
+    'ofi/operation.c', 'ofi/peer.c', 'ofi/ep.c', 'ofi/post.c', 'ofi/queue.c', 'ofi/rxm.c',
+    'ofi/tcp.c', 'verbs/address.c', 'verbs/commands.c', 'verbs/completion.c', 'verbs/context.c',
     'verbs/device.c', 'verbs/endpoint.c', 'verbs/link.c', 'verbs/memory.c', 'verbs/optional.c',
     'verbs/path.c', 'verbs/port.c', 'verbs/post.c', 'verbs/qp.c', 'verbs/queue.c',
     dependencies: [base, topology, libfabric_headers, ibverbs, dl]),

@@ -3,8 +3,8 @@
 #pragma once
 
 #include "common/clock.h"
+#include "daemon/discover/discover.h"
 #include "daemon/engine/conn_epoch.h"
-#include "daemon/fabric/discover.h"
 #include "daemon/node/platform.h"
 #include "daemon/settings/settings.h"
 #include "proto/admin.pb-c.h"

@@ -11,7 +11,7 @@
 #include <cmocka.h>
 
 #include "daemon/base/alloc.h"
-#include "daemon/fabric/discover.h"
+#include "daemon/discover/discover.h"
 
 #define TEST(name) static void name(__attribute__((unused)) void **state)
 

@@ -120,15 +120,6 @@ bool ofi_endpoint_prepare(struct ofi_endpoint *endpoint, enum fabric_role role, 
     return role == FABRIC_WRITER || endpoint->inbound.fid_ep || open_inbound(endpoint, why);
 }
 
-void ofi_endpoint_break(struct ofi_endpoint *endpoint, bool only_targets,
-                        const struct link_failure *failure)
-{
-    LIST_EACH (struct ofi_link, link, &endpoint->links, in_endpoint) {
-        if (!only_targets || link->role == FABRIC_TARGET)
-            backlog_break(&endpoint->queue->backlog, &link->health, failure);
-    }
-}
-
 static void break_bystanders(struct ofi_endpoint *endpoint, bool only_targets)
 {
     struct link_failure failure = {0};

@@ -12,12 +12,6 @@ enum {
     PORT_ACTIVE = 4,
 };
 
-bool ofi_check(int status, const struct ofi_fabric *fabric, const char *action, struct error *why)
-{
-    return status == 0 || failed(why, ERROR_NIC, "%s: cannot %s: %s", fabric->nic, action,
-                                 libfabric.strerror(-status));
-}
-
 struct fi_info *ofi_hints(const char *provider)
 {
     struct fi_info *hints = libfabric.dupinfo(NULL);

@@ -222,8 +222,6 @@ bool ofi_refresh_rdma(struct fabric *base, struct nic_info *info);
 struct ofi_fabric *ofi_fabric_open(const struct ofi_provider *provider, struct fi_info *info,
                                    const struct nic_info *nic, struct error *why);
 void ofi_fabric_close(struct fabric *base);
-/* True if `status` is 0. */
-bool ofi_check(int status, const struct ofi_fabric *fabric, const char *action, struct error *why);
 
 /* memory.c */
 struct fabric_mr *ofi_mr_open(struct fabric_domain *domain, struct fabric_queue *queue,
@@ -260,8 +258,6 @@ void ofi_ep_close(struct ofi_endpoint *endpoint, struct ofi_ep *ep);
 struct fabric_endpoint *ofi_endpoint_open(struct fabric_queue *queue, struct fabric_domain *domain,
                                           struct error *why);
 bool ofi_endpoint_prepare(struct ofi_endpoint *endpoint, enum fabric_role role, struct error *why);
-void ofi_endpoint_break(struct ofi_endpoint *endpoint, bool only_targets,
-                        const struct link_failure *failure);
 void ofi_endpoint_fence(struct ofi_endpoint *endpoint);
 void ofi_endpoint_cancel(struct fabric_endpoint *base);
 void ofi_endpoint_close(struct fabric_endpoint *base);
@@ -271,6 +267,13 @@ void ofi_endpoint_close(struct fabric_endpoint *base);
 struct ofi_peer *ofi_peer_get(struct ofi_endpoint *endpoint, const struct ofi_name *name,
                               struct error *why);
 void ofi_peer_put(struct ofi_peer *peer);
+void ofi_peer_leave_endpoint(struct ofi_peer *peer);
+
+/* failure.c */
+/* True if `status` is 0. */
+bool ofi_check(int status, const struct ofi_fabric *fabric, const char *action, struct error *why);
+void ofi_endpoint_break(struct ofi_endpoint *endpoint, bool only_targets,
+                        const struct link_failure *failure);
 /* Breaks its links and cancels its held writes. */
 void ofi_peer_fail(struct ofi_peer *peer, const struct link_failure *failure);
 /* Cancels those of `link`, or all if it is NULL. The caller holds a reference. */

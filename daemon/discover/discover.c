@@ -1,4 +1,4 @@
-#include "daemon/fabric/discover.h"
+#include "daemon/discover/discover.h"
 
 #include <stdio.h>
 #include <stdlib.h>

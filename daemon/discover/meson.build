@@ -1,0 +1,3 @@
+discover = declare_dependency(
+  link_with: static_library('discover', 'discover.c', dependencies: fabric),
+  dependencies: fabric)
