@@ -1,31 +1,11 @@
 #include "client/lib/attach.h"
 
 #include <errno.h>
-#include <poll.h>
 #include <stdio.h>
 #include <string.h>
-#include <unistd.h>
 
-#include "common/clock.h"
 #include "proto/paths.h"
 #include "proto/version.h"
-
-int ms_until(uint64_t time)
-{
-    uint64_t now = clock_now_ms();
-    return time <= now ? 0 : time - now > INT_MAX ? INT_MAX : (int)(time - now);
-}
-
-void detach(struct attachment *attachment)
-{
-    frame_reader_clear(&attachment->reader);
-    frame_writer_clear(&attachment->writer);
-    if (attachment->socket >= 0)
-        close(attachment->socket);
-    if (attachment->pidfd >= 0)
-        close(attachment->pidfd);
-    attachment->socket = attachment->pidfd = -1;
-}
 
 static enum attach_result explain_absence(const char *dir, int number, struct error *error)
 {
@@ -48,9 +28,13 @@ static enum attach_result explain_absence(const char *dir, int number, struct er
     return number == EACCES || number == EPERM ? ATTACH_REFUSED : ATTACH_ABSENT;
 }
 
-static bool say_hello(struct attachment *attachment, const struct attach_options *options,
-                      bool resuming)
+enum attach_result attach_begin(struct client_platform *platform,
+                                const struct attach_options *options, bool resuming,
+                                struct error *error)
 {
+    int number = platform->connect(platform);
+    if (number)
+        return explain_absence(options->runtime_dir, number, error);
     Ferry__Hello hello = FERRY__HELLO__INIT;
     hello.oldest_version = CLIENT_VERSION_OLDEST;
     hello.newest_version = PLUGIN_VERSION;
@@ -61,8 +45,9 @@ static bool say_hello(struct attachment *attachment, const struct attach_options
     Ferry__Request request = FERRY__REQUEST__INIT;
     request.kind_case = FERRY__REQUEST__KIND_HELLO;
     request.hello = &hello;
-    return frame_queue(&attachment->writer, &request.base, NULL, 0) &&
-           frame_flush(&attachment->writer, attachment->socket);
+    /* If this fails, the daemon may still have left its reason to be read. */
+    platform->send(platform, &request, NULL, 0);
+    return ATTACH_WAITING;
 }
 
 static bool read_welcome(const Ferry__Welcome *welcome, struct daemon_info *daemon)
@@ -72,6 +57,7 @@ static bool read_welcome(const Ferry__Welcome *welcome, struct daemon_info *daem
     *daemon = (struct daemon_info){.incarnation = welcome->incarnation,
                                    .port = (uint16_t)welcome->port,
                                    .fabric = (uint16_t)welcome->fabric,
+                                   .version = welcome->version,
                                    .deadline_ms = welcome->deadline_ms};
     memcpy(daemon->ip, welcome->ip.data, sizeof daemon->ip);
     snprintf(daemon->warning, sizeof daemon->warning, "%s", welcome->warning);
@@ -95,22 +81,22 @@ static bool read_welcome(const Ferry__Welcome *welcome, struct daemon_info *daem
     return true;
 }
 
-static enum attach_result await_welcome(struct attachment *attachment, const char *dir,
-                                        uint64_t until, struct daemon_info *daemon,
-                                        struct error *error)
+enum attach_result attach_continue(struct client_platform *platform,
+                                   const struct attach_options *options, struct daemon_info *daemon,
+                                   struct error *error)
 {
-    struct pollfd readable = {.fd = attachment->socket, .events = POLLIN};
-    enum frame_status status;
-    while ((status = frame_read(&attachment->reader, attachment->socket)) == FRAME_AGAIN &&
-           ms_until(until))
-        poll(&readable, 1, ms_until(until));
+    const char *dir = options->runtime_dir;
+    const Ferry__Reply *reply = NULL;
+    enum frame_status status = platform->receive(platform, &reply);
     if (status == FRAME_AGAIN || status == FRAME_CLOSED) {
         error_set(error, ERROR_DAEMON_SILENT,
                   "ferryd at %s/" CLIENT_SOCKET " does not answer; check it with `ferryctl status`",
                   dir);
+        if (status == FRAME_AGAIN)
+            return ATTACH_WAITING;
+        platform->hang_up(platform);
         return ATTACH_ABSENT;
     }
-    const Ferry__Reply *reply = (const Ferry__Reply *)attachment->reader.frame.message;
     const Ferry__Welcome *welcome =
         reply && reply->kind_case == FERRY__REPLY__KIND_WELCOME ? reply->welcome : NULL;
     if (reply && reply->kind_case == FERRY__REPLY__KIND_ERROR) {
@@ -125,28 +111,8 @@ static enum attach_result await_welcome(struct attachment *attachment, const cha
         error_set(error, ERROR_NO_DAEMON, "what listens at %s/" CLIENT_SOCKET " is not ferryd",
                   dir);
     } else {
-        attachment->pidfd = frame_take_fd(&attachment->reader.frame, 0);
         return ATTACHED;
     }
+    platform->hang_up(platform);
     return ATTACH_REFUSED;
-}
-
-enum attach_result attach(struct attachment *attachment, const struct attach_options *options,
-                          bool resuming, uint64_t until, struct daemon_info *daemon,
-                          struct error *error)
-{
-    int socket = frame_connect(options->runtime_dir, CLIENT_SOCKET);
-    if (socket < 0)
-        return explain_absence(options->runtime_dir, -socket, error);
-    *attachment = (struct attachment){
-        .socket = socket,
-        .pidfd = -1,
-        .reader = {.type = &ferry__reply__descriptor, .max_length = FRAME_MAX_REPLY}};
-    /* If this fails, the daemon may still have left its reason to be read. */
-    say_hello(attachment, options, resuming);
-    enum attach_result result =
-        await_welcome(attachment, options->runtime_dir, until, daemon, error);
-    if (result != ATTACHED)
-        detach(attachment);
-    return result;
 }

@@ -1,11 +1,10 @@
-/* Reaching the daemon and agreeing on a protocol. One thread at a time. */
+/* Greeting a daemon, and agreeing on a protocol. Any thread. */
 #pragma once
 
 #include <limits.h>
 
+#include "client/lib/platform.h"
 #include "common/error.h"
-#include "common/frame.h"
-#include "proto/local.pb-c.h"
 
 enum {
     NICS_OFFERED_MAX = 64
@@ -14,6 +13,10 @@ enum {
 /* Read from the environment once. */
 struct attach_options {
     char runtime_dir[PATH_MAX], tag[64], job_class[64];
+    /* How long to wait for the first daemon. */
+    uint64_t timeout_ms;
+    /* Puts a line in the job's log, on any thread. May be NULL. */
+    void (*warn)(const char *text);
 };
 
 struct offered_nic {
@@ -30,32 +33,26 @@ struct daemon_info {
     uint64_t incarnation;
     uint8_t ip[16];
     uint16_t port, fabric;
-    uint32_t deadline_ms;
+    uint32_t version, deadline_ms;
     char warning[512];
     unsigned nic_count;
     struct offered_nic nics[NICS_OFFERED_MAX];
 };
 
-struct attachment {
-    int socket;
-    /* The daemon's; -1 if the kernel has none to give. */
-    int pidfd;
-    struct frame_reader reader;
-    struct frame_writer writer;
-};
-
 enum attach_result {
     ATTACHED,
-    /* No daemon answered; one may yet start. */
+    /* The daemon has not answered yet. */
+    ATTACH_WAITING,
+    /* There is no daemon; one may yet start. */
     ATTACH_ABSENT,
     ATTACH_REFUSED,
 };
 
-/* One attempt, which waits for an answer until `until`. */
-enum attach_result attach(struct attachment *attachment, const struct attach_options *options,
-                          bool resuming, uint64_t until, struct daemon_info *daemon,
-                          struct error *error);
-void detach(struct attachment *attachment);
-
-/* Monotonic milliseconds. */
-int ms_until(uint64_t time);
+/* Connects and says hello. */
+enum attach_result attach_begin(struct client_platform *platform,
+                                const struct attach_options *options, bool resuming,
+                                struct error *error);
+/* Reads the answer, if it has come. Hangs up unless the daemon has attached, or may yet. */
+enum attach_result attach_continue(struct client_platform *platform,
+                                   const struct attach_options *options, struct daemon_info *daemon,
+                                   struct error *error);

@@ -1,9 +1,7 @@
-/* Registrations. A range inside a live region is answered here, with no word to the daemon. A
- * region goes with its last registration, so none outlives the memory behind it. */
+#include "client/lib/cache.h"
+
 #include <stdlib.h>
 #include <string.h>
-
-#include "client/lib/state.h"
 
 /* The number of entries that start at or before `address`. */
 static size_t entries_up_to(const struct cache *cache, uintptr_t address)
@@ -19,12 +17,12 @@ static size_t entries_up_to(const struct cache *cache, uintptr_t address)
     return low;
 }
 
-static struct region *find(const struct cache *cache, const struct memory *memory)
+static struct client_region *find(const struct cache *cache, uintptr_t start, uintptr_t end,
+                                  bool on_gpu)
 {
-    uintptr_t start = (uintptr_t)memory->address, end = start + memory->size;
     for (size_t at = entries_up_to(cache, start); at && cache->entries[at - 1].reach >= end; at--) {
-        struct region *region = cache->entries[at - 1].region;
-        if (region->end >= end && (region->gpu != NULL) == memory->on_gpu)
+        struct client_region *region = cache->entries[at - 1].region;
+        if (region->end >= end && (region->gpu != NULL) == on_gpu && !region->object.refused)
             return region;
     }
     return NULL;
@@ -33,12 +31,16 @@ static struct region *find(const struct cache *cache, const struct memory *memor
 static void update_reach(struct cache *cache, size_t from)
 {
     uintptr_t reach = from ? cache->entries[from - 1].reach : 0;
-    for (struct cache_entry *entry = cache->entries + from; from < cache->count; from++, entry++)
-        entry->reach = reach = entry->region->end > reach ? entry->region->end : reach;
+    for (struct cache_entry *entry = cache->entries + from; from < cache->count; from++, entry++) {
+        reach = entry->end > reach ? entry->end : reach;
+        if (entry->reach == reach)
+            return;
+        entry->reach = reach;
+    }
 }
 
 /* A region that finds no room is simply not shared. */
-static void insert(struct cache *cache, struct region *region)
+static void insert(struct cache *cache, struct client_region *region)
 {
     if (cache->count == cache->capacity) {
         size_t capacity = cache->capacity ? cache->capacity * 2 : 64;
@@ -51,11 +53,12 @@ static void insert(struct cache *cache, struct region *region)
     size_t at = entries_up_to(cache, region->start);
     memmove(cache->entries + at + 1, cache->entries + at,
             (cache->count++ - at) * sizeof *cache->entries);
-    cache->entries[at] = (struct cache_entry){.start = region->start, .region = region};
+    cache->entries[at] =
+        (struct cache_entry){.start = region->start, .end = region->end, .region = region};
     update_reach(cache, at);
 }
 
-static void erase(struct cache *cache, const struct region *region)
+static void erase(struct cache *cache, const struct client_region *region)
 {
     size_t at = entries_up_to(cache, region->start);
     while (at && cache->entries[at - 1].region != region)
@@ -67,110 +70,147 @@ static void erase(struct cache *cache, const struct region *region)
     update_reach(cache, at);
 }
 
-static void put_spare(struct cache *cache, struct registration *registration)
+static void tie(struct registration *registration, struct client_region *region)
 {
-    registration->next_spare = cache->spare;
-    cache->spare = registration;
+    registration->region = region;
+    registration->vouches = registration->made_on && registration->start == region->start &&
+                            registration->end == region->end;
+    region->vouchers += registration->vouches;
+    list_append(&region->registrations, &registration->in_region);
 }
 
-static struct registration *look_up(struct end *end, const struct memory *memory)
+static void stop_vouching(struct cache *cache, struct registration *registration)
 {
-    struct client *client = end->device->client;
-    struct cache *cache = &client->cache;
+    if (registration->vouches && --registration->region->vouchers == 0)
+        erase(cache, registration->region);
+    registration->vouches = false;
+}
+
+/* Returns its region, if that has no other registration. */
+static struct client_region *untie(struct cache *cache, struct registration *registration)
+{
+    struct client_region *region = registration->region;
+    stop_vouching(cache, registration);
+    list_remove(&registration->in_region);
+    registration->region = NULL;
+    return region && list_is_empty(&region->registrations) ? region : NULL;
+}
+
+struct registration *cache_look_up(struct end *end, const struct memory *memory)
+{
+    struct cache *cache = &end->client->cache;
     pthread_mutex_lock(&cache->lock);
-    struct registration *registration = cache->spare;
-    if (registration)
-        cache->spare = registration->next_spare;
-    else
-        registration = calloc(1, sizeof *registration);
+    struct registration *registration =
+        list_is_empty(&cache->spares) ? malloc(sizeof *registration)
+                                      : LIST_POP(&cache->spares, struct registration, in_holder);
     if (registration) {
-        registration->client = client;
-        registration->region = memory->size ? find(cache, memory) : NULL;
-    }
-    if (registration && registration->region) {
-        struct arena *arena = end->device->arena;
-        registration->region->users++;
-        SHARED_SET(arena->cache_hits, SHARED_GET(arena->cache_hits) + 1);
+        uintptr_t start = (uintptr_t)memory->address, stop = start + memory->size;
+        struct client_region *region =
+            memory->size ? find(cache, start, stop, memory->on_gpu) : NULL;
+        *registration = (struct registration){.client = end->client,
+                                              .start = start,
+                                              .end = stop,
+                                              .made_on = end,
+                                              .owner = end->owner};
+        list_append(&end->registrations, &registration->in_holder);
+        if (region)
+            tie(registration, region);
     }
     pthread_mutex_unlock(&cache->lock);
     return registration;
 }
 
-static bool register_anew(struct end *end, const struct memory *memory,
-                          struct registration *registration, struct error *error)
-{
-    struct client *client = registration->client;
-    struct region *region = region_open(end->device, memory, error);
-    pthread_mutex_lock(&client->cache.lock);
-    registration->region = region;
-    if (region) {
-        region->users = 1;
-        insert(&client->cache, region);
-    } else {
-        put_spare(&client->cache, registration);
-    }
-    pthread_mutex_unlock(&client->cache.lock);
-    return region;
-}
-
-bool client_register(struct end *end, const struct memory *memory,
-                     struct registration **registration, struct error *error)
-{
-    uintptr_t last;
-    *registration = NULL;
-    if ((memory->size && !memory->address) ||
-        __builtin_add_overflow((uintptr_t)memory->address, memory->size, &last))
-        return failed(error, ERROR_USAGE, "cannot register %zu bytes at %p", memory->size,
-                      memory->address);
-    if (memory->on_gpu && end->device->info.gpu_way == FERRY__GPU_WAY__GPU_WAY_NONE)
-        return failed(error, ERROR_USAGE,
-                      "NIC %s does not take GPU memory; `ferryctl doctor` says why",
-                      end->device->info.name);
-
-    struct registration *made = look_up(end, memory);
-    if (!made)
-        return out_of_memory(error);
-    if (memory->size && !made->region && !register_anew(end, memory, made, error))
-        return false;
-    *registration = made;
-    return true;
-}
-
-static struct end *find_user(struct session *session, const struct registration *registration)
-{
-    LIST_EACH (struct object, object, &session->objects[OBJECT_END], in_kind) {
-        struct end *end = CONTAINER_OF(object, struct end, object);
-        if (requests_release(end, registration))
-            return end;
-    }
-    return NULL;
-}
-
-/* NCCL has no way to cancel a request: after an abort it just deregisters. */
-static bool abort_users(struct registration *registration, struct error *error)
-{
-    struct session *session = registration->client->session;
-    bool confirmed = true;
-    pthread_mutex_lock(&session->lock);
-    for (struct end *end; registration->pending && (end = find_user(session, registration));) {
-        confirmed &= end_shut(end, "a buffer was deregistered while a request used it", error);
-        requests_release(end, NULL);
-    }
-    pthread_mutex_unlock(&session->lock);
-    return confirmed;
-}
-
-bool client_deregister(struct registration *registration, struct error *error)
+void cache_add(struct registration *registration, struct client_region *region)
 {
     struct cache *cache = &registration->client->cache;
-    struct region *region = registration->region;
-    bool confirmed = !registration->pending || abort_users(registration, error);
-
     pthread_mutex_lock(&cache->lock);
-    bool was_last = region && --region->users == 0;
-    if (was_last)
-        erase(cache, region);
-    put_spare(cache, registration);
+    tie(registration, region);
+    if (region->vouchers && (!region->gpu || gpu_export_has_identity(region->gpu)))
+        insert(cache, region);
     pthread_mutex_unlock(&cache->lock);
-    return (!was_last || region_close(region, error)) && confirmed;
+}
+
+void cache_evict(struct client_region *region)
+{
+    struct cache *cache = &region->client->cache;
+    pthread_mutex_lock(&cache->lock);
+    erase(cache, region);
+    pthread_mutex_unlock(&cache->lock);
+}
+
+static struct client_region *release(struct cache *cache, struct registration *registration)
+{
+    list_remove(&registration->in_holder);
+    list_prepend(&cache->spares, &registration->in_holder);
+    return untie(cache, registration);
+}
+
+struct client_region *cache_release(struct registration *registration)
+{
+    struct cache *cache = &registration->client->cache;
+    pthread_mutex_lock(&cache->lock);
+    struct client_region *unused = release(cache, registration);
+    pthread_mutex_unlock(&cache->lock);
+    return unused;
+}
+
+struct end *cache_connection(const struct registration *registration)
+{
+    struct cache *cache = &registration->client->cache;
+    pthread_mutex_lock(&cache->lock);
+    struct end *end = registration->made_on;
+    pthread_mutex_unlock(&cache->lock);
+    return end;
+}
+
+void cache_orphan(struct end *end)
+{
+    struct cache *cache = &end->client->cache;
+    pthread_mutex_lock(&cache->lock);
+    LIST_EACH (struct registration, registration, &end->registrations, in_holder) {
+        stop_vouching(cache, registration);
+        registration->made_on = NULL;
+        list_remove(&registration->in_holder);
+        list_append(&cache->orphans, &registration->in_holder);
+    }
+    pthread_mutex_unlock(&cache->lock);
+}
+
+void cache_take_orphans(struct cache *cache, const void *owner, struct list *taken)
+{
+    pthread_mutex_lock(&cache->lock);
+    LIST_EACH (struct registration, registration, &cache->orphans, in_holder) {
+        if (registration->owner == owner) {
+            list_remove(&registration->in_holder);
+            list_append(taken, &registration->in_holder);
+        }
+    }
+    pthread_mutex_unlock(&cache->lock);
+}
+
+static bool has_lost_its_memory(const struct registration *registration)
+{
+    const struct gpu_export *gpu = registration->region ? registration->region->gpu : NULL;
+    return gpu && !registration->pending && gpu_export_has_identity(gpu) &&
+           !gpu_export_is_current(gpu, registration->start, registration->end);
+}
+
+struct client_region *cache_take_freed(struct cache *cache)
+{
+    struct client_region *unused = NULL;
+    pthread_mutex_lock(&cache->lock);
+    LIST_EACH (struct registration, registration, &cache->orphans, in_holder)
+        if (has_lost_its_memory(registration) && (unused = untie(cache, registration)))
+            break;
+    pthread_mutex_unlock(&cache->lock);
+    return unused;
+}
+
+void cache_free(struct cache *cache)
+{
+    while (!list_is_empty(&cache->orphans))
+        free(LIST_POP(&cache->orphans, struct registration, in_holder));
+    while (!list_is_empty(&cache->spares))
+        free(LIST_POP(&cache->spares, struct registration, in_holder));
+    free(cache->entries);
 }

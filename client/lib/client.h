@@ -12,7 +12,11 @@
 #include "proto/order.h"
 #include "proto/records.h"
 
+#define OWN_NAME_SUFFIX "-ferry"
+#define FORKED_CHILD "a forked child cannot use its parent's communicators"
+
 struct client;
+struct client_listener;
 struct end;
 struct registration;
 struct request;
@@ -20,6 +24,8 @@ struct request;
 /* A NIC, or several used together. It never changes. */
 struct device_info {
     char name[256];
+    /* One that no NIC has under NCCL's own verbs code. */
+    char own_name[256];
     const char *pci_path;
     uint64_t guid;
     unsigned port, speed_mbps;
@@ -30,10 +36,11 @@ struct device_info {
     unsigned member_count, members[RAILS_MAX];
 };
 
-struct client *client_open(const struct attach_options *options, uint64_t timeout_ms,
-                           struct error *error);
-/* In a forked child, which must not use the client. */
-void client_disown(struct client *client);
+struct client *client_open(const struct attach_options *options, struct error *error);
+/* As for pthread_atfork. The child is left with no descriptor of the client's. There, every call on
+ * an inherited listener, end, registration or request fails, and no other may be made. */
+void client_before_fork(struct client *client);
+void client_after_fork(struct client *client, bool in_child);
 /* What the daemon wants the job to know; may be empty. */
 const char *client_warning(const struct client *client);
 /* The most demanding protocol that the job may use. Set it before the first connection. */
@@ -44,18 +51,24 @@ unsigned client_device_count(struct client *client);
 const struct device_info *client_device(struct client *client, unsigned index);
 bool client_join_devices(struct client *client, const int *members, int count, unsigned *index,
                          struct error *error);
+/* From now on only the NICs count. The joined devices still serve, until another is asked for. */
+void client_forget_joins(struct client *client);
 
-/* `owner` marks an end for client_reclaim. A listener becomes its connection's receiving end. */
+/* `owner` marks a listener or an end, and what comes of it, for client_reclaim. */
 bool client_listen(struct client *client, unsigned device, const void *owner, struct handle *handle,
-                   struct end **listener, struct error *error);
+                   struct client_listener **listener, struct error *error);
 /* These two leave the end NULL until it is connected. connect keeps its state in the handle. */
 bool client_connect(struct client *client, unsigned device, const void *owner, int traffic_class,
                     struct handle *handle, struct end **sender, struct error *error);
-bool client_accept(struct end *listener, struct end **receiver, struct error *error);
-bool client_close_listener(struct end *listener, struct error *error);
+bool client_accept(struct client_listener *listener, struct end **receiver, struct error *error);
+
+/* Closing and deregistering wait for the daemon for less than 3 s in all, however many calls they
+ * take. They fail only if it may still use the buffer of an unfinished request, and even then the
+ * thing is closed. */
+bool client_close_listener(struct client_listener *listener, struct error *error);
 bool client_close(struct end *end, struct error *error);
-/* Closes what `owner` left half set up. */
-void client_reclaim(struct client *client, const void *owner);
+/* Closes and deregisters all that `owner` has left. */
+bool client_reclaim(struct client *client, const void *owner, struct error *error);
 
 struct memory {
     void *address;
@@ -66,7 +79,8 @@ struct memory {
     uint64_t dmabuf_offset;
 };
 
-/* A registration serves every connection of the client. */
+/* A registration serves every connection of the client. Host memory must stay mapped until it is
+ * deregistered, or until `end` is closed. */
 bool client_register(struct end *end, const struct memory *memory,
                      struct registration **registration, struct error *error);
 /* Fails the connections of unfinished requests that use it. If this returns true, nothing touches

@@ -1,41 +1,41 @@
-/* The client itself, and its devices. */
+#include "client/lib/devices.h"
+
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/eventfd.h>
+#include <unistd.h>
 
 #include "client/lib/memfd.h"
-#include "client/lib/state.h"
 
-static struct device *add_device(struct client *client, const struct device_info *info)
+/* As in enum nic_kind, whose numbers never change. */
+enum {
+    KIND_INFINIBAND = 2,
+    KIND_ROCE = 3,
+};
+
+static struct client_device *make_device(struct client *client, const struct device_info *info)
 {
-    struct device *device = client->device_count < DEVICES_MAX ? calloc(1, sizeof *device) : NULL;
+    struct client_device *device =
+        client->known_count < DEVICES_MAX ? calloc(1, sizeof *device) : NULL;
     if (device) {
-        *device =
-            (struct device){.client = client, .info = *info, .arena_fd = -1, .doorbell_fd = -1};
-        client->devices[client->device_count++] = device;
+        *device = (struct client_device){
+            .client = client, .info = *info, .arena_fd = -1, .doorbell_fd = -1};
+        unsigned fabric = client->session.first.fabric;
+        bool may_clash =
+            info->member_count == 1 && (fabric == KIND_INFINIBAND || fabric == KIND_ROCE);
+        snprintf(device->info.own_name, sizeof device->info.own_name,
+                 may_clash ? "%.72s" OWN_NAME_SUFFIX : "%s", info->name);
+        client->known_devices[client->known_count++] = device;
     }
     return device;
 }
 
-struct client *client_open(const struct attach_options *options, uint64_t timeout_ms,
-                           struct error *error)
+bool devices_begin(struct client *client, struct error *error)
 {
-    struct client *client = calloc(1, sizeof *client);
-    if (!client) {
-        (void)out_of_memory(error);
-        return NULL;
-    }
-    client->session = session_open(options, timeout_ms, error);
-    if (!client->session) {
-        free(client);
-        return NULL;
-    }
-    client->shadows_fd = -1;
-    pthread_mutex_init(&client->cache.lock, NULL);
-    for (unsigned i = 0; i < client->session->first.nic_count; i++) {
-        const struct offered_nic *nic = &client->session->first.nics[i];
+    for (unsigned i = 0; i < client->session.first.nic_count; i++) {
+        const struct offered_nic *nic = &client->session.first.nics[i];
         struct device_info info = {.pci_path = nic->pci_path,
                                    .guid = nic->guid,
                                    .port = nic->port,
@@ -46,40 +46,31 @@ struct client *client_open(const struct attach_options *options, uint64_t timeou
                                    .member_count = 1,
                                    .members = {i}};
         snprintf(info.name, sizeof info.name, "%s", nic->name);
-        if (!add_device(client, &info))
-            break;
+        if (!(client->devices[i] = make_device(client, &info)))
+            return out_of_memory(error);
+        client->device_count++;
     }
-    return client;
+    return true;
 }
 
-void client_disown(struct client *client)
+void device_close_files(struct client_device *device)
 {
-    session_disown(client->session);
+    if (device->arena_fd >= 0)
+        close(device->arena_fd);
+    if (device->doorbell_fd >= 0)
+        close(device->doorbell_fd);
+    device->arena_fd = device->doorbell_fd = -1;
 }
 
-const char *client_warning(const struct client *client)
+void devices_free(struct client *client)
 {
-    return client->session->first.warning;
-}
-
-void client_set_order(struct client *client, enum write_order order)
-{
-    pthread_mutex_lock(&client->session->lock);
-    client->order = order;
-    pthread_mutex_unlock(&client->session->lock);
-}
-
-unsigned client_device_count(struct client *client)
-{
-    pthread_mutex_lock(&client->session->lock);
-    unsigned count = client->device_count;
-    pthread_mutex_unlock(&client->session->lock);
-    return count;
-}
-
-const struct device_info *client_device(struct client *client, unsigned index)
-{
-    return index < client_device_count(client) ? &client->devices[index]->info : NULL;
+    while (client->known_count) {
+        struct client_device *device = client->known_devices[--client->known_count];
+        if (device->arena)
+            memfd_unmap(device->arena, sizeof(struct arena));
+        device_close_files(device);
+        free(device);
+    }
 }
 
 static bool describe_joined(const struct client *client, const int *members, int count,
@@ -90,8 +81,7 @@ static bool describe_joined(const struct client *client, const int *members, int
     uint64_t seen = 0;
     for (int i = 0; i < count; i++) {
         unsigned index = (unsigned)members[i];
-        if (index >= client->session->first.nic_count || index >= client->device_count ||
-            seen >> index & 1)
+        if (index >= client->session.first.nic_count || seen >> index & 1)
             return failed(error, ERROR_USAGE, "device %d is not a NIC, or is named twice",
                           members[i]);
         seen |= UINT64_C(1) << index;
@@ -115,34 +105,40 @@ static bool describe_joined(const struct client *client, const int *members, int
     return true;
 }
 
-static bool find_or_add(struct client *client, const struct device_info *info, unsigned *index,
-                        struct error *error)
+/* Each communicator asks for the same groups again. */
+static struct client_device *find_or_make(struct client *client, const struct device_info *info)
 {
-    /* Each communicator asks for the same groups again. */
-    for (*index = client->session->first.nic_count; *index < client->device_count; ++*index) {
-        const struct device_info *known = &client->devices[*index]->info;
+    for (unsigned i = client->session.first.nic_count; i < client->known_count; i++) {
+        const struct device_info *known = &client->known_devices[i]->info;
         if (known->member_count == info->member_count &&
             memcmp(known->members, info->members, sizeof info->members) == 0)
-            return true;
+            return client->known_devices[i];
     }
-    return add_device(client, info) ||
-           failed(error, ERROR_SYSTEM, "there is no room for another device");
+    return make_device(client, info);
 }
 
-bool client_join_devices(struct client *client, const int *members, int count, unsigned *index,
-                         struct error *error)
+bool devices_join(struct client *client, const int *members, int count, unsigned *index,
+                  struct error *error)
 {
     struct device_info info;
-    pthread_mutex_lock(&client->session->lock);
-    bool joined = describe_joined(client, members, count, &info, error) &&
-                  find_or_add(client, &info, index, error);
-    pthread_mutex_unlock(&client->session->lock);
-    return joined;
+    if (!describe_joined(client, members, count, &info, error))
+        return false;
+    struct client_device *device = find_or_make(client, &info);
+    if (!device)
+        return failed(error, ERROR_SYSTEM, "there is no room for another device");
+    if (client->joins_are_stale)
+        client->device_count = client->session.first.nic_count;
+    client->joins_are_stale = false;
+    for (*index = 0; *index < client->device_count; ++*index)
+        if (client->devices[*index] == device)
+            return true;
+    client->devices[client->device_count++] = device;
+    return true;
 }
 
-static bool tell(struct object *object, struct frame_writer *writer)
+static enum send_result tell(struct object *object, struct client_platform *platform)
 {
-    const struct device *device = CONTAINER_OF(object, struct device, object);
+    const struct client_device *device = CONTAINER_OF(object, struct client_device, object);
     Ferry__NicKey keys[RAILS_MAX], *list[RAILS_MAX];
     for (unsigned i = 0; i < device->info.member_count; i++) {
         const struct device_info *member = &device->client->devices[device->info.members[i]]->info;
@@ -158,24 +154,33 @@ static bool tell(struct object *object, struct frame_writer *writer)
     Ferry__Request request = FERRY__REQUEST__INIT;
     request.kind_case = FERRY__REQUEST__KIND_DEVICE;
     request.device = &message;
-    return frame_queue(writer, &request.base, (int[]){device->arena_fd, device->doorbell_fd}, 2);
+    return platform->send(platform, &request, (int[]){device->arena_fd, device->doorbell_fd}, 2);
 }
 
-static const struct object_ops device_ops = {OBJECT_DEVICE, tell, NULL};
+static const struct object_ops device_ops = {.kind = OBJECT_DEVICE, .tell = tell};
 
-bool device_open(struct device *device, struct error *error)
+static bool make_files(struct client_device *device, struct error *error)
 {
-    if (device->object.ops && !device->object.refused)
-        return true;
     if (device->doorbell_fd < 0 &&
         (device->doorbell_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) < 0)
         return failed(error, ERROR_SYSTEM, "cannot create an eventfd: %s", strerror(errno));
-    if (!device->arena &&
-        (!memfd_ensure(&device->arena_fd, "ferry-rings", sizeof(struct arena), error) ||
-         !(device->arena = memfd_map(device->arena_fd, 0, sizeof(struct arena), error))))
-        return false;
-    /* What was refused once may be granted now. */
-    session_forget(&device->object);
-    session_add(device->client->session, &device->object, &device_ops);
-    return true;
+    return memfd_ensure(&device->arena_fd, "ferry-rings", sizeof(struct arena), error) &&
+           (device->arena = memfd_map(device->arena_fd, 0, sizeof(struct arena), error));
+}
+
+struct client_device *device_use(struct client *client, unsigned index, struct error *error)
+{
+    if (index >= client->device_count) {
+        error_set(error, ERROR_USAGE, "there is no device %d", (int)index);
+        return NULL;
+    }
+    struct client_device *device = client->devices[index];
+    if (device->object.refused) {
+        session_ask_again(&client->session, &device->object);
+    } else if (!device->arena) {
+        if (!make_files(device, error))
+            return NULL;
+        session_add(&client->session, &device->object, &device_ops);
+    }
+    return device;
 }

@@ -1,24 +1,18 @@
-/* Listening, connecting and closing. */
+#include "client/lib/ends.h"
+
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/random.h>
-#include <unistd.h>
 
+#include "client/lib/devices.h"
 #include "client/lib/memfd.h"
-#include "client/lib/state.h"
-
-static struct session *session_of(const struct end *end)
-{
-    return end->device->client->session;
-}
 
 static unsigned ring_index(const struct end *end)
 {
     return (unsigned)(end->queue.ring - end->device->arena->rings);
 }
 
-static bool tell(struct object *object, struct frame_writer *writer)
+static enum send_result tell(struct object *object, struct client_platform *platform)
 {
     struct end *end = CONTAINER_OF(object, struct end, object);
     Ferry__End message = FERRY__END__INIT;
@@ -38,40 +32,81 @@ static bool tell(struct object *object, struct frame_writer *writer)
     Ferry__Request request = FERRY__REQUEST__INIT;
     request.kind_case = FERRY__REQUEST__KIND_END;
     request.end = &message;
-    return frame_queue(writer, &request.base, NULL, 0);
+    return platform->send(platform, &request, NULL, 0);
 }
 
-/* With no daemon to write the ring's failure, the plugin does. */
-static void mark_failed(struct end *end, const struct error *error)
+void end_fail(struct end *end, const struct error *why)
 {
     struct ring *ring = end->queue.ring;
     if (SHARED_ACQUIRE(ring->failure))
         return;
-    memccpy(ring->error, error->text, '\0', sizeof ring->error - 1);
-    ring->error_code = error->code;
-    SHARED_PUBLISH(ring->failure, error_failure(error->code));
+    end->failed_here = true;
+    memccpy(ring->error, why->text, '\0', sizeof ring->error - 1);
+    ring->error_code = why->code;
+    SHARED_PUBLISH(ring->failure, error_failure(why->code));
 }
 
-static void lose(struct object *object, const struct error *error)
+static const struct error one_connection = {
+    ERROR_VERSION, "this ferryd's listeners take one connection each; upgrade it, or listen again"};
+
+static bool daemon_shares_tokens(const struct client *client)
+{
+    return client->session.latest.version >= 2;
+}
+
+static void lose(struct object *object, const struct error *why)
 {
     struct end *end = CONTAINER_OF(object, struct end, object);
-    const struct error *device_error = end->device->object.refusal;
-    mark_failed(end, device_error ? device_error : error);
+    end->ring_is_lost = object->told;
+    if (end->device->object.refusal)
+        why = end->device->object.refusal;
+    else if (end->shares_token && !daemon_shares_tokens(end->client))
+        why = &one_connection;
+    end_fail(end, why);
 }
 
-static const struct object_ops end_ops = {OBJECT_END, tell, lose};
+static void free_end(struct object *object)
+{
+    struct end *end = CONTAINER_OF(object, struct end, object);
+    if (end->queue.ring && !end->ring_is_lost) {
+        size_t index = ring_index(end);
+        memfd_discard(end->device->arena_fd,
+                      offsetof(struct arena, rings) + index * sizeof(struct ring),
+                      sizeof(struct ring));
+        end->device->rings_in_use[index / 64] &= ~(UINT64_C(1) << index % 64);
+    }
+    free(end->requests);
+    free(end->receives);
+    free(end);
+}
+
+static const struct object_ops end_ops = {
+    .kind = OBJECT_END, .tell = tell, .lose = lose, .free = free_end};
 
 bool end_check(const struct end *end, struct error *error)
 {
     const struct ring *ring = end->queue.ring;
     uint32_t failure = SHARED_ACQUIRE(ring->failure);
-    return !failure || failed(error, error_code_from(ring->error_code, failure), "%.*s",
-                              (int)sizeof ring->error, ring->error);
+    if (!failure)
+        return true;
+    error_set(error, error_code_from(ring->error_code, failure), "%.*s", (int)sizeof ring->error,
+              ring->error);
+    /* The plugin posts no bad buffer, so a daemon that finds one has refused its region. */
+    bool is_bad_buffer = error->code == ERROR_BAD_BUFFER ||
+                         (!ring->error_code && strstr(error->text, "not registered"));
+    if (is_bad_buffer && end->client->lost_region.code)
+        *error = end->client->lost_region;
+    return false;
+}
+
+bool end_is_stopped(const struct end *end)
+{
+    return !end->failed_here && SHARED_ACQUIRE(end->queue.ring->failure);
 }
 
 static bool take_ring(struct end *end, struct error *error)
 {
-    struct device *device = end->device;
+    struct client_device *device = end->device;
     for (unsigned word = 0; word < ARENA_RINGS / 64; word++) {
         if (device->rings_in_use[word] == UINT64_MAX)
             continue;
@@ -84,109 +119,52 @@ static bool take_ring(struct end *end, struct error *error)
                   ARENA_RINGS, device->info.name);
 }
 
-static void free_end(struct end *end)
+bool fill_randomly(struct client *client, void *bytes, size_t size, struct error *error)
 {
-    free(end->requests);
-    free(end->receives);
-    free(end);
-}
-
-static bool fill_randomly(void *bytes, size_t size, struct error *error)
-{
-    return TEMP_FAILURE_RETRY(getrandom(bytes, size, 0)) == (ssize_t)size ||
+    struct client_platform *platform = client->session.platform;
+    return platform->random(platform, bytes, size) ||
            failed(error, ERROR_SYSTEM, "cannot get random bytes: %s", strerror(errno));
 }
 
-static struct end *end_new(struct client *client, unsigned device, const struct end *shape,
-                           struct error *error)
+static struct end *end_new(const struct end *shape, struct error *error)
 {
-    if (device >= client->device_count) {
-        error_set(error, ERROR_USAGE, "there is no device %d", (int)device);
-        return NULL;
-    }
     struct end *end = malloc(sizeof *end);
     if (!end) {
         (void)out_of_memory(error);
         return NULL;
     }
     memcpy(end, shape, sizeof *end);
-    end->device = client->devices[device];
+    end->client = end->device->client;
     end->requests = calloc(end->sends ? SEND_SLOTS : FLUSH_SLOTS, sizeof *end->requests);
     end->receives = end->sends ? NULL : calloc(RECEIVE_SLOTS, sizeof *end->receives);
     if (((end->requests && (end->sends || end->receives)) || out_of_memory(error)) &&
-        device_open(end->device, error) && take_ring(end, error)) {
-        session_add(client->session, &end->object, &end_ops);
+        take_ring(end, error)) {
+        session_add(&end->client->session, &end->object, &end_ops);
         return end;
     }
-    free_end(end);
+    free_end(&end->object);
     return NULL;
 }
 
-bool end_shut(struct end *end, const char *why, struct error *error)
+struct end *end_await_sender(const struct client_listener *listener, bool is_first,
+                             struct error *error)
 {
-    struct session *session = session_of(end);
-    /* Another thread may be shutting it. That is bounded, and ends with a broadcast. */
-    while (end->object.closing && !end->shut)
-        pthread_cond_wait(&session->changed, &session->lock);
-    if (end->shut)
-        return true;
-    end->unconfirmed = !session_close(session, &end->object, error);
-    struct error reason;
-    error_set(&reason, ERROR_USAGE, "%s", why);
-    mark_failed(end, &reason);
-    end->shut = true;
-    pthread_cond_broadcast(&session->changed);
-    return !end->unconfirmed;
+    if (!is_first && !daemon_shares_tokens(listener->device->client)) {
+        *error = one_connection;
+        return NULL;
+    }
+    return end_new(&(struct end){.device = listener->device,
+                                 .owner = listener->owner,
+                                 .handle = listener->handle,
+                                 .shares_token = !is_first},
+                   error);
 }
 
-/* Called with the lock, which it lets go of for a while. */
-static bool destroy(struct end *end, struct error *error)
+void end_discard(struct end *end)
 {
-    struct device *device = end->device;
     list_remove(&end->in_attempts);
-    end->owner = NULL;
-    bool confirmed = end_shut(end, "the connection was closed", error);
-    requests_release(end, NULL);
-    unsigned index = ring_index(end);
-    /* A daemon that has not confirmed may yet write to the ring, so no other may have it. */
-    if (!end->unconfirmed) {
-        memfd_discard(device->arena_fd, offsetof(struct arena, rings) + index * sizeof(struct ring),
-                      sizeof(struct ring));
-        device->rings_in_use[index / 64] &= ~(UINT64_C(1) << index % 64);
-    }
-    free_end(end);
-    return confirmed;
-}
-
-bool client_listen(struct client *client, unsigned device, const void *owner, struct handle *handle,
-                   struct end **listener, struct error *error)
-{
-    struct session *session = client->session;
-    struct end shape = {.owner = owner,
-                        .held_as_listener = true,
-                        .handle = {.version = HANDLE_VERSION, .fabric = session->first.fabric}};
-    memcpy(shape.handle.magic, HANDLE_MAGIC, sizeof shape.handle.magic);
-    if (!fill_randomly(shape.handle.token, TOKEN_SIZE, error))
-        return false;
-
-    pthread_mutex_lock(&session->lock);
-    struct end *end = end_new(client, device, &shape, error);
-    /* The daemon must know the token before any peer can present it. */
-    if (end && !session_await(session, &end->object, error)) {
-        struct error ignored;
-        end_check(end, error);
-        destroy(end, &ignored);
-        end = NULL;
-    }
-    if (end) {
-        *handle = end->handle;
-        handle->incarnation = session->incarnation;
-        handle->port = session->port;
-        memcpy(handle->ip, session->ip, sizeof handle->ip);
-    }
-    pthread_mutex_unlock(&session->lock);
-    *listener = end;
-    return end;
+    session_close(&end->client->session, &end->object, false);
+    session_drop(&end->object);
 }
 
 static const char *fabric_name(unsigned kind)
@@ -198,7 +176,7 @@ static const char *fabric_name(unsigned kind)
 static bool check_handle(const struct client *client, const struct handle *handle,
                          struct error *error)
 {
-    unsigned own = client->session->first.fabric;
+    unsigned own = client->session.first.fabric;
     if (memcmp(handle->magic, HANDLE_MAGIC, sizeof handle->magic) != 0)
         return failed(error, ERROR_BAD_HANDLE,
                       "this rank uses Ferry, but the other rank's handle is from another network "
@@ -229,10 +207,11 @@ static struct end *start_attempt(struct client *client, unsigned device, const v
     struct end shape = {
         .owner = owner, .sends = true, .handle = *handle, .traffic_class = traffic_class};
     if (!check_handle(client, handle, error) ||
-        !fill_randomly(&shape.nonce, sizeof shape.nonce, error))
+        !fill_randomly(client, &shape.nonce, sizeof shape.nonce, error) ||
+        !(shape.device = device_use(client, device, error)))
         return NULL;
     shape.nonce |= 1;
-    struct end *end = end_new(client, device, &shape, error);
+    struct end *end = end_new(&shape, error);
     if (end) {
         handle->attempt = end->nonce;
         list_append(&client->attempts, &end->in_attempts);
@@ -240,88 +219,23 @@ static struct end *start_attempt(struct client *client, unsigned device, const v
     return end;
 }
 
-bool client_connect(struct client *client, unsigned device, const void *owner, int traffic_class,
-                    struct handle *handle, struct end **sender, struct error *error)
+struct end *end_connect(struct client *client, unsigned device, const void *owner,
+                        int traffic_class, struct handle *handle, struct error *error)
 {
-    *sender = NULL;
-    pthread_mutex_lock(&client->session->lock);
     struct end *end = find_attempt(client, handle);
     if (!end)
-        end = start_attempt(client, device, owner, traffic_class, handle, error);
-    bool alive = end && end_check(end, error);
-    if (end && SHARED_ACQUIRE(end->queue.ring->connected)) {
+        return start_attempt(client, device, owner, traffic_class, handle, error);
+    /* Attempts are polled in turn, so the next one is then found first. */
+    list_remove(&end->in_attempts);
+    list_append(&client->attempts, &end->in_attempts);
+    return end;
+}
+
+bool end_poll(struct end *end, bool *connected, struct error *error)
+{
+    bool alive = end_check(end, error);
+    *connected = SHARED_ACQUIRE(end->queue.ring->connected);
+    if (*connected)
         list_remove(&end->in_attempts);
-        end->held_as_connection = alive = true;
-        *sender = end;
-    } else if (alive) {
-        /* Attempts are polled in turn, so the next one is then found first. */
-        list_remove(&end->in_attempts);
-        list_append(&client->attempts, &end->in_attempts);
-    } else if (end) {
-        struct error ignored;
-        destroy(end, &ignored);
-    }
-    pthread_mutex_unlock(&client->session->lock);
-    return alive;
-}
-
-bool client_accept(struct end *listener, struct end **receiver, struct error *error)
-{
-    *receiver = NULL;
-    if (listener->accepted)
-        return failed(error, ERROR_BAD_HANDLE, "a listener takes one connection; listen again");
-    bool alive = end_check(listener, error);
-    if (!SHARED_ACQUIRE(listener->queue.ring->connected))
-        return alive;
-    pthread_mutex_lock(&session_of(listener)->lock);
-    listener->accepted = listener->held_as_connection = true;
-    pthread_mutex_unlock(&session_of(listener)->lock);
-    *receiver = listener;
-    return true;
-}
-
-static bool let_go(struct end *end, bool as_listener, struct error *error)
-{
-    struct session *session = session_of(end);
-    pthread_mutex_lock(&session->lock);
-    *(as_listener ? &end->held_as_listener : &end->held_as_connection) = false;
-    bool confirmed = true;
-    if (!end->held_as_listener && !end->held_as_connection) {
-        confirmed = destroy(end, error);
-    } else if (!as_listener) {
-        confirmed = end_shut(end, "the connection was closed", error);
-        requests_release(end, NULL);
-    }
-    pthread_mutex_unlock(&session->lock);
-    return confirmed;
-}
-
-bool client_close_listener(struct end *listener, struct error *error)
-{
-    return let_go(listener, true, error);
-}
-
-bool client_close(struct end *end, struct error *error)
-{
-    return let_go(end, false, error);
-}
-
-static struct end *find_abandoned(struct session *session, const void *owner)
-{
-    /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): session_close takes an end off this list. */
-    LIST_EACH (struct object, object, &session->objects[OBJECT_END], in_kind) {
-        struct end *end = CONTAINER_OF(object, struct end, object);
-        if (end->owner == owner && !end->held_as_connection)
-            return end;
-    }
-    return NULL;
-}
-
-void client_reclaim(struct client *client, const void *owner)
-{
-    struct error ignored;
-    pthread_mutex_lock(&client->session->lock);
-    for (struct end *end; owner && (end = find_abandoned(client->session, owner));)
-        destroy(end, &ignored);
-    pthread_mutex_unlock(&client->session->lock);
+    return alive || *connected;
 }

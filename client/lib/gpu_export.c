@@ -96,19 +96,66 @@ static bool export_through_ipc(struct gpu_export *export, const struct cuda *cud
            export_allocations(export, cuda, address, size, error);
 }
 
+static bool add_identity(struct gpu_export *export, const struct cuda *cuda, uint64_t *at)
+{
+    uint64_t base, id;
+    size_t length;
+    if (cuda->address_range(&base, &length, *at) != CUDA_OK || base + length <= *at ||
+        cuda->pointer_attribute(&id, CUDA_POINTER_BUFFER_ID, *at) != CUDA_OK)
+        return false;
+    struct gpu_identity *grown =
+        reallocarray(export->identities, export->identity_count + 1, sizeof *grown);
+    if (!grown)
+        return false;
+    *at = base + length;
+    export->identities = grown;
+    grown[export->identity_count++] = (struct gpu_identity){*at, id};
+    return true;
+}
+
+static void identify(struct gpu_export *export, const struct cuda *cuda, uint64_t at, uint64_t end)
+{
+    while (at < end && add_identity(export, cuda, &at)) {
+    }
+    if (at < end)
+        export->identity_count = 0;
+}
+
+bool gpu_export_is_current(const struct gpu_export *export, uint64_t start, uint64_t end)
+{
+    const char *missing;
+    const struct cuda *cuda = cuda_load(&missing);
+    for (size_t i = 0; i < export->identity_count && start < end; i++) {
+        const struct gpu_identity *identity = &export->identities[i];
+        uint64_t id;
+        if (identity->end <= start)
+            continue;
+        if (cuda->pointer_attribute(&id, CUDA_POINTER_BUFFER_ID, start) != CUDA_OK ||
+            id != identity->id)
+            return false;
+        start = identity->end;
+    }
+    return start >= end;
+}
+
 static bool export_with_cuda(struct gpu_export *export, uint64_t address, size_t size,
                              const struct device_info *device, struct error *error)
 {
     const char *missing;
     const struct cuda *cuda = cuda_load(&missing);
+    bool by_dmabuf = device->gpu_way == FERRY__GPU_WAY__GPU_WAY_DMABUF;
+    bool exported = by_dmabuf && export->has_dmabuf;
     if (!cuda)
-        return failed(error, ERROR_GPU, "cannot share GPU memory: %s", missing);
+        return exported || failed(error, ERROR_GPU, "cannot share GPU memory: %s", missing);
     /* Otherwise these calls could spoil a graph that another thread is capturing. */
     int mode = CUDA_CAPTURE_RELAXED;
     cuda->capture_mode_swap(&mode);
-    bool exported = device->gpu_way == FERRY__GPU_WAY__GPU_WAY_DMABUF
-                        ? export_dmabuf(export, cuda, address, size, device->data_direct, error)
-                        : export_through_ipc(export, cuda, address, size, error);
+    if (!exported)
+        exported = by_dmabuf
+                       ? export_dmabuf(export, cuda, address, size, device->data_direct, error)
+                       : export_through_ipc(export, cuda, address, size, error);
+    if (exported)
+        identify(export, cuda, address, address + size);
     cuda->capture_mode_swap(&mode);
     return exported;
 }
@@ -130,11 +177,9 @@ struct gpu_export *gpu_export(const struct memory *memory, const struct device_i
 {
     struct gpu_export *export = calloc(1, sizeof *export);
     int fd = memory->dmabuf_fd;
-    bool dmabuf_is_enough = fd >= 0 && device->gpu_way == FERRY__GPU_WAY__GPU_WAY_DMABUF;
     if ((export || out_of_memory(error)) &&
         (fd < 0 || keep_given_dmabuf(export, fd, memory->dmabuf_offset, error)) &&
-        (dmabuf_is_enough ||
-         export_with_cuda(export, (uintptr_t)memory->address, memory->size, device, error)))
+        export_with_cuda(export, (uintptr_t)memory->address, memory->size, device, error))
         return export;
     gpu_export_free(export);
     return NULL;
@@ -150,12 +195,18 @@ void gpu_export_describe(struct gpu_export *export, Ferry__Region *message)
     message->allocations = export->allocations;
 }
 
+void gpu_export_close_files(struct gpu_export *export)
+{
+    while (export->fd_count)
+        close(export->fds[--export->fd_count]);
+}
+
 void gpu_export_free(struct gpu_export *export)
 {
     if (!export)
         return;
-    for (unsigned i = 0; i < export->fd_count; i++)
-        close(export->fds[i]);
+    gpu_export_close_files(export);
+    free(export->identities);
     for (size_t i = 0; i < export->allocation_count; i++)
         free(export->allocations[i]);
     free(export->allocations);

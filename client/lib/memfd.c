@@ -33,6 +33,24 @@ void *memfd_map(int fd, uint64_t offset, uint64_t size, struct error *error)
     return memory;
 }
 
+void memfd_unmap(void *memory, uint64_t size)
+{
+    munmap(memory, size);
+}
+
+bool memfd_fill(int fd, uint64_t offset, const void *from, uint64_t size, struct error *error)
+{
+    uint64_t page = (uint64_t)getpagesize();
+    for (uint64_t done = 0; done < size;) {
+        const char *at = (const char *)from + done;
+        ssize_t written = TEMP_FAILURE_RETRY(pwrite(fd, at, size - done, (off_t)(offset + done)));
+        if (written < 0 && errno != EFAULT)
+            return failed(error, ERROR_SYSTEM, "cannot fill shared memory: %s", strerror(errno));
+        done += written > 0 ? (uint64_t)written : page - (uintptr_t)at % page;
+    }
+    return true;
+}
+
 void memfd_discard(int fd, uint64_t offset, uint64_t size)
 {
     fallocate(fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)offset, (off_t)size);

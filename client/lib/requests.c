@@ -1,19 +1,16 @@
 /* The data path: posting and testing. */
+#include "client/lib/requests.h"
+
 #include <string.h>
 
-#include "client/lib/state.h"
+#include "client/lib/ends.h"
 #include "proto/ordered_copy.h"
-
-static bool is_staged(const struct region *region)
-{
-    return region->gpu && region->device->info.gpu_way == FERRY__GPU_WAY__GPU_WAY_STAGED;
-}
 
 /* An empty buffer names no memory, whatever registration comes with it. */
 static inline bool locate(const struct buffer *buffer, size_t size, struct extent *extent,
                           struct error *error)
 {
-    const struct region *region =
+    const struct client_region *region =
         size && buffer->registration ? buffer->registration->region : NULL;
     uintptr_t start = (uintptr_t)buffer->address;
     *extent = (struct extent){.size = (uint32_t)size, .tag = buffer->tag};
@@ -31,7 +28,7 @@ static inline struct registration *hold(const struct buffer *buffer)
 {
     if (!buffer->size)
         return NULL;
-    atomic_fetch_add_explicit(&buffer->registration->pending, 1, memory_order_relaxed);
+    buffer->registration->pending++;
     return buffer->registration;
 }
 
@@ -42,9 +39,17 @@ static inline void let_go(struct registration **registration)
     SHARED_SET(*registration, NULL);
 }
 
+static bool explain_failure(const struct end *end, struct error *error)
+{
+    pthread_mutex_lock(&end->client->session.lock);
+    bool alive = end_check(end, error);
+    pthread_mutex_unlock(&end->client->session.lock);
+    return alive;
+}
+
 static inline bool is_alive(const struct end *end, struct error *error)
 {
-    return !SHARED_GET(end->queue.ring->failure) || end_check(end, error);
+    return !SHARED_GET(end->queue.ring->failure) || explain_failure(end, error);
 }
 
 bool client_send(struct end *sender, const struct buffer *message, struct request **request,
@@ -58,19 +63,24 @@ bool client_send(struct end *sender, const struct buffer *message, struct reques
                       sender->sends ? "a message of %zu bytes is over the limit of 1 GiB"
                                     : "cannot send %zu bytes on a receiving connection",
                       message->size);
-    if (!is_alive(sender, error) || !locate(message, message->size, &extent, error))
+    if (!client_is_own(sender->client, error) || !is_alive(sender, error) ||
+        !locate(message, message->size, &extent, error))
         return false;
     if (!queue_can_send(queue))
         return true;
-    if (extent.size && message->registration->region->shadow)
-        memcpy(message->registration->region->shadow + extent.offset, message->address,
-               extent.size);
+    struct registration *held = hold(message);
+    if (held && held->region->filling_shadow) {
+        let_go(&held);
+        return true;
+    }
+    if (held && held->region->shadow)
+        memcpy(held->region->shadow + extent.offset, message->address, extent.size);
 
     struct request *send = *request = &sender->requests[queue_next_send_slot(queue)];
     send->end = sender;
     send->kind = REQUEST_SEND;
     send->size = extent.size;
-    SHARED_SET(send->registration, hold(message));
+    SHARED_SET(send->registration, held);
     send->sequence = queue_send(queue, &extent);
     return true;
 }
@@ -83,7 +93,7 @@ bool client_receive(struct end *receiver, const struct buffer *buffers, unsigned
     if (receiver->sends || count < 1 || count > GROUP_MAX)
         return failed(error, ERROR_USAGE,
                       "a receive takes a receiving connection and 1 to %d buffers", GROUP_MAX);
-    if (!is_alive(receiver, error))
+    if (!client_is_own(receiver->client, error) || !is_alive(receiver, error))
         return false;
     for (unsigned i = 0; i < count; i++) {
         size_t size = buffers[i].size < MESSAGE_MAX ? buffers[i].size : MESSAGE_MAX;
@@ -115,13 +125,15 @@ bool client_flush(struct end *receiver, const struct buffer *buffers, unsigned c
     const struct buffer *last = NULL;
     struct extent extent;
     *request = NULL;
+    if (!client_is_own(receiver->client, error))
+        return false;
     for (unsigned i = 0; i < count; i++) {
-        const struct region *region =
+        const struct client_region *region =
             buffers[i].size && buffers[i].registration ? buffers[i].registration->region : NULL;
-        if (region && region->gpu && !is_staged(region))
+        if (region && region->gpu)
             last = &buffers[i];
     }
-    if (!last || receiver->sends)
+    if (!last || receiver->sends || receiver->client->session.stages)
         return true;
     struct request *flush = &receiver->requests[receiver->queue.flushes % FLUSH_SLOTS];
     if (flush->kind != REQUEST_FREE)
@@ -151,7 +163,7 @@ static void copy_from_shadows(struct receive_request *receive)
     receive->copied = true;
     for (unsigned i = 0; i < receive->request.count; i++) {
         const struct registration *registration = receive->buffers[i].registration;
-        const struct region *region = registration ? registration->region : NULL;
+        const struct client_region *region = registration ? registration->region : NULL;
         uint8_t *address = receive->buffers[i].address;
         if (region && region->shadow)
             ordered_copy(address, region->shadow + ((uintptr_t)address - region->start),
@@ -178,12 +190,37 @@ static inline bool daemon_is_done(const struct request *request)
                                             : queue_is_flushed(&end->queue, request->sequence);
 }
 
+static uint32_t sent_size(const struct request *send)
+{
+    struct client *client = send->end->client;
+    const struct send_slot *slot = &send->end->queue.ring->sends[send - send->end->requests];
+    uint32_t left_out = SHARED_GET(slot->truncated);
+    if (!left_out || left_out > send->size)
+        return send->size;
+    if (!client->has_truncated && !atomic_exchange(&client->has_truncated, true) &&
+        client->session.options.warn) {
+        struct error note;
+        error_set(
+            &note, ERROR_NONE,
+            "a send of %u bytes was truncated to its receive of %u. NCCL 2.20 to 2.23 do that "
+            "when only one rank has registered its buffer; otherwise the ranks' collectives "
+            "do not match. `ferryctl stats` counts any more",
+            send->size, send->size - left_out);
+        client->session.options.warn(note.text);
+    }
+    return send->size - left_out;
+}
+
 bool client_test(struct request *request, bool *done, int *sizes, struct error *error)
 {
     struct end *end = request->end;
     *done = false;
     if (request->kind == REQUEST_FREE)
         return failed(error, ERROR_USAGE, "that request has finished already");
+    if (!client_is_own(end->client, error))
+        return false;
+    if (request->cancelled)
+        return explain_failure(end, error);
     if (!daemon_is_done(request)) {
         if (is_alive(end, error))
             return true;
@@ -195,9 +232,10 @@ bool client_test(struct request *request, bool *done, int *sizes, struct error *
     if (request->kind == REQUEST_RECEIVE) {
         finish_receive((struct receive_request *)request, sizes);
     } else if (request->kind == REQUEST_SEND) {
+        uint32_t size = sent_size(request);
         queue_free_send_slot(&end->queue, (unsigned)(request - end->requests));
         if (sizes)
-            *sizes = (int)request->size;
+            *sizes = (int)size;
     }
     let_go(&request->registration);
     request->kind = REQUEST_FREE;
@@ -205,43 +243,36 @@ bool client_test(struct request *request, bool *done, int *sizes, struct error *
     return true;
 }
 
-static bool names(struct registration *const *held, const struct registration *registration)
+/* Returns true if the request was unfinished. */
+static bool untie(struct request *request, struct registration **held,
+                  const struct registration *registration)
 {
-    const struct registration *named = SHARED_GET(*held);
-    return named && (!registration || named == registration);
-}
-
-static bool release_receive(struct receive_request *receive,
-                            const struct registration *registration)
-{
-    bool unfinished = false;
-    for (unsigned i = 0; i < GROUP_MAX; i++) {
-        if (!names(&receive->buffers[i].registration, registration))
-            continue;
+    struct registration *named = SHARED_GET(*held);
+    if (!named || (registration && named != registration))
+        return false;
+    bool unfinished = request->cancelled || !daemon_is_done(request);
+    if (unfinished) {
+        request->cancelled = true;
+        if (!end_is_stopped(request->end))
+            named->was_in_use = true;
+    } else if (request->kind == REQUEST_RECEIVE) {
         /* It may yet be tested, and must then be whole. */
-        if (!daemon_is_done(&receive->request))
-            unfinished = true;
-        else
-            copy_from_shadows(receive);
-        if (!unfinished || !registration)
-            let_go(&receive->buffers[i].registration);
+        copy_from_shadows((struct receive_request *)request);
     }
+    let_go(held);
     return unfinished;
 }
 
-bool requests_release(struct end *end, const struct registration *registration)
+bool requests_untie(struct end *end, const struct registration *registration)
 {
     bool unfinished = false;
-    for (unsigned i = 0; i < (end->sends ? SEND_SLOTS : FLUSH_SLOTS); i++) {
-        struct request *request = &end->requests[i];
-        if (!names(&request->registration, registration))
-            continue;
-        if (registration && !daemon_is_done(request))
-            unfinished = true;
-        else
-            let_go(&request->registration);
+    for (unsigned i = 0; i < (end->sends ? SEND_SLOTS : FLUSH_SLOTS); i++)
+        unfinished |= untie(&end->requests[i], &end->requests[i].registration, registration);
+    for (unsigned i = 0; end->receives && i < RECEIVE_SLOTS; i++) {
+        struct receive_request *receive = &end->receives[i];
+        for (unsigned at = 0; at < GROUP_MAX; at++)
+            unfinished |=
+                untie(&receive->request, &receive->buffers[at].registration, registration);
     }
-    for (unsigned i = 0; end->receives && i < RECEIVE_SLOTS; i++)
-        unfinished |= release_receive(&end->receives[i], registration);
     return unfinished;
 }

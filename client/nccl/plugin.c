@@ -4,7 +4,9 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "client/nccl/placement.h"
 #include "client/nccl/process.h"
+#include "client/nccl/variables.h"
 
 static enum net_result outcome(bool succeeded, const struct error *error)
 {
@@ -30,17 +32,24 @@ enum net_result ferry_init(void **context, uint64_t communicator, struct net_con
     if (!made)
         return NET_SYSTEM_ERROR;
     made->traffic_class = config ? config->traffic_class : NET_UNSET;
+    made->generation = process_generation();
+    process_count_communicator(1);
     return NET_SUCCESS;
 }
 
 enum net_result ferry_finalize(void *context)
 {
-    struct error ignored;
-    struct client *client = process_client(&ignored);
-    if (client)
-        client_reclaim(client, context);
+    const struct communicator *communicator = context;
+    struct error error;
+    if (!communicator)
+        return NET_SUCCESS;
+    if (communicator->generation != process_generation())
+        return process_report(&(struct error){ERROR_USAGE, FORKED_CHILD});
+    struct client *client = process_client(&error);
+    bool closed = !client || client_reclaim(client, context, &error);
+    process_count_communicator(-1);
     free(context);
-    return NET_SUCCESS;
+    return outcome(closed, &error);
 }
 
 /* With no daemon there is one placeholder, on which listen and connect fail. */
@@ -48,6 +57,7 @@ enum net_result ferry_devices(int *count)
 {
     struct error ignored;
     struct client *client = process_client(&ignored);
+    process_note_question(true);
     *count = client ? (int)client_device_count(client) : 1;
     return NET_SUCCESS;
 }
@@ -61,10 +71,21 @@ static int pointer_support(Ferry__GpuWay way)
            (way == FERRY__GPU_WAY__GPU_WAY_PEERMEM ? 0 : NET_POINTER_DMABUF);
 }
 
-enum net_result ferry_properties(int device, struct net_properties_v12 *properties)
+static struct placement placement_of(struct client *client, const struct device_info *info)
+{
+    const char *setting = nccl_variable("NCCL_IB_HCA");
+    struct placement members[RAILS_MAX];
+    for (unsigned i = 0; i < info->member_count; i++) {
+        const struct device_info *nic = client_device(client, info->members[i]);
+        members[i] = placement_of_nic(setting, nic->name, nic->port);
+    }
+    return placement_of_group(members, info->member_count);
+}
+
+static enum net_result describe(int device, bool by_own_name, struct net_properties_v12 *properties)
 {
     static const struct device_info placeholder = {
-        .name = "no-ferryd", .pci_path = "", .port = 1, .member_count = 1};
+        .name = "no-ferryd", .own_name = "no-ferryd", .pci_path = "", .port = 1, .member_count = 1};
     struct error ignored;
     struct client *client = process_client(&ignored);
     const struct device_info *info = client        ? client_device(client, (unsigned)device)
@@ -72,8 +93,11 @@ enum net_result ferry_properties(int device, struct net_properties_v12 *properti
                                                    : NULL;
     if (!info)
         return misuse("there is no such device");
+    process_note_question(false);
+    struct placement placement =
+        client ? placement_of(client, info) : (struct placement){NET_UNSET, NET_UNSET};
     *properties = (struct net_properties_v12){
-        .name = info->name,
+        .name = by_own_name ? info->own_name : info->name,
         /* NCCL fails on a path that it cannot read, as in a container without /sys. */
         .pci_path = access(info->pci_path, F_OK) == 0 ? info->pci_path : NULL,
         .guid = info->guid,
@@ -89,12 +113,25 @@ enum net_result ferry_properties(int device, struct net_properties_v12 *properti
         .message_max = MESSAGE_MAX,
         .collective_max = MESSAGE_MAX,
         .multi_request_max = 1,
-        .rail = NET_UNSET,
-        .plane = NET_UNSET,
+        .rail = (int16_t)placement.rail,
+        .plane = (int16_t)placement.plane,
     };
     for (unsigned i = 0; i < info->member_count; i++)
         properties->members.devices[i] = (int)info->members[i];
     return NET_SUCCESS;
+}
+
+/* From 2.29.7, NCCL takes a NIC of its own GIN and a device of the same name for one, and believes
+ * what GIN says of it. But a forced merge fails unless it finds the very names that it lists. */
+enum net_result ferry_properties(int device, struct net_properties_v12 *properties)
+{
+    const char *merges = nccl_variable("NCCL_NET_FORCE_MERGE");
+    return describe(device, !*merges || strstr(merges, OWN_NAME_SUFFIX), properties);
+}
+
+enum net_result ferry_plain_properties(int device, struct net_properties_v12 *properties)
+{
+    return describe(device, false, properties);
 }
 
 enum net_result ferry_join_devices(int *device, const int *members, int count)
@@ -112,13 +149,13 @@ enum net_result ferry_listen(void *context, int device, void *handle, void **lis
 {
     struct error error;
     struct handle made;
-    struct end *end = NULL;
+    struct client_listener *opened = NULL;
     struct client *client = process_client(&error);
     bool listening =
-        client && client_listen(client, (unsigned)device, context, &made, &end, &error);
+        client && client_listen(client, (unsigned)device, context, &made, &opened, &error);
     if (listening)
         memcpy(handle, &made, sizeof made);
-    *listener = end;
+    *listener = opened;
     return outcome(listening, &error);
 }
 

@@ -1,18 +1,28 @@
 /* The plugin, in the newest ABI's terms. versions.c adapts it to the older ones. */
 #pragma once
 
+#include <assert.h>
+
 #include "client/nccl/abi.h"
 
 /* What NCCL says of a communicator, from v11. */
 struct communicator {
     int traffic_class;
+    /* Forks between the first process and the one that made it. */
+    unsigned generation;
 };
+
+static_assert(
+    offsetof(struct communicator, traffic_class) == 0,
+    "NCCL's own RMA code, from 2.29.7, takes a context's first int for its traffic class");
 
 enum net_result ferry_init(void **context, uint64_t communicator, struct net_config *config,
                            net_logger logger, net_profiler profiler);
 enum net_result ferry_finalize(void *context);
 enum net_result ferry_devices(int *count);
 enum net_result ferry_properties(int device, struct net_properties_v12 *properties);
+/* The same with the NIC's plain name, for an NCCL that has no other use for it. */
+enum net_result ferry_plain_properties(int device, struct net_properties_v12 *properties);
 enum net_result ferry_join_devices(int *device, const int *members, int count);
 
 /* `context` may be NULL. */

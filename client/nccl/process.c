@@ -8,6 +8,7 @@
 #include <strings.h>
 
 #include "client/nccl/protocols.h"
+#include "client/nccl/variables.h"
 #include "common/clock.h"
 #include "common/duration.h"
 #include "proto/paths.h"
@@ -21,6 +22,15 @@ static pthread_mutex_t report_lock = PTHREAD_MUTEX_INITIALIZER;
 static _Atomic(net_logger) nccl_logger;
 static _Atomic(struct client *) client;
 static struct error absence = {ERROR_USAGE, "the plugin has not been initialised"};
+static unsigned generation;
+/* The client whose lock is held across a fork. */
+static _Thread_local struct client *forking;
+/* An init has waited for a daemon in vain. */
+static bool has_waited;
+static atomic_int communicators;
+/* Since the last init, NCCL has asked nothing; it has no other communicator; it has been told of
+ * the placeholder, and of nothing else. */
+static atomic_bool is_unasked, is_alone, has_counted_placeholder;
 
 static void log_to_nccl(int level, const char *text)
 {
@@ -76,6 +86,39 @@ static bool allows_fallback(void)
            strcasecmp(value, "true") == 0;
 }
 
+/* NCCL's send and receive take LL wherever it has a buffer, whatever NCCL_PROTO says. */
+static const char *why_sends_use_ll(void)
+{
+    if (nccl_variable_equals("NCCL_NET_SHARED_BUFFERS", 0))
+        return "NCCL_NET_SHARED_BUFFERS=0";
+    return nccl_variable_equals("NCCL_ALLOC_P2P_NET_LL_BUFFERS", 1)
+               ? "NCCL_ALLOC_P2P_NET_LL_BUFFERS=1"
+               : NULL;
+}
+
+/* Returns the most demanding protocol that NCCL may then choose. */
+static enum write_order set_protocols(enum write_order weakest, bool gpu_direct)
+{
+    struct error note;
+    struct protocol_choice choice =
+        choose_protocols(nccl_variable("NCCL_PROTO"), weakest, gpu_direct);
+    if (!choice.set_to)
+        return choice.order;
+    nccl_variable_put(choice.set_to);
+    const char *seen = nccl_variable("NCCL_PROTO");
+    if (*seen) {
+        error_set(&note, ERROR_NONE, "set %s, which this node's NICs need", choice.set_to);
+        log_to_nccl(NET_LOG_INFO, note.text);
+    } else {
+        error_set(&note, ERROR_NONE,
+                  "this node's NICs need %s, but NCCL's env plugin ignores the environment; set it "
+                  "there, or connections will be refused",
+                  choice.set_to);
+        warn(note.text);
+    }
+    return choose_protocols(seen, ORDER_LL128, gpu_direct).order;
+}
+
 static void limit_protocols(struct client *attached)
 {
     enum write_order weakest = ORDER_LL128;
@@ -85,15 +128,18 @@ static void limit_protocols(struct client *attached)
         weakest = device->order < weakest ? device->order : weakest;
         gpu_direct |= device->gpu_way != FERRY__GPU_WAY__GPU_WAY_NONE;
     }
-    struct protocol_choice choice = choose_protocols(getenv("NCCL_PROTO"), weakest, gpu_direct);
-    if (choice.set_to) {
-        char text[96];
-        setenv("NCCL_PROTO", choice.set_to, 1);
-        snprintf(text, sizeof text, "set NCCL_PROTO=%s, which this node's NICs need",
-                 choice.set_to);
-        log_to_nccl(NET_LOG_INFO, text);
+    enum write_order order = set_protocols(weakest, gpu_direct);
+    const char *cause = why_sends_use_ll();
+    if (cause && weakest < ORDER_LL) {
+        struct error note;
+        error_set(
+            &note, ERROR_NONE,
+            "%s makes sends use LL, which this node's NICs do not keep correct; remove it, or "
+            "connections will be refused",
+            cause);
+        warn(note.text);
     }
-    client_set_order(attached, choice.order);
+    client_set_order(attached, cause && order < ORDER_LL ? ORDER_LL : order);
 }
 
 /* A job that was moved over with these would otherwise run on other NICs, or in a lossy class. */
@@ -111,8 +157,8 @@ static void warn_of_ignored_variables(void)
     if (*variable("NCCL_IB_GID_INDEX"))
         warn("NCCL_IB_GID_INDEX is ignored: ferryd chooses GIDs (see `ferryctl explain gid`)");
     for (size_t i = 0; i < sizeof settings / sizeof *settings; i++) {
-        error_set(&note, ERROR_NONE, "%s is ignored: the node's setting is %s, in ferryd.conf",
-                  settings[i][0], settings[i][1]);
+        error_set(&note, ERROR_NONE, "%s is ignored%s: the node's setting is %s, in ferryd.conf",
+                  settings[i][0], i ? "" : ", but for its rails and planes", settings[i][1]);
         if (*variable(settings[i][0]))
             warn(note.text);
     }
@@ -135,24 +181,44 @@ static void introduce(struct client *attached)
         warn("NCCL_NET is not set; set NCCL_NET=ferry so that no rank can fall back in silence");
 }
 
-/* The child has no monitor thread, and must not keep its parent's job alive. */
-static void after_fork(void)
+static void before_fork(void)
 {
-    if (client)
-        client_disown(client);
+    if ((forking = client))
+        client_before_fork(forking);
+}
+
+static void after_fork_in_parent(void)
+{
+    if (forking)
+        client_after_fork(forking, false);
+}
+
+/* The child has no monitor thread, and must not keep its parent's job or memory alive. It may
+ * attach as a job of its own. */
+static void after_fork_in_child(void)
+{
+    /* So that a leak checker does not miss it. */
+    static struct client *volatile parents;
+    if (forking)
+        client_after_fork(parents = forking, true);
     client = NULL;
+    absence = (struct error){ERROR_USAGE, FORKED_CHILD};
+    generation++;
+    communicators = 0;
+    has_waited = has_counted_placeholder = false;
     init_lock = report_lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
 }
 
 static void watch_forks(void)
 {
-    pthread_atfork(NULL, NULL, after_fork);
+    pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
 }
 
 static bool attach_process(void)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
-    struct attach_options options;
+    /* NCCL holds a lock of its own meanwhile, so only the first init waits. */
+    struct attach_options options = {.timeout_ms = has_waited ? 0 : timeout_ms(), .warn = warn};
     struct error why;
     pthread_once(&once, watch_forks);
     snprintf(options.runtime_dir, sizeof options.runtime_dir, "%s", runtime_dir_from_environment());
@@ -164,8 +230,9 @@ static bool attach_process(void)
         snprintf(options.runtime_dir, sizeof options.runtime_dir, "%s", absolute);
     free(absolute);
 
-    struct client *attached = client_open(&options, timeout_ms(), &why);
+    struct client *attached = client_open(&options, &why);
     if (!attached) {
+        has_waited = true;
         pthread_mutex_lock(&report_lock);
         absence = why;
         pthread_mutex_unlock(&report_lock);
@@ -184,8 +251,37 @@ enum net_result process_init(net_logger logger)
     bool attached = client || attach_process();
     if (attached)
         limit_protocols(client);
+    is_unasked = true;
+    is_alone = false;
     pthread_mutex_unlock(&init_lock);
     return attached || !allows_fallback() ? NET_SUCCESS : NET_SYSTEM_ERROR;
+}
+
+unsigned process_generation(void)
+{
+    return generation;
+}
+
+void process_count_communicator(int change)
+{
+    is_alone = atomic_fetch_add(&communicators, change) == 0;
+}
+
+void process_note_question(bool counts_devices)
+{
+    struct client *attached = client;
+    bool is_first = atomic_exchange(&is_unasked, false);
+    if (!attached) {
+        has_counted_placeholder = true;
+        return;
+    }
+    /* NCCL takes all that it now counts for NICs, and joins them again. */
+    if (is_first && counts_devices && is_alone)
+        client_forget_joins(attached);
+    if (is_first && atomic_exchange(&has_counted_placeholder, false) && !counts_devices &&
+        client_device_count(attached) > 1)
+        warn("ferryd came up only after NCCL had counted this job's NICs, so the job uses just the "
+             "first of them; start the job again, or raise FERRY_TIMEOUT so that it waits longer");
 }
 
 struct client *process_client(struct error *why)

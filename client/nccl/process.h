@@ -7,6 +7,13 @@
 /* Attaches, unless that is done. Without a daemon it still succeeds, so that NCCL does not fall
  * back to sockets in silence, unless FERRY_FALLBACK allows just that. */
 enum net_result process_init(net_logger logger);
+/* Forks between the first process and this one. */
+unsigned process_generation(void);
+/* One has been made, or with -1 finalized. */
+void process_count_communicator(int change);
+/* NCCL asks for the number of devices, or else for properties. Which of the two comes first after
+ * an init shows whether it has loaded the plugin afresh, or goes by its old count. */
+void process_note_question(bool counts_devices);
 /* NULL, with the reason, if there is no daemon. */
 struct client *process_client(struct error *why);
 /* Tells the user, and returns NCCL's code for it. */

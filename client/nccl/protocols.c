@@ -41,9 +41,10 @@ static enum write_order most_demanding(const char *setting, bool gpu_direct)
 struct protocol_choice choose_protocols(const char *setting, enum write_order weakest_path,
                                         bool gpu_direct)
 {
-    enum write_order order = most_demanding(setting ? setting : "", gpu_direct);
+    enum write_order order = most_demanding(setting, gpu_direct);
     /* The job's own setting stands, and if it is unsafe, connecting fails with the reason. */
-    if (order <= weakest_path || (setting && *setting))
+    if (order <= weakest_path || *setting)
         return (struct protocol_choice){order, NULL};
-    return (struct protocol_choice){weakest_path, weakest_path == ORDER_LL ? "^LL128" : "Simple"};
+    return (struct protocol_choice){weakest_path, weakest_path == ORDER_LL ? "NCCL_PROTO=^LL128"
+                                                                           : "NCCL_PROTO=Simple"};
 }

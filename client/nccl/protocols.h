@@ -8,10 +8,10 @@
 struct protocol_choice {
     /* The most demanding protocol that the job may now use. */
     enum write_order order;
-    /* What NCCL_PROTO must be set to, or NULL. */
+    /* The assignment to NCCL_PROTO that this takes, or NULL. */
     const char *set_to;
 };
 
-/* `setting` is the job's NCCL_PROTO, or NULL. NCCL picks LL128 by itself only with GPUDirect. */
+/* `setting` is the job's NCCL_PROTO. NCCL picks LL128 by itself only with GPUDirect. */
 struct protocol_choice choose_protocols(const char *setting, enum write_order weakest_path,
                                         bool gpu_direct);

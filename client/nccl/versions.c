@@ -17,7 +17,7 @@ static enum net_result init_v10(net_logger logger, net_profiler profiler)
 static enum net_result properties_v6(int device, struct net_properties_v6 *out)
 {
     struct net_properties_v12 all = {0};
-    enum net_result result = ferry_properties(device, &all);
+    enum net_result result = ferry_plain_properties(device, &all);
     *out = (struct net_properties_v6){COMMON_PROPERTIES(all)};
     return result;
 }
@@ -25,7 +25,7 @@ static enum net_result properties_v6(int device, struct net_properties_v6 *out)
 static enum net_result properties_v7(int device, struct net_properties_v7 *out)
 {
     struct net_properties_v12 all = {0};
-    enum net_result result = ferry_properties(device, &all);
+    enum net_result result = ferry_plain_properties(device, &all);
     *out = (struct net_properties_v7){COMMON_PROPERTIES(all)};
     return result;
 }
@@ -33,28 +33,37 @@ static enum net_result properties_v7(int device, struct net_properties_v7 *out)
 static enum net_result properties_v8(int device, struct net_properties_v8 *out)
 {
     struct net_properties_v12 all = {0};
-    enum net_result result = ferry_properties(device, &all);
+    enum net_result result = ferry_plain_properties(device, &all);
     *out = (struct net_properties_v8){COMMON_PROPERTIES(all),
                                       .registration_is_global = all.registration_is_global};
     return result;
 }
 
+static void narrow_to_v9(const struct net_properties_v12 *all, struct net_properties_v9 *out)
+{
+    *out = (struct net_properties_v9){
+        COMMON_PROPERTIES(*all), .registration_is_global = all->registration_is_global,
+        .force_flush = all->force_flush, .message_max = all->message_max,
+        .collective_max = all->collective_max};
+    for (int i = 0; i < all->members.count && i < NET_MEMBERS_MAX_V9; i++)
+        out->members.devices[out->members.count++] = all->members.devices[i];
+}
+
 static enum net_result properties_v9(int device, struct net_properties_v9 *out)
 {
     struct net_properties_v12 all = {0};
-    enum net_result result = ferry_properties(device, &all);
-    *out = (struct net_properties_v9){
-        COMMON_PROPERTIES(all), .registration_is_global = all.registration_is_global,
-        .message_max = all.message_max, .collective_max = all.collective_max};
-    for (int i = 0; i < all.members.count && i < NET_MEMBERS_MAX_V9; i++)
-        out->members.devices[out->members.count++] = all.members.devices[i];
+    enum net_result result = ferry_plain_properties(device, &all);
+    narrow_to_v9(&all, out);
     return result;
 }
 
 static enum net_result properties_v11(int device, struct net_properties_v11 *out)
 {
+    struct net_properties_v12 all = {0};
+    enum net_result result = ferry_properties(device, &all);
+    narrow_to_v9(&all, &out->v9);
     out->multi_request_max = 1;
-    return properties_v9(device, &out->v9);
+    return result;
 }
 
 static enum net_result listen_v6(int device, void *handle, void **listener)

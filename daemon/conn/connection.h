@@ -80,7 +80,7 @@ struct teardown {
     struct error why;
     char told_to_peer[ERROR_TEXT_SIZE];
     uint64_t since, acknowledge_by, close_again_at, delivered;
-    bool close_sent, peer_closed, peer_done;
+    bool close_sent, peer_closed, peer_done, job_told;
 };
 
 /* What a connection has in place of a ring, if it only shows whether a pair of NICs answers. */

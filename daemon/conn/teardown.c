@@ -46,6 +46,18 @@ static void publish_failure(struct connection *connection)
     events_add(node, EVENT_ERROR, &subject, "%s", error.text);
 }
 
+/* A job that names memory which its replay did not get back is not to blame. */
+static void blame_replay(struct connection *connection)
+{
+    struct teardown *teardown = connection->teardown;
+    const struct error *refusal = &connection->job->replay_refusal;
+    if (teardown->why.code != ERROR_BAD_BUFFER || !refusal->code)
+        return;
+    teardown->why = *refusal;
+    snprintf(teardown->told_to_peer, sizeof teardown->told_to_peer, "%.*s",
+             (int)sizeof teardown->told_to_peer - 1, refusal->text);
+}
+
 void teardown_settle(struct connection *connection)
 {
     struct teardown *teardown = connection->teardown;
@@ -62,6 +74,7 @@ void teardown_settle(struct connection *connection)
     else if (teardown->peer_closed)
         counters->messages +=
             ring_settle_sends(connection->ring, teardown->delivered, &counters->bytes);
+    blame_replay(connection);
     if (teardown->why.code && !connection->node->stopping)
         publish_failure(connection);
 }
@@ -119,8 +132,14 @@ static void leave_job(struct connection *connection)
 
 bool teardown_advance(struct connection *connection)
 {
+    struct teardown *teardown = connection->teardown;
     tell_peer(connection);
-    if (connection->job && connection->close_wanted && job_may_go(connection))
-        leave_job(connection);
-    return !connection->job && connection->teardown->peer_done;
+    if (connection->job && connection->close_wanted) {
+        if (job_may_go(connection))
+            leave_job(connection);
+        else if (!teardown->job_told)
+            job_confirm_stopped(connection->job, connection->id);
+        teardown->job_told = true;
+    }
+    return !connection->job && teardown->peer_done;
 }

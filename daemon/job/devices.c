@@ -103,6 +103,8 @@ void devices_add(struct job *job, const Ferry__Device *request, struct frame *fr
     struct device device = {.id = request->id};
     struct error why;
     if (!open_device(job, request, frame, &device, &why)) {
+        /* Its regions will find no NIC, and this is why. */
+        job->nic_error = why;
         job_refuse(job, request->id, &why);
         return;
     }

@@ -42,6 +42,9 @@ struct job {
     uint32_t version;
     enum write_order order;
     uint64_t heartbeat_at;
+    /* An earlier daemon had it. If this one cannot give it all that it had, that is the reason. */
+    bool resumed;
+    struct error replay_refusal;
 
     struct job_ctx *job_ctx;
     /* The NICs on which it has a domain and its regions are registered, and those that it needs. */

@@ -259,12 +259,17 @@ static bool choose_mechanism(const struct job *job, const Ferry__Region *request
     const struct nic *nic = &job->node->nics[__builtin_ctzll(job->nics)];
     if (nic->gpu_way == FERRY__GPU_WAY__GPU_WAY_STAGED) {
         *mechanism = MECHANISM_GPU_STAGED;
-        return true;
+        return request->n_allocations || !request->dmabuf ||
+               failed(why, ERROR_GPU,
+                      "gpu.mode is staged, but the job shares its GPU memory only as a dma-buf");
     }
     /* Whatever the trial says, a job that an earlier daemon gave GPUDirect keeps it if it can. */
     bool by_dmabuf = request->dmabuf &&
                      (!request->n_allocations || nic->gpu_way == FERRY__GPU_WAY__GPU_WAY_DMABUF);
     *mechanism = by_dmabuf ? MECHANISM_GPU_DMABUF : MECHANISM_GPU_PEERMEM;
+    if (job->node->settings.gpu.mode == GPU_MODE_OFF)
+        return failed(why, ERROR_GPU,
+                      "the job's NICs do not take GPU memory, since gpu.mode is off");
     return (job->node->settings.gpu.mode == GPU_MODE_AUTO && !nic->fabric->traits.cpu_bound) ||
            failed(why, ERROR_GPU,
                   "the job's NICs do not take GPU memory; `ferryctl doctor` says why");

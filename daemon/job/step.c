@@ -75,6 +75,27 @@ static void answer(struct job *job, uint32_t id, Ferry__Outcome *outcome)
         local_client_reply(job->client, &reply, -1);
 }
 
+/* Registering takes a connection, and a plugin replays its connections last. */
+static bool is_replaying(const struct job *job)
+{
+    return job->resumed && list_is_empty(&job->connections) && !job_is_ending(job);
+}
+
+/* Tells the operator of the first refusal, and of the first that a shadow cannot make up for. */
+static void note_replay_refusal(struct job *job, enum error_code code, const char *why)
+{
+    struct error *refusal = &job->replay_refusal;
+    bool has_remedy = code == ERROR_HOST_MEMORY;
+    if (!is_replaying(job) || (refusal->code && (has_remedy || refusal->code != ERROR_HOST_MEMORY)))
+        return;
+    error_set(refusal, code, "ferryd was restarted, and %s: %s",
+              has_remedy ? "cannot map the job's memory as before, so it must be copied"
+                         : "refuses what the job had before",
+              why);
+    struct event_subject subject = job_subject(job, code);
+    events_add(job->node, has_remedy ? EVENT_FAULT : EVENT_ERROR, &subject, "%s", refusal->text);
+}
+
 void job_accept(struct job *job, uint32_t id)
 {
     answer(job, id, &(Ferry__Outcome)FERRY__OUTCOME__INIT);
@@ -89,6 +110,7 @@ void job_refuse(struct job *job, uint32_t id, const struct error *why)
     outcome.error = (char *)why->text;
     if (!job_is_ending(job))
         job->record.last_error = *why;
+    note_replay_refusal(job, why->code, why->text);
     answer(job, id, &outcome);
 }
 
@@ -97,7 +119,16 @@ void job_ask_for_bounce(struct job *job, uint32_t id, const struct error *why)
     Ferry__Outcome outcome = FERRY__OUTCOME__INIT;
     outcome.use_shadow = true;
     outcome.error = (char *)why->text;
+    note_replay_refusal(job, ERROR_HOST_MEMORY, why->text);
     answer(job, id, &outcome);
+}
+
+void job_confirm_stopped(struct job *job, uint32_t id)
+{
+    Ferry__Outcome outcome = FERRY__OUTCOME__INIT;
+    outcome.stopped = true;
+    if (job->version >= 2)
+        answer(job, id, &outcome);
 }
 
 void job_confirm_gone(struct job *job, uint32_t id)

@@ -15,5 +15,7 @@ void job_accept(struct job *job, uint32_t id);
 void job_refuse(struct job *job, uint32_t id, const struct error *why);
 /* Host memory cannot be mapped, but a bounce buffer will do. */
 void job_ask_for_bounce(struct job *job, uint32_t id, const struct error *why);
+/* An End that closes touches no buffer any more, though it is not yet gone. */
+void job_confirm_stopped(struct job *job, uint32_t id);
 /* Answers a Release, or an End that closes. */
 void job_confirm_gone(struct job *job, uint32_t id);

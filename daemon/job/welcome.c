@@ -125,6 +125,7 @@ bool job_start(struct local_client *client, const Ferry__Hello *hello, struct er
     job->id = ++node->last_job_id;
     job->client = client;
     job->version = version;
+    job->resumed = hello->resuming;
     job->owner =
         (struct memory_owner){.pid = client->pid, .uid = client->uid, .pidfd = client->pidfd};
     job->record.started_unix_ms = unix_time_ms();

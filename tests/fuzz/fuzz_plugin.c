@@ -1,31 +1,72 @@
-/* Any Reply, as the first and as a later one, and any handle, into the plugin's library.
- * The linker gives it __wrap_frame_connect in place of a daemon's socket. */
-#include <semaphore.h>
+/* Any Reply, as the first and as a later one, and any handle, into the plugin's library. */
 #include <string.h>
-#include <sys/socket.h>
-#include <unistd.h>
 
-#include "client/lib/state.h"
+#include "client/lib/conversation.h"
+#include "client/lib/devices.h"
+#include "client/lib/ends.h"
+#include "client/lib/lifetime.h"
+#include "client/lib/listening.h"
+#include "client/lib/regions.h"
 #include "proto/version.h"
 #include "tests/fuzz/input.h"
 
-int __wrap_frame_connect(const char *directory, const char *name);
+static uint64_t clock_ms;
+static const Ferry__Reply *next_reply;
 
-/* The session's thread connects with a directory, and gets a sound Welcome. */
-static const struct attach_options session_options = {.runtime_dir = "session"};
-static int session_socket = -1;
-static sem_t connected;
-static const ProtobufCMessage *first_reply;
-
-static void say(int socket, const ProtobufCMessage *message)
+static uint64_t now(struct client_platform *platform)
 {
-    struct frame_writer writer = {0};
-    REQUIRE(frame_queue(&writer, message, NULL, 0));
-    frame_flush(&writer, socket);
-    frame_writer_clear(&writer);
+    (void)platform;
+    return clock_ms;
 }
 
-static void say_welcome(int socket)
+static bool fill(struct client_platform *platform, void *bytes, size_t size)
+{
+    (void)platform;
+    memset(bytes, (int)clock_ms, size);
+    return true;
+}
+
+static void do_nothing(struct client_platform *platform)
+{
+    (void)platform;
+}
+
+static int connect_at_once(struct client_platform *platform)
+{
+    (void)platform;
+    return 0;
+}
+
+static enum send_result send_nowhere(struct client_platform *platform,
+                                     const Ferry__Request *request, const int *fds, unsigned count)
+{
+    (void)platform, (void)fds, (void)count;
+    REQUIRE(ferry__request__get_packed_size(request) < FRAME_MAX_REQUEST);
+    return SENT;
+}
+
+static enum frame_status receive(struct client_platform *platform, const Ferry__Reply **reply)
+{
+    (void)platform;
+    *reply = next_reply;
+    next_reply = NULL;
+    return *reply ? FRAME_READY : FRAME_AGAIN;
+}
+
+static void say(struct client *client, const Ferry__Reply *reply)
+{
+    clock_ms += SESSION_TICK_MS;
+    next_reply = reply;
+    while (!conversation_step(&client->session)) {
+    }
+    next_reply = NULL;
+    const struct daemon_info *daemon = &client->session.latest;
+    REQUIRE(client->session.state != SESSION_ATTACHED ||
+            (daemon->nic_count && daemon->nic_count <= NICS_OFFERED_MAX && daemon->deadline_ms));
+    REQUIRE(!client->session.lost || client->session.lost_why.text[0]);
+}
+
+static void say_welcome(struct client *client)
 {
     uint8_t ip[] = {KNOWN_IP};
     Ferry__NicKey key = FERRY__NIC_KEY__INIT;
@@ -37,107 +78,60 @@ static void say_welcome(int socket)
     welcome.fabric = 1;
     welcome.n_nics = 1;
     welcome.nics = &nics;
-    welcome.deadline_ms = UINT32_MAX;
+    welcome.deadline_ms = 5000;
     Ferry__Reply reply = FERRY__REPLY__INIT;
     reply.kind_case = FERRY__REPLY__KIND_WELCOME;
     reply.welcome = &welcome;
-    say(socket, &reply.base);
-}
-
-int __wrap_frame_connect(const char *directory, const char *name)
-{
-    int pair[2];
-    (void)name;
-    REQUIRE(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, pair) == 0);
-    if (*directory) {
-        say_welcome(pair[0]);
-        session_socket = pair[0];
-        sem_post(&connected);
-    } else {
-        say(pair[0], first_reply);
-        close(pair[0]);
-    }
-    return pair[1];
-}
-
-static void await_connection(void)
-{
-    while (sem_wait(&connected) != 0) {
-    }
-}
-
-static void attach_to(const ProtobufCMessage *reply)
-{
-    static const struct attach_options options;
-    static struct daemon_info daemon;
-    struct attachment attachment;
-    struct error error = {0};
-    first_reply = reply;
-    if (attach(&attachment, &options, false, 0, &daemon, &error) != ATTACHED) {
-        REQUIRE(error.text[0]);
-        return;
-    }
-    REQUIRE(daemon.nic_count && daemon.nic_count <= NICS_OFFERED_MAX && daemon.deadline_ms);
-    detach(&attachment);
+    say(client, &reply);
 }
 
 static void connect_to_handle(struct client *client, struct input *input)
 {
     struct handle handle = {.magic = HANDLE_MAGIC, .version = HANDLE_VERSION, .fabric = 1};
     struct error error = {0};
-    struct end *end;
+    struct end *end = NULL;
     size_t from = input_byte(input) % sizeof handle, count = input_byte(input) % 16;
     input_fill(input, (char *)&handle + from, count < sizeof handle - from ? count : 0);
     /* The second call finds the attempt that the first has parked in the handle. */
     for (int call = 0; call < 2; call++)
-        REQUIRE(client_connect(client, 0, client, -1, &handle, &end, &error) ? !end
-                                                                             : error.text[0]);
-}
-
-/* Ends the conversation, and waits for the next. */
-static void dismiss(int socket)
-{
-    Ferry__Reply reply = FERRY__REPLY__INIT;
-    reply.kind_case = FERRY__REPLY__KIND_ERROR;
-    reply.error = (char *)"that is all";
-    say(socket, &reply.base);
-    shutdown(socket, SHUT_WR);
-    await_connection();
-    close(socket);
+        REQUIRE((end = end_connect(client, 0, NULL, -1, &handle, &error)) || error.text[0]);
+    if (end && input_byte(input) % 2)
+        end_discard(end);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size)
 {
-    static struct client *client;
-    static int socket;
+    static struct client_platform platform = {.now = now,
+                                              .random = fill,
+                                              .wake = do_nothing,
+                                              .connect = connect_at_once,
+                                              .send = send_nowhere,
+                                              .receive = receive,
+                                              .hang_up = do_nothing};
+    static const struct attach_options options;
+    static char page[4096];
     struct input input = {bytes, size};
-    if (!client) {
-        struct error error;
-        sem_init(&connected, 0, 0);
-        REQUIRE((client = client_open(&session_options, 0, &error)));
-        await_connection();
-        socket = session_socket;
-    }
-    /* So that the ids in replies can match. */
-    pthread_mutex_lock(&client->session->lock);
-    client->session->last_id = 0;
-    pthread_mutex_unlock(&client->session->lock);
+    struct error error;
+    clock_ms = 0;
+    struct client *client = client_new(&platform, &options);
+    REQUIRE(client);
+    say_welcome(client);
+    REQUIRE(devices_begin(client, &error) && listening_begin(client, 0, NULL, &error) &&
+            region_open(client->devices[0], &(struct memory){.address = page, .size = sizeof page},
+                        NULL, &error));
 
     while (input.left) {
-        if (input_byte(&input) % 4 == 0) {
+        unsigned choice = input_byte(&input) % 8;
+        if (choice == 0) {
             connect_to_handle(client, &input);
-            continue;
+        } else if (choice == 1) {
+            say_welcome(client);
+        } else {
+            ProtobufCMessage *reply = input_message(&input, &ferry__reply__descriptor);
+            say(client, (const Ferry__Reply *)reply);
+            protobuf_c_message_free_unpacked(reply, NULL);
         }
-        ProtobufCMessage *reply = input_message(&input, &ferry__reply__descriptor);
-        attach_to(reply);
-        say(socket, reply);
-        protobuf_c_message_free_unpacked(reply, NULL);
     }
-    /* The replies may have ended the first conversation before all its ends were made. */
-    for (int round = 0; round < 2; round++) {
-        dismiss(socket);
-        socket = session_socket;
-    }
-    client_reclaim(client, client);
+    client_free(client);
     return 0;
 }

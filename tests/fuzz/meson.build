@@ -8,7 +8,7 @@ foreach name : ['frames', 'packets', 'peers', 'plugin', 'requests', 'rings', 'se
   executable('fuzz_' + name,
     link_whole: static_library('fuzz_' + name, source, dependencies: fuzz_needs),
     link_with: fuzz_support,
-    link_args: ['-fsanitize=fuzzer', name == 'plugin' ? '-Wl,--wrap=frame_connect' : []],
+    link_args: '-fsanitize=fuzzer',
     dependencies: fuzz_needs,
     build_by_default: false)
 endforeach

@@ -26,7 +26,13 @@ static void check_properties(void)
     for (size_t i = 1; !nic->usable; i++)
         nic = report->nics[i];
 
-    assert_string_equal(device.name, nic->name);
+    /* From version 11, NCCL's own GIN may have a device of the NIC's name. */
+    CHECK(strncmp(device.name, nic->name, strlen(nic->name)) == 0);
+    assert_string_equal(device.name + strlen(nic->name),
+                        job.version >= 11 && !ferryd_on_tcp() &&
+                                strcasecmp(report->status->fabric, "EFA") != 0
+                            ? "-ferry"
+                            : "");
     assert_int_equal(device.guid, strtoull(nic->guid, NULL, 16));
     assert_int_equal(device.speed_mbps, nic->speed_mbps);
     assert_int_equal(device.port, nic->port);

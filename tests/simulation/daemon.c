@@ -292,6 +292,8 @@ static void boot(struct task *task)
     node->discovery = &daemon->discovery;
     node->address = machine->address;
     node->pidfd = -1;
+    node->maps_host_memory = machine->settings.memory.map_host;
+    error_set(&node->host_memory_why, ERROR_HOST_MEMORY, "memory.map_host is off");
     node->mailbox.wake_fd = file_new_event();
     require(control_start(node, 1, NULL, &why), "a daemon does not start: %s", why.text);
     for (unsigned i = 0; i < node->nic_count; i++)

@@ -55,6 +55,24 @@ static bool restart(struct machine *machine, uint64_t duration)
     return true;
 }
 
+/* Jobs go on through shadows. */
+static bool restart_without_mapping(struct machine *machine, uint64_t duration)
+{
+    machine->settings.memory.map_host = false;
+    return one_in(2) ? crash(machine, duration) : restart(machine, duration);
+}
+
+static bool restart_with_lower_limit(struct machine *machine, uint64_t duration)
+{
+    if (!one_in(4))
+        return false;
+    machine->settings.limits.registrations = (unsigned)pick(1, 3);
+    for (unsigned i = 0; i < stream_count; i++)
+        streams[i]->may_fail |= streams[i]->sender.rank->machine == machine ||
+                                streams[i]->receiver.rank->machine == machine;
+    return restart(machine, duration);
+}
+
 static bool freeze(struct machine *machine, uint64_t duration)
 {
     trace("node%u freezes for %.6f s", machine->index, (double)duration / SECOND);
@@ -176,10 +194,26 @@ static void inject_one_of(fault *const *faults, size_t count, uint64_t longest)
 
 void fault_inject(uint64_t longest)
 {
-    static fault *const faults[] = {
-        crash,      crash,        crash,         crash,         restart,   restart,
-        freeze,     cut_cables,   cut_cables,    cut_cables,    lose_rail, break_link,
-        break_link, move_address, upset_channel, upset_channel, run_short, ping};
+    static fault *const faults[] = {crash,
+                                    crash,
+                                    crash,
+                                    crash,
+                                    restart,
+                                    restart,
+                                    freeze,
+                                    cut_cables,
+                                    cut_cables,
+                                    cut_cables,
+                                    lose_rail,
+                                    break_link,
+                                    break_link,
+                                    move_address,
+                                    upset_channel,
+                                    upset_channel,
+                                    run_short,
+                                    ping,
+                                    restart_without_mapping,
+                                    restart_with_lower_limit};
     inject_one_of(faults, COUNT_OF(faults), longest);
 }
 

@@ -176,5 +176,6 @@ void cluster_end(void)
             require(world_step(limit), "the daemon of node%u does not stop", i);
     network_end();
     streams_check_poison();
+    ranks_end();
     processes_check_end();
 }

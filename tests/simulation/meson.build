@@ -1,10 +1,11 @@
-# The linker gives the daemon's code the stand-ins of process.c and stand_ins.c for these.
+# The linker gives the product's code the stand-ins of process.c, rank.c and stand_ins.c for these.
 replaced = []
 foreach function : [
   'aligned_alloc', 'calloc', 'close', 'epoll_create1', 'epoll_ctl', 'eventfd', 'eventfd_read',
   'eventfd_write', 'free', 'madvise', 'malloc', 'mmap64', 'munmap', 'reallocarray',
   'copier_submit', 'flow_grant_length', 'gpu_enter', 'gpu_mapping_close', 'gpu_mapping_open',
   'gpu_open', 'gpu_pin', 'gpu_unpin', 'guarded_read', 'guarded_write', 'identity_read', 'log_write',
+  'memfd_discard', 'memfd_ensure', 'memfd_fill', 'memfd_map', 'memfd_unmap', 'region_import',
 ]
   replaced += '-Wl,--wrap=' + function
 endforeach
@@ -13,17 +14,17 @@ simulation = declare_dependency(
   link_whole: static_library('simulation',
     'daemon.c', 'faults.c', 'machine.c', 'network.c', 'process.c', 'rank.c', 'scenario.c',
     'script.c', 'side.c', 'stand_ins.c', 'stream.c', 'transit.c', 'channel.c', 'world.c',
-    '../../client/lib/queue.c', '../../daemon/fabric/ledger.c',
-    dependencies: control),
+    '../../daemon/fabric/ledger.c',
+    dependencies: [control, client_lib]),
   link_args: replaced,
-  dependencies: control)
+  dependencies: [control, client_lib])
 
 ferry_sim = executable('ferry-sim', 'main.c', dependencies: simulation)
 test('data path', ferry_sim, args: ['--seeds', '1000', '--no-faults'],
   suite: 'simulation', timeout: 300)
 test('faults', ferry_sim, args: ['--seeds', '4000'], suite: 'simulation', timeout: 300)
 
-foreach name : ['outages', 'rails', 'set_up', 'sharing', 'staging']
+foreach name : ['jobs', 'outages', 'rails', 'set_up', 'sharing', 'staging']
   test(name, executable('test_' + name, 'test_' + name + '.c', dependencies: [simulation, cmocka]),
     suite: 'simulation', kwargs: tap)
 endforeach

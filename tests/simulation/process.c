@@ -123,6 +123,18 @@ int file_new_event(void)
     return next_fd++;
 }
 
+int file_new_memory(void *memory)
+{
+    int fd = file_new_event();
+    files[fd].memory = memory;
+    return fd;
+}
+
+char *file_memory(int fd)
+{
+    return files[fd].memory;
+}
+
 void file_signal(int fd)
 {
     struct file *file = &files[files[fd].watcher ? files[fd].watcher : fd];

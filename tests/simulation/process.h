@@ -41,6 +41,9 @@ void file_signal(int fd);
 bool file_take_signal(int fd);
 /* Wakes the task once the file is readable. NULL stops that. */
 void file_wait(int fd, struct task *task);
+/* A job's memfd, and the memory behind one. */
+int file_new_memory(void *memory);
+char *file_memory(int fd);
 /* What a process gets when it is sent a job's doorbell, or a memfd that maps to `memory`. */
 int file_receive_bell(struct process *process, int doorbell);
 int file_receive_memory(struct process *process, void *memory);

@@ -1,13 +1,20 @@
 #include "tests/simulation/rank.h"
 
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 
-#include "proto/version.h"
+#include "client/lib/conversation.h"
+#include "client/lib/devices.h"
+#include "client/lib/lifetime.h"
+#include "client/lib/memfd.h"
 #include "tests/simulation/stream.h"
 
 enum {
-    ARENAS_MAX = 32
+    ARENAS_MAX = 32,
+    SHADOWS_BYTES = 32 << 20,
 };
 
 /* Kept from seed to seed, like their pages. */
@@ -15,39 +22,11 @@ static struct arena *arenas[ARENAS_MAX];
 static unsigned arenas_used;
 static pid_t last_pid;
 
-void ranks_begin(void)
-{
-    arenas_used = 0;
-    last_pid = 0;
-}
-
-static void fire(struct timer *timer);
-
-struct rank *rank_add(struct machine *machine)
-{
-    struct rank *rank = WORLD_NEW(struct rank);
-    *rank =
-        (struct rank){.timer.fire = fire, .machine = machine, .pid = ++last_pid, .job_class = ""};
-    list_append(&machine->ranks, &rank->in_machine);
-    rank_wake(rank);
-    return rank;
-}
-
-void rank_wake(struct rank *rank)
-{
-    if (!rank->exited)
-        timer_set(&rank->timer, world.now + pick(1, 16 * MICROSECOND));
-}
-
-static struct claim *claim_new(struct rank *rank, enum claim_kind kind)
-{
-    struct claim *claim = WORLD_NEW(struct claim);
-    claim->kind = kind;
-    claim->id = ++rank->last_id;
-    list_append(&rank->claims[kind], &claim->in_rank);
-    rank->has_news = true;
-    return claim;
-}
+REPLACES(memfd_ensure);
+REPLACES(memfd_map);
+REPLACES(memfd_unmap);
+REPLACES(memfd_fill);
+REPLACES(memfd_discard);
 
 static struct arena *take_arena(void)
 {
@@ -60,186 +39,243 @@ static struct arena *take_arena(void)
     return memset(*arena, 0, offsetof(struct arena, rings));
 }
 
-struct claim *rank_device(struct rank *rank, unsigned cards)
+bool __wrap_memfd_ensure(int *fd, const char *name, uint64_t size, struct error *error)
 {
-    LIST_EACH (struct claim, device, &rank->claims[CLAIM_DEVICE], in_rank)
-        if (device->cards == cards)
-            return device;
-    struct claim *claim = claim_new(rank, CLAIM_DEVICE);
-    claim->cards = cards;
-    claim->memory = take_arena();
-    claim->doorbell = file_new_event();
-    ferry__device__init(&claim->device);
-    claim->device.id = claim->id;
-    claim->device.order = rank->order;
-    claim->device.nics = world_alloc(CARDS_MAX * sizeof(void *));
-    for (unsigned i = 0; i < rank->machine->card_count; i++) {
-        if (cards >> i & 1) {
-            Ferry__NicKey *key = WORLD_NEW(Ferry__NicKey);
-            *key = nic_key(&rank->machine->cards[i].info);
-            claim->device.nics[claim->device.n_nics++] = key;
-        }
-    }
-    return claim;
+    (void)error;
+    bool is_arena = strcmp(name, "ferry-rings") == 0;
+    require(is_arena || size <= SHADOWS_BYTES, "the simulation is out of shadows");
+    if (*fd < 0)
+        *fd = file_new_memory(is_arena ? take_arena() : pages_take(SHADOWS_BYTES));
+    return true;
 }
 
-struct claim *rank_claim_region(struct rank *rank, void *memory, size_t size, bool on_gpu)
+void *__wrap_memfd_map(int fd, uint64_t offset, uint64_t size, struct error *error)
 {
-    struct claim *claim = claim_new(rank, CLAIM_REGION);
-    ferry__region__init(&claim->region);
-    claim->region.id = claim->id;
-    claim->region.kind = on_gpu ? FERRY__REGION__KIND__GPU : FERRY__REGION__KIND__SHADOW;
-    claim->region.address = (uintptr_t)memory;
-    claim->region.length = size;
-    claim->region.dmabuf = on_gpu && rank->machine->gpu_way == FERRY__GPU_WAY__GPU_WAY_DMABUF;
-    claim->memory = !on_gpu || claim->region.dmabuf ? memory : NULL;
-    return claim;
+    (void)size, (void)error;
+    return file_memory(fd) + offset;
 }
 
-struct claim *rank_claim_end(struct rank *rank, unsigned cards, struct queue *queue)
+void __wrap_memfd_unmap(void *memory, uint64_t size)
 {
-    struct claim *device = rank_device(rank, cards), *claim = claim_new(rank, CLAIM_END);
-    unsigned ring = (unsigned)__builtin_ctzll(~device->rings);
-    device->rings |= UINT64_C(1) << ring;
-    queue_init(queue, device->memory, ring, device->doorbell);
-    memset(queue->ring, 0, sizeof *queue->ring);
-    ferry__end__init(&claim->end);
-    claim->end.id = claim->id;
-    claim->end.device = device->id;
-    claim->end.ring = ring;
-    return claim;
+    (void)memory, (void)size;
 }
 
-void rank_free_ring(struct rank *rank, unsigned cards, struct queue *queue)
+bool __wrap_memfd_fill(int fd, uint64_t offset, const void *from, uint64_t size,
+                       struct error *error)
 {
-    rank_device(rank, cards)->rings &= ~(UINT64_C(1) << (queue->ring - queue->arena->rings));
-    queue->ring = NULL;
+    (void)error;
+    memcpy(file_memory(fd) + offset, from, size);
+    world.tally.shadows_filled++;
+    return true;
 }
 
-void rank_close(struct rank *rank, struct claim *claim)
+void __wrap_memfd_discard(int fd, uint64_t offset, uint64_t size)
 {
-    if (claim->closing)
-        return;
-    claim->closing = rank->has_news = true;
-    claim->told = false;
-    claim->gone = claim->refusal;
+    memset(file_memory(fd) + offset, 0, size);
 }
 
-static void tell(struct rank *rank, struct claim *claim)
+static struct rank *rank_of(struct client_platform *platform)
 {
-    Ferry__Request request = FERRY__REQUEST__INIT;
-    Ferry__Release release = FERRY__RELEASE__INIT;
-    if (claim->kind == CLAIM_DEVICE) {
-        request.kind_case = FERRY__REQUEST__KIND_DEVICE;
-        request.device = &claim->device;
-    } else if (claim->kind == CLAIM_END) {
-        request.kind_case = FERRY__REQUEST__KIND_END;
-        request.end = &claim->end;
-        claim->end.close = claim->closing;
-    } else if (claim->closing) {
-        request.kind_case = FERRY__REQUEST__KIND_RELEASE;
-        request.release = &release;
-        release.id = claim->id;
-    } else {
-        request.kind_case = FERRY__REQUEST__KIND_REGION;
-        request.region = &claim->region;
-    }
-    struct parcel *parcel = channel_put(rank->channel, &request.base);
-    if (parcel && !claim->closing) {
-        parcel->memory = claim->memory;
-        parcel->doorbell = claim->doorbell;
-    }
-    claim->told = true;
+    return CONTAINER_OF(platform, struct rank, platform);
 }
 
-static void take_outcome(struct rank *rank, const Ferry__Outcome *outcome)
+static uint64_t platform_now(struct client_platform *platform)
 {
-    trace("rank%d: %u is %s %s", rank->pid, outcome->id, outcome->gone ? "gone" : "answered",
-          outcome->error);
-    for (int kind = 0; kind < CLAIM_KINDS; kind++) {
-        LIST_EACH (struct claim, claim, &rank->claims[kind], in_rank) {
-            if (claim->id != outcome->id || claim->closing != (bool)outcome->gone)
-                continue;
-            claim->gone = outcome->gone;
-            claim->accepted |= !outcome->failure;
-            claim->refusal = outcome->failure ? outcome->error : NULL;
-        }
-    }
+    (void)platform;
+    return world.now / MILLISECOND;
 }
 
-static void take_welcome(struct rank *rank, const Ferry__Welcome *welcome)
+static bool platform_random(struct client_platform *platform, void *bytes, size_t size)
 {
-    rank->incarnation = welcome->incarnation;
-    rank->welcomed = rank->has_news = true;
-    for (int kind = 0; kind < CLAIM_KINDS; kind++)
-        LIST_EACH (struct claim, claim, &rank->claims[kind], in_rank)
-            claim->told = false;
+    (void)platform;
+    pick_bytes(bytes, size);
+    return true;
 }
 
-static void hear(struct rank *rank)
+static void platform_wake(struct client_platform *platform)
 {
-    for (const struct parcel *parcel; rank->channel && (parcel = channel_take(rank->channel));) {
-        if (parcel->is_last) {
-            channel_close(rank->channel);
-            rank->channel = NULL;
-            rank->welcomed = false;
-            rank->attach_at = NEVER;
-            return;
-        }
-        const Ferry__Reply *reply = (void *)parcel_open(parcel, &ferry__reply__descriptor);
-        require(reply->kind_case != FERRY__REPLY__KIND_ERROR, "rank%d is dismissed: %s", rank->pid,
-                reply->error);
-        if (reply->kind_case == FERRY__REPLY__KIND_WELCOME)
-            take_welcome(rank, reply->welcome);
-        else if (reply->kind_case == FERRY__REPLY__KIND_OUTCOME)
-            take_outcome(rank, reply->outcome);
-    }
+    rank_wake(rank_of(platform));
 }
 
-static void attach(struct rank *rank)
+static int platform_connect(struct client_platform *platform)
 {
-    if (rank->attach_at == NEVER && rank->machine->node)
-        rank->attach_at = world.now + pick_scale(10 * MICROSECOND, 10 * MILLISECOND);
-    if (world.now < rank->attach_at) {
-        timer_set(&rank->timer, rank->attach_at);
-        return;
-    }
+    struct rank *rank = rank_of(platform);
     rank->channel = machine_call(rank->machine, rank->pid, false, &rank->timer);
-    if (!rank->channel)
+    rank->daemon = machine_process(rank->machine);
+    return rank->channel ? 0 : ECONNREFUSED;
+}
+
+static enum send_result platform_send(struct client_platform *platform,
+                                      const Ferry__Request *request, const int *fds,
+                                      unsigned fd_count)
+{
+    struct rank *rank = rank_of(platform);
+    if (request->kind_case != FERRY__REQUEST__KIND_HELLO && one_in(16)) {
+        rank_wake(rank);
+        return SEND_LATER;
+    }
+    struct parcel *parcel = channel_put(rank->channel, &request->base);
+    if (parcel) {
+        parcel->memory = fd_count > 0 ? file_memory(fds[0]) : NULL;
+        parcel->doorbell = fd_count > 1 ? fds[1] : 0;
+    }
+    return SENT;
+}
+
+static enum frame_status platform_receive(struct client_platform *platform,
+                                          const Ferry__Reply **reply)
+{
+    struct rank *rank = rank_of(platform);
+    const struct parcel *parcel = channel_take(rank->channel);
+    if (!parcel || parcel->is_last)
+        return parcel ? FRAME_CLOSED : FRAME_AGAIN;
+    *reply = (void *)parcel_open(parcel, &ferry__reply__descriptor);
+    require((*reply)->kind_case != FERRY__REPLY__KIND_ERROR, "rank%d is dismissed: %s", rank->pid,
+            (*reply)->error);
+    if ((*reply)->kind_case == FERRY__REPLY__KIND_OUTCOME) {
+        const Ferry__Outcome *outcome = (*reply)->outcome;
+        trace("rank%d: %u is %s %s", rank->pid, outcome->id,
+              outcome->gone      ? "gone"
+              : outcome->stopped ? "stopped"
+                                 : "answered",
+              outcome->error);
+    }
+    return FRAME_READY;
+}
+
+static bool platform_daemon_has_exited(struct client_platform *platform)
+{
+    return rank_of(platform)->daemon->dead;
+}
+
+static void platform_hang_up(struct client_platform *platform)
+{
+    struct rank *rank = rank_of(platform);
+    if (rank->channel)
+        channel_close(rank->channel);
+    rank->channel = NULL;
+}
+
+/* A stream may name any card, even one that was down when the job's first daemon started. */
+static void take_cards(struct rank *rank)
+{
+    struct daemon_info *first = &rank->client->session.first;
+    struct error error;
+    first->nic_count = rank->machine->card_count;
+    for (unsigned i = 0; i < first->nic_count; i++) {
+        const struct nic_info *card = &rank->machine->cards[i].info;
+        first->nics[i] = (struct offered_nic){.guid = card->guid, .port = card->port};
+        memcpy(first->nics[i].name, card->name, sizeof card->name);
+    }
+    rank->client->order = rank->order;
+    require(devices_begin(rank->client, &error), "%s", error.text);
+}
+
+static void step(struct rank *rank)
+{
+    struct session *session = &rank->client->session;
+    unsigned pause = conversation_step(session);
+    require(session->state != SESSION_FAILED, "rank%d: %s", rank->pid, session->lost_why.text);
+    timer_set(&rank->timer, world.now + pause * MILLISECOND + (pause ? 0 : pick(1, MILLISECOND)));
+    if (session->state == SESSION_ATTACHED && !rank->client->device_count)
+        take_cards(rank);
+}
+
+static void run_sides(struct rank *rank)
+{
+    if (!rank->client->device_count)
         return;
-    Ferry__Hello hello = FERRY__HELLO__INIT;
-    Ferry__Request request = FERRY__REQUEST__INIT;
-    hello.oldest_version = hello.newest_version = CLIENT_VERSION;
-    hello.resuming = rank->incarnation != 0;
-    hello.job_class = (char *)rank->job_class;
-    request.kind_case = FERRY__REQUEST__KIND_HELLO;
-    request.hello = &hello;
-    channel_put(rank->channel, &request.base);
+    LIST_EACH (struct side, side, &rank->sides, in_rank)
+        side_run(side);
 }
 
 void rank_run(struct rank *rank)
 {
-    if (rank->exited)
+    if (rank->exited || rank->suspended || !rank->client)
         return;
-    hear(rank);
-    LIST_EACH (struct side, side, &rank->sides, in_rank)
-        side_run(side);
-    if (!rank->welcomed || !rank->has_news)
-        return;
-    rank->has_news = false;
-    for (int kind = 0; kind < CLAIM_KINDS; kind++)
-        LIST_EACH (struct claim, claim, &rank->claims[kind], in_rank)
-            if (!claim->told && !claim->gone && !claim->refusal)
-                tell(rank, claim);
+    /* Calling enters the daemon, which is in the middle of something. */
+    if (rank->client->session.state != SESSION_CALLING)
+        step(rank);
+    run_sides(rank);
 }
 
-/* Attaching enters the daemon, so it is not for a rank that interrupts one of its calls. */
 static void fire(struct timer *timer)
 {
     struct rank *rank = CONTAINER_OF(timer, struct rank, timer);
-    rank_run(rank);
-    if (!rank->channel && !rank->exited)
-        attach(rank);
+    if (rank->exited || rank->suspended)
+        return;
+    if (!rank->client) {
+        struct attach_options options = {.timeout_ms = UINT64_MAX};
+        snprintf(options.job_class, sizeof options.job_class, "%s", rank->job_class);
+        rank->client = client_new(&rank->platform, &options);
+        require(rank->client, "the simulation is out of memory");
+    }
+    step(rank);
+    run_sides(rank);
+}
+
+void ranks_begin(void)
+{
+    arenas_used = 0;
+    last_pid = 0;
+}
+
+/* The next seed takes the arenas for new, so rings that the library gave up are cleared here. */
+static void free_client(struct client *client)
+{
+    for (unsigned i = 0; i < client->known_count; i++) {
+        const struct client_device *device = client->known_devices[i];
+        for (uint64_t left = device->rings_in_use[0]; left; left &= left - 1)
+            memset(&device->arena->rings[__builtin_ctzll(left)], 0, sizeof(struct ring));
+    }
+    client_free(client);
+}
+
+void ranks_end(void)
+{
+    for (unsigned i = 0; i < machine_count; i++)
+        LIST_EACH (struct rank, rank, &machines[i]->ranks, in_machine)
+            if (rank->client)
+                free_client(rank->client);
+}
+
+struct rank *rank_add(struct machine *machine)
+{
+    struct rank *rank = WORLD_NEW(struct rank);
+    *rank = (struct rank){.job_class = "",
+                          .timer.fire = fire,
+                          .machine = machine,
+                          .pid = ++last_pid,
+                          .platform = {.now = platform_now,
+                                       .random = platform_random,
+                                       .wake = platform_wake,
+                                       .connect = platform_connect,
+                                       .send = platform_send,
+                                       .receive = platform_receive,
+                                       .daemon_has_exited = platform_daemon_has_exited,
+                                       .hang_up = platform_hang_up}};
+    list_append(&machine->ranks, &rank->in_machine);
+    rank_wake(rank);
+    return rank;
+}
+
+void rank_wake(struct rank *rank)
+{
+    if (!rank->exited && !rank->suspended)
+        timer_set(&rank->timer, world.now + pick(1, 16 * MICROSECOND));
+}
+
+void rank_suspend(struct rank *rank)
+{
+    trace("rank%d is suspended", rank->pid);
+    rank->suspended = true;
+}
+
+void rank_resume(struct rank *rank)
+{
+    trace("rank%d goes on", rank->pid);
+    rank->suspended = false;
+    rank_wake(rank);
 }
 
 void rank_exit(struct rank *rank)
@@ -248,8 +284,30 @@ void rank_exit(struct rank *rank)
         return;
     trace("rank%d exits", rank->pid);
     rank->exited = true;
-    if (rank->channel)
-        channel_close(rank->channel);
+    platform_hang_up(&rank->platform);
     LIST_EACH (struct side, side, &rank->sides, in_rank)
         side_die(side);
+}
+
+unsigned rank_device(struct rank *rank, unsigned cards)
+{
+    int members[CARDS_MAX], count = 0;
+    unsigned index = (unsigned)__builtin_ctz(cards);
+    struct error error;
+    for (int card = 0; card < CARDS_MAX; card++)
+        if (cards >> card & 1)
+            members[count++] = card;
+    require(count == 1 || devices_join(rank->client, members, count, &index, &error), "%s",
+            error.text);
+    return index;
+}
+
+struct gpu_export *rank_export(const struct rank *rank, void *memory)
+{
+    struct gpu_export *export = calloc(1, sizeof *export);
+    require(export, "the simulation is out of memory");
+    export->has_dmabuf = rank->machine->gpu_way == FERRY__GPU_WAY__GPU_WAY_DMABUF;
+    if (export->has_dmabuf)
+        export->fds[export->fd_count++] = file_new_memory(memory);
+    return export;
 }

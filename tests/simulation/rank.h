@@ -1,70 +1,45 @@
-/* A job's process. Like client/lib/monitor.c, it tells the daemon what it wants to exist, and tells
- * each new daemon the same again. */
+/* A job's process: the real client library, on a simulated socket and clock. It never blocks, so
+ * side.c takes the place of client.c, which waits. */
 #pragma once
 
-#include "client/lib/queue.h"
-#include "proto/handle.h"
-#include "proto/local.pb-c.h"
+#include "client/lib/objects.h"
 #include "tests/simulation/machine.h"
 
-/* In the order of a replay. */
-enum claim_kind {
-    CLAIM_DEVICE,
-    CLAIM_REGION,
-    CLAIM_END,
-    CLAIM_KINDS,
-};
-
-/* Something that the daemon is to hold. */
-struct claim {
-    struct list in_rank;
-    enum claim_kind kind;
-    uint32_t id;
-    union {
-        Ferry__Device device;
-        Ferry__Region region;
-        Ferry__End end;
-    };
-    /* What is sent with it, as in a parcel. */
-    void *memory;
-    int doorbell;
-    /* A device: a bit for each card, and for each ring in use. */
-    unsigned cards;
-    uint64_t rings;
-
-    bool told, accepted, closing, gone;
-    const char *refusal;
-};
-
+/* Set what is above the gap before its first step. */
 struct rank {
+    const char *job_class;
+    enum write_order order;
+
     struct timer timer;
     struct machine *machine;
     struct list in_machine;
     pid_t pid;
-    const char *job_class;
-    enum write_order order;
-    bool exited;
+    bool exited, suspended;
 
+    struct client_platform platform;
+    /* NULL until it first runs. */
+    struct client *client;
+    /* Its socket, and the daemon at the other end. */
     struct channel *channel;
-    uint64_t attach_at, incarnation;
-    bool welcomed, has_news;
-    struct list claims[CLAIM_KINDS];
-    uint32_t last_id;
+    const struct process *daemon;
     /* Its ends of streams (stream.h). */
     struct list sides;
 };
 
 void ranks_begin(void);
+/* Once no daemon runs. */
+void ranks_end(void);
 struct rank *rank_add(struct machine *machine);
 /* Something may have changed. A rank polls, so it will soon see. */
 void rank_wake(struct rank *rank);
+/* Runs it inside one of a daemon's calls. */
 void rank_run(struct rank *rank);
+/* As by SIGSTOP and SIGCONT. */
+void rank_suspend(struct rank *rank);
+void rank_resume(struct rank *rank);
 void rank_exit(struct rank *rank);
 
-struct claim *rank_claim_region(struct rank *rank, void *memory, size_t size, bool on_gpu);
-/* Makes the device if need be, and sets up `queue`. The caller completes the End. */
-struct claim *rank_claim_end(struct rank *rank, unsigned cards, struct queue *queue);
-struct claim *rank_device(struct rank *rank, unsigned cards);
-void rank_close(struct rank *rank, struct claim *claim);
-/* Once the end is gone. */
-void rank_free_ring(struct rank *rank, unsigned cards, struct queue *queue);
+/* The index of the device that has a card for each bit. */
+unsigned rank_device(struct rank *rank, unsigned cards);
+/* What a job would keep of a GPU buffer. */
+struct gpu_export *rank_export(const struct rank *rank, void *memory);

@@ -43,6 +43,7 @@ static void add_machine(unsigned cards, uint32_t chunk)
     machine->settings.peers.deadline = DEADLINE;
     machine->settings.engine.stall = STALL;
     machine->settings.engine.chunk = chunk;
+    machine->settings.memory.map_host = !one_in(8);
     machine->settings.engine.spin = one_in(8) ? pick_scale(MICROSECOND, 300 * MICROSECOND) : 0;
     machine->settings.gpu.staging = pick(1, 5) << 20;
     machine->longest_grant = one_in(3) ? (uint32_t)pick(1, 8) * STAGING_BUFFER_SIZE / 16 : 0;
@@ -194,7 +195,8 @@ static bool is_on_its_own_rails(const struct side *side)
 {
     struct node *node = side->rank->machine->node;
     const struct connection *connection =
-        node ? connection_find(node, side->sends, side->stream->token, side->end->end.nonce) : NULL;
+        node ? connection_find(node, side->sends, side->stream->handle.token, side->end->nonce)
+             : NULL;
     return connection && connection_is_working(connection) && !connection->plan->degraded;
 }
 

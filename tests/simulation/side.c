@@ -2,7 +2,16 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "client/lib/cache.h"
+#include "client/lib/devices.h"
+#include "client/lib/ends.h"
+#include "client/lib/listening.h"
+#include "client/lib/regions.h"
+#include "client/lib/requests.h"
 #include "tests/simulation/stream.h"
+
+/* What the library's last call left. */
+static struct error error;
 
 static struct side *partner_of(struct side *side)
 {
@@ -38,30 +47,45 @@ bool side_is_staged(const struct side *side)
     return side->on_gpu && side->rank->machine->gpu_way == FERRY__GPU_WAY__GPU_WAY_STAGED;
 }
 
+static struct session *session_of(const struct side *side)
+{
+    return &side->rank->client->session;
+}
+
+static struct memory memory_of(const struct side *side)
+{
+    return (struct memory){side->memory, side->stream->bytes, side->on_gpu, -1, 0};
+}
+
 static void register_memory(struct side *side)
 {
-    rank_device(side->rank, side->cards);
+    struct rank *rank = side->rank;
+    const struct client_device *device =
+        device_use(rank->client, rank_device(rank, side->cards), &error);
     side->memory = pages_take(side->stream->bytes);
-    side->region = rank_claim_region(side->rank, side->memory, side->stream->bytes, side->on_gpu);
+    struct memory memory = memory_of(side);
+    side->region =
+        region_open(device, &memory, side->on_gpu ? rank_export(rank, side->memory) : NULL, &error);
+    require(side->region, "%s", error.text);
     enter(side, SIDE_REGISTERING);
 }
 
 static void open_end(struct side *side)
 {
-    struct stream *stream = side->stream;
-    struct socket_address *listener = &stream->receiver.rank->machine->address;
-    side->end = rank_claim_end(side->rank, side->cards, &side->queue);
-    Ferry__End *end = &side->end->end;
-    end->token = (ProtobufCBinaryData){TOKEN_SIZE, stream->token};
-    if (side->sends) {
-        end->sends = true;
-        /* Traces show its low bits. */
-        end->nonce = pick(1, UINT32_MAX) << 16 | stream->number;
-        end->peer_ip = (ProtobufCBinaryData){sizeof listener->ip, listener->ip.bytes};
-        end->peer_port = listener->port;
-        end->peer_incarnation = stream->listener_incarnation;
-        end->traffic_class = -1;
-    }
+    struct client *client = side->rank->client;
+    struct handle handle = side->stream->handle;
+    unsigned device = rank_device(side->rank, side->cards);
+    if (side->sends)
+        side->end = end_connect(client, device, NULL, -1, &handle, &error);
+    else if ((side->listener = listening_begin(client, device, NULL, &error)))
+        side->end = side->listener->next;
+    require(side->end, "%s", error.text);
+    if (side->sends)
+        trace("stream %u is connection %04x", side->stream->number,
+              (unsigned)(side->end->nonce & 0xffff));
+    struct memory memory = memory_of(side);
+    side->registration = cache_look_up(side->end, &memory);
+    cache_add(side->registration, side->region);
     enter(side, SIDE_CONNECTING);
 }
 
@@ -75,24 +99,29 @@ static bool may_post(struct side *side, unsigned total)
     return true;
 }
 
-static struct extent extent_of(const struct side *side, const struct letter *letter, uint32_t size)
+static struct buffer buffer_of(const struct side *side, const struct letter *letter, uint32_t size)
 {
-    return (struct extent){size ? side->region->id : 0, size, size ? letter->offset : 0,
-                           letter->tag};
+    return (struct buffer){side->memory + letter->offset, size, letter->tag, side->registration};
+}
+
+static bool is_done(struct request *request, int *sizes)
+{
+    bool done;
+    return client_test(request, &done, sizes, &error) && done;
 }
 
 static void post_sends(struct side *side)
 {
     struct stream *stream = side->stream;
-    while (queue_can_send(&side->queue) && may_post(side, stream->letter_count)) {
+    while (queue_can_send(&side->end->queue) && may_post(side, stream->letter_count)) {
         unsigned index = stream->order[side->posted++];
         struct letter *letter = &stream->letters[index];
-        struct extent extent = extent_of(side, letter, letter->size);
+        struct buffer message = buffer_of(side, letter, letter->size);
         trace("stream %u: sends message %u, of %u bytes with tag %d, for receive %u",
               stream->number, index, letter->size, letter->tag, letter->receive);
         memcpy(side->memory + letter->offset, letter->content, letter->size);
-        letter->slot = queue_next_send_slot(&side->queue);
-        letter->sequence = queue_send(&side->queue, &extent);
+        require(client_send(side->end, &message, &letter->send, &error) && letter->send,
+                "stream %u: a send is not taken: %s", stream->number, error.text);
     }
 }
 
@@ -101,13 +130,12 @@ static void test_sends(struct side *side)
     struct stream *stream = side->stream;
     for (unsigned at = side->finished; at < side->posted; at++) {
         struct letter *letter = &stream->letters[stream->order[at]];
-        if (!letter->sent && queue_is_sent(&side->queue, letter->slot, letter->sequence)) {
+        if (!letter->sent && is_done(letter->send, NULL)) {
             require(stream_is_delivered(stream, letter->receive),
                     "stream %u: the send of message %u completes before it is delivered",
                     stream->number, stream->order[at]);
             trace("stream %u: message %u is sent", stream->number, stream->order[at]);
             memset(side->memory + letter->offset, POISON, letter->size);
-            queue_free_send_slot(&side->queue, letter->slot);
             letter->sent = true;
         }
         side->finished += letter->sent && at == side->finished;
@@ -118,23 +146,23 @@ static void post_receives(struct side *side)
 {
     const struct stream *stream = side->stream;
     while (may_post(side, stream->receive_count)) {
-        struct extent extents[GROUP_MAX];
+        struct buffer buffers[GROUP_MAX];
         unsigned first = stream->first[side->posted],
                  count = stream->first[side->posted + 1] - first;
         for (unsigned i = 0; i < count; i++) {
             const struct letter *letter = &stream->letters[first + i];
-            extents[i] = extent_of(side, letter, letter->capacity);
+            buffers[i] = buffer_of(side, letter, letter->capacity);
             memset(side->memory + letter->offset, POISON, letter->capacity);
         }
         trace("stream %u: posts receive %u", stream->number, side->posted);
-        side->posted++;
-        queue_receive(&side->queue, extents, count);
+        struct request **request = &side->receives[side->posted++ % RECEIVE_SLOTS];
+        require(client_receive(side->end, buffers, count, request, &error) && *request,
+                "stream %u: a receive is not taken: %s", stream->number, error.text);
     }
 }
 
-static void take_letter(struct side *side, const struct letter *letter, unsigned index)
+static void take_letter(struct side *side, const struct letter *letter, uint32_t size)
 {
-    uint32_t size = queue_receive_slot(&side->queue, letter->receive + 1)->buffers[index].received;
     uint8_t *bytes = side->memory + letter->offset;
     require(size == letter->size && memcmp(bytes, letter->content, size) == 0,
             "stream %u: receive %u completes with %u bytes that are not the %u sent",
@@ -146,12 +174,14 @@ static void take_letter(struct side *side, const struct letter *letter, unsigned
 
 static void flush(struct side *side, const struct letter *letter)
 {
-    struct queue *queue = &side->queue;
-    if (side->on_gpu && !side_is_staged(side) && letter->size && side->state == SIDE_RUNNING &&
-        !side->abort && queue->flushes - queue->ring->flushed < FLUSH_SLOTS) {
-        queue_flush(queue, side->region->id, letter->offset);
-        world.tally.flushes++;
-    }
+    if (side->state != SIDE_RUNNING || side->abort ||
+        side->flushes_posted - side->flushes_finished == FLUSH_SLOTS)
+        return;
+    struct buffer buffer = buffer_of(side, letter, letter->size);
+    struct request **request = &side->flushes[side->flushes_posted % FLUSH_SLOTS];
+    require(client_flush(side->end, &buffer, 1, request, &error), "%s", error.text);
+    side->flushes_posted += *request != NULL;
+    world.tally.flushes += *request != NULL;
 }
 
 static void test_receives(struct side *side)
@@ -159,11 +189,17 @@ static void test_receives(struct side *side)
     const struct stream *stream = side->stream;
     for (; stream_is_delivered(stream, side->finished); side->finished++) {
         unsigned first = stream->first[side->finished];
+        int sizes[GROUP_MAX];
+        require(is_done(side->receives[side->finished % RECEIVE_SLOTS], sizes),
+                "stream %u: a delivered receive does not complete", stream->number);
         trace("stream %u: receive %u completes", stream->number, side->finished);
         for (unsigned i = first; i < stream->first[side->finished + 1]; i++)
-            take_letter(side, &stream->letters[i], i - first);
+            take_letter(side, &stream->letters[i], (uint32_t)sizes[i - first]);
         flush(side, &stream->letters[first]);
     }
+    while (side->flushes_finished < side->flushes_posted &&
+           is_done(side->flushes[side->flushes_finished % FLUSH_SLOTS], NULL))
+        side->flushes_finished++;
     for (unsigned later = side->finished + 1; later < side->posted; later++)
         require(!stream_is_delivered(stream, later), "stream %u: receive %u completes out of order",
                 stream->number, later);
@@ -185,8 +221,13 @@ static bool has_finished(const struct side *side)
 
 static void begin_closing(struct side *side)
 {
+    if (side->listener) {
+        side->listener->next = NULL;
+        listening_discard(side->listener);
+        side->listener = NULL;
+    }
     if (side->end)
-        rank_close(side->rank, side->end);
+        session_close(session_of(side), &side->end->object, side->registration->pending);
     enter(side, SIDE_CLOSING);
 }
 
@@ -199,74 +240,81 @@ static void check_delivered_sends(const struct stream *stream)
                 stream->sender.error);
 }
 
-static void fail(struct side *side, const char *error)
+static void fail(struct side *side, const char *why)
 {
     const struct stream *stream = side->stream;
-    require(stream->may_fail, "stream %u: the %s fails: %s", stream->number, name_of(side), error);
-    trace("stream %u: the %s fails: %s", stream->number, name_of(side), error);
-    snprintf(side->error, sizeof side->error, "%s", error);
+    require(stream->may_fail, "stream %u: the %s fails: %s", stream->number, name_of(side), why);
+    require(!strstr(why, "not registered") || stream->sender.abort == ABORT_BY_RELEASING ||
+                stream->receiver.abort == ABORT_BY_RELEASING,
+            "stream %u: the %s is blamed for a refused replay: %s", stream->number, name_of(side),
+            why);
+    trace("stream %u: the %s fails: %s", stream->number, name_of(side), why);
+    snprintf(side->error, sizeof side->error, "%s", why);
     side->failed_at = world.now;
     world.tally.failed_ends++;
+    world.tally.refused_replays += strstr(why, "refuses what the job had") != NULL;
     if (side->sends && !side->abort && stream->receiver.abort && !stream->receiver.died)
         check_delivered_sends(stream);
     begin_closing(side);
 }
 
-static const char *error_of(const struct side *side)
-{
-    if (side->region->refusal)
-        return side->region->refusal;
-    if (side->end && side->end->refusal)
-        return side->end->refusal;
-    return side->end && SHARED_ACQUIRE(side->queue.ring->failure) ? side->queue.ring->error : NULL;
-}
-
 static void await_registration(struct side *side)
 {
-    if (error_of(side))
-        fail(side, error_of(side));
-    else if (side->region->accepted && (!side->sends || side->stream->listener_incarnation))
+    const struct object *region = &side->region->object;
+    if (session_has_verdict(session_of(side), region) && !session_check(region, &error))
+        fail(side, error.text);
+    else if (region->accepted && (!side->sends || side->stream->handle.incarnation))
         open_end(side);
     else if (side->abort || (side->sends && partner_of(side)->state >= SIDE_CLOSING))
         begin_closing(side);
 }
 
+static void take_connection(struct side *side)
+{
+    bool connected;
+    require(side->sends ? end_poll(side->end, &connected, &error)
+                        : listening_accept(side->listener, &side->end, &error),
+            "%s", error.text);
+    if (side->listener)
+        listening_discard(side->listener);
+    side->listener = NULL;
+    enter(side, SIDE_RUNNING);
+}
+
 static void await_connection(struct side *side)
 {
     struct stream *stream = side->stream;
-    if (!side->sends && side->end->accepted && !stream->listener_incarnation) {
-        stream->listener_incarnation = side->rank->incarnation;
+    const struct ring *ring = side->end->queue.ring;
+    if (!stream->handle.incarnation && listening_has_verdict(side->listener) &&
+        listening_handle(side->listener, &stream->handle, &error))
         rank_wake(stream->sender.rank);
-    }
     /* Nothing tells a listener that a sender gave up before it was heard of. */
-    bool in_vain =
-        !side->sends && stream->sender.state == SIDE_OVER && !side->queue.ring->peer_nonce;
-    if (SHARED_ACQUIRE(side->queue.ring->connected))
-        enter(side, SIDE_RUNNING);
-    else if (error_of(side))
-        fail(side, error_of(side));
+    bool in_vain = !side->sends && stream->sender.state == SIDE_OVER && !ring->peer_nonce;
+    if (SHARED_ACQUIRE(ring->connected))
+        take_connection(side);
+    else if (!end_check(side->end, &error))
+        fail(side, error.text);
     else if (side->abort || in_vain)
         begin_closing(side);
 }
 
 static void exchange(struct side *side)
 {
-    const char *error = error_of(side);
     test_requests(side);
+    bool has_failed = !end_check(side->end, &error);
     if (side->abort == ABORT_BY_RELEASING)
-        rank_close(side->rank, side->region);
-    if (side->abort == ABORT_BY_CLOSING || side->region->gone) {
+        session_close(session_of(side), &side->region->object, true);
+    if (side->abort == ABORT_BY_CLOSING || side->region->object.gone) {
         begin_closing(side);
     } else if (has_finished(side)) {
-        /* Letting go of the NIC flushes too. */
-        if (!error && !side->abort && !queue_is_flushed(&side->queue, side->queue.flushes))
+        if (!side->abort && side->flushes_finished < side->flushes_posted)
             return;
         if (!side->close_at)
             side->close_at = world.now + side->linger;
         if (is_time(side, side->close_at))
             begin_closing(side);
-    } else if (error) {
-        fail(side, error);
+    } else if (has_failed) {
+        fail(side, error.text);
     } else if (side->sends) {
         post_sends(side);
     } else {
@@ -278,11 +326,14 @@ static void release(struct side *side)
 {
     if (side->end) {
         test_requests(side);
-        rank_free_ring(side->rank, side->cards, &side->queue);
+        requests_untie(side->end, NULL);
+        cache_release(side->registration);
+        end_discard(side->end);
+        side->end = NULL;
     }
     if (side->sends && !has_finished(side))
         memset(side->memory, POISON, side->stream->bytes);
-    rank_close(side->rank, side->region);
+    session_close(session_of(side), &side->region->object, false);
     enter(side, SIDE_RELEASING);
 }
 
@@ -294,6 +345,8 @@ static void leave(struct side *side)
 
 void side_run(struct side *side)
 {
+    if (side->region)
+        side->shadow = side->region->shadow;
     switch (side->state) {
     case SIDE_UNBORN:
         if (is_time(side, side->stream->start_at))
@@ -309,12 +362,15 @@ void side_run(struct side *side)
         exchange(side);
         break;
     case SIDE_CLOSING:
-        if (!side->end || side->end->gone)
+        if (!side->end || side->end->object.gone)
             release(side);
         break;
     case SIDE_RELEASING:
-        if (side->region->gone)
+        if (side->region->object.gone) {
+            region_discard(side->region);
+            side->region = NULL;
             leave(side);
+        }
         break;
     case SIDE_OVER:
         break;

@@ -32,6 +32,7 @@ REPLACES(guarded_read);
 REPLACES(guarded_write);
 REPLACES(identity_read);
 REPLACES(log_write);
+REPLACES(region_import);
 
 static void run_copy(struct task *task)
 {
@@ -117,6 +118,17 @@ bool __wrap_guarded_write(void *client, const void *from, size_t size)
 {
     streams_write(client, from, size);
     process_may_be_interrupted();
+    return true;
+}
+
+/* A job's own pages are where the job has them. */
+bool __wrap_region_import(struct region *region, struct memory_owner *owner,
+                          const Ferry__Region *request, const int *fds, unsigned fd_count,
+                          struct error *why)
+{
+    if (region->mechanism != MECHANISM_HOST_MAPPED)
+        return __real_region_import(region, owner, request, fds, fd_count, why);
+    region->memory.address = region->host = (uint8_t *)request->address;
     return true;
 }
 

@@ -4,6 +4,8 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "client/lib/ends.h"
+
 enum {
     STEPS_MAX = 5000000
 };
@@ -32,7 +34,6 @@ struct stream *stream_add(struct rank *from, struct rank *to)
     require(stream_count < STREAMS_MAX, "the simulation is out of streams");
     struct stream *stream = streams[stream_count] = WORLD_NEW(struct stream);
     stream->number = stream_count++;
-    pick_bytes(stream->token, sizeof stream->token);
     add_side(stream, &stream->sender, from, UINT32_MAX);
     add_side(stream, &stream->receiver, to, RECEIVE_SLOTS);
     return stream;
@@ -52,8 +53,8 @@ bool stream_is_complete(const struct stream *stream)
 bool stream_is_delivered(const struct stream *stream, unsigned receive)
 {
     const struct side *side = &stream->receiver;
-    return receive < side->finished || (receive < side->posted && side->queue.ring &&
-                                        queue_is_received(&side->queue, receive + 1));
+    return receive < side->finished || (receive < side->posted && side->end &&
+                                        queue_is_received(&side->end->queue, receive + 1));
 }
 
 bool streams_are_over(void)
@@ -86,10 +87,20 @@ static bool is_within(const uint8_t *at, const uint8_t *start, size_t size)
     return start && (uintptr_t)at - (uintptr_t)start < size;
 }
 
-/* The daemon has said, in one of its three ways, that it no longer touches the side's buffers. */
+/* The library would now tell its caller that nothing touches the side's buffers. */
 static bool has_let_go(const struct side *side)
 {
-    return side->region->gone || !side->queue.ring || SHARED_GET(side->queue.ring->failure);
+    const struct end *end = side->end;
+    return !side->region || side->region->object.gone || !end || end_is_stopped(end) ||
+           (end->object.closing && !list_is_linked(&end->object.in_unsafe));
+}
+
+/* The start of the side's memory or of its shadow, if `at` is in either. */
+static const uint8_t *base_of(const struct side *side, const void *at)
+{
+    if (is_within(at, side->memory, side->stream->bytes))
+        return side->memory;
+    return is_within(at, side->shadow, side->stream->bytes) ? side->shadow : NULL;
 }
 
 static void check_write(const struct stream *stream, const uint8_t *to, const uint8_t *from,
@@ -100,7 +111,7 @@ static void check_write(const struct stream *stream, const uint8_t *to, const ui
             stream->number);
     for (unsigned i = stream->first[side->finished]; i < stream->first[side->posted]; i++) {
         const struct letter *letter = &stream->letters[i];
-        const uint8_t *start = side->memory + letter->offset;
+        const uint8_t *start = base_of(side, to) + letter->offset;
         if (!is_within(to, start, letter->size) || stream_is_delivered(stream, letter->receive))
             continue;
         size_t offset = (size_t)(to - start), end = offset + size;
@@ -118,8 +129,8 @@ void streams_write(void *to, const void *from, size_t size)
 {
     for (unsigned i = 0; size && i < stream_count; i++) {
         const struct stream *stream = streams[i];
-        require(!is_within(to, stream->sender.memory, stream->bytes), "a send is written to");
-        if (is_within(to, stream->receiver.memory, stream->bytes))
+        require(!base_of(&stream->sender, to), "a send is written to");
+        if (base_of(&stream->receiver, to))
             check_write(stream, to, from, size);
     }
     memcpy(to, from, size);
@@ -128,8 +139,7 @@ void streams_write(void *to, const void *from, size_t size)
 void streams_read(void *to, const void *from, size_t size)
 {
     for (unsigned i = 0; i < stream_count; i++)
-        require(!is_within(from, streams[i]->sender.memory, streams[i]->bytes) ||
-                    !has_let_go(&streams[i]->sender),
+        require(!base_of(&streams[i]->sender, from) || !has_let_go(&streams[i]->sender),
                 "stream %u: a buffer is read after the daemon let go of it", i);
     memcpy(to, from, size);
 }

@@ -16,8 +16,7 @@ struct letter {
     size_t offset;
     const uint8_t *content;
 
-    unsigned slot;
-    uint64_t sequence;
+    struct request *send;
     bool sent;
 };
 
@@ -54,9 +53,15 @@ struct side {
     bool sends, died;
     enum side_state state;
     enum abort_way abort;
-    struct claim *region, *end;
-    struct queue queue;
-    uint8_t *memory;
+    /* Each is NULL before it is made, and once the daemon has let go of it. */
+    struct client_region *region;
+    struct registration *registration;
+    struct client_listener *listener;
+    struct end *end;
+    struct request *receives[RECEIVE_SLOTS], *flushes[FLUSH_SLOTS];
+    unsigned flushes_posted, flushes_finished;
+    /* `shadow` is what the daemon has been given in the memory's place, if anything. */
+    uint8_t *memory, *shadow;
     /* Sends in the order of posting, or receives; none before `finished` is unfinished. */
     unsigned posted, finished;
     uint64_t next_post_at, close_at;
@@ -72,8 +77,8 @@ struct stream {
     bool may_fail;
 
     unsigned number;
-    uint8_t token[TOKEN_SIZE];
-    uint64_t listener_incarnation;
+    /* Its incarnation is 0 until the receiver listens. */
+    struct handle handle;
     /* In the order of the receives' buffers. Receive N has those from first[N] to first[N + 1]. */
     struct letter *letters;
     unsigned letter_count, receive_count, *first;

@@ -197,9 +197,11 @@ static void a_senders_death_reaches_a_job_that_returns_later(void **state)
     nodes.b->downtime = 10 * MILLISECOND;
     machine_stop_daemon(nodes.b);
     RUN_UNTIL(!nodes.on_b->channel);
-    nodes.on_b->attach_at = world.now + SECOND;
+    rank_suspend(nodes.on_b);
     uint64_t died_at = world.now;
     rank_exit(nodes.on_a);
+    cluster_run_for(SECOND);
+    rank_resume(nodes.on_b);
     RUN_UNTIL(stream_is_over(stream));
     assert_in_range(stream->receiver.failed_at - died_at, SECOND, 2 * SECOND);
     assert_says(stream->receiver.error, "its job exited");

@@ -43,14 +43,14 @@ TEST(the_highest_common_version_is_agreed)
 
 TEST(a_job_without_a_setting_is_kept_within_the_weakest_path)
 {
-    assert_null(choose_protocols(NULL, ORDER_LL128, true).set_to);
-    assert_int_equal(choose_protocols(NULL, ORDER_LL128, true).order, ORDER_LL128);
-    assert_int_equal(choose_protocols(NULL, ORDER_LL128, false).order, ORDER_LL);
-    assert_null(choose_protocols(NULL, ORDER_LL, false).set_to);
-    assert_string_equal(choose_protocols("", ORDER_LL, true).set_to, "^LL128");
+    assert_null(choose_protocols("", ORDER_LL128, true).set_to);
+    assert_int_equal(choose_protocols("", ORDER_LL128, true).order, ORDER_LL128);
+    assert_int_equal(choose_protocols("", ORDER_LL128, false).order, ORDER_LL);
+    assert_null(choose_protocols("", ORDER_LL, false).set_to);
+    assert_string_equal(choose_protocols("", ORDER_LL, true).set_to, "NCCL_PROTO=^LL128");
     assert_int_equal(choose_protocols("", ORDER_LL, true).order, ORDER_LL);
-    assert_string_equal(choose_protocols(NULL, ORDER_SIMPLE, false).set_to, "Simple");
-    assert_int_equal(choose_protocols(NULL, ORDER_SIMPLE, true).order, ORDER_SIMPLE);
+    assert_string_equal(choose_protocols("", ORDER_SIMPLE, false).set_to, "NCCL_PROTO=Simple");
+    assert_int_equal(choose_protocols("", ORDER_SIMPLE, true).order, ORDER_SIMPLE);
 }
 
 TEST(a_jobs_own_setting_stands_and_is_read_as_nccl_reads_it)
