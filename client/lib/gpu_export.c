@@ -100,8 +100,8 @@ static bool add_identity(struct gpu_export *export, const struct cuda *cuda, uin
 {
     uint64_t base, id;
     size_t length;
-    if (cuda->address_range(&base, &length, *at) != CUDA_OK || base + length <= *at ||
-        cuda->pointer_attribute(&id, CUDA_POINTER_BUFFER_ID, *at) != CUDA_OK)
+    if (cuda->pointer_attribute(&id, CUDA_POINTER_BUFFER_ID, *at) != CUDA_OK ||
+        cuda->address_range(&base, &length, *at) != CUDA_OK || base + length <= *at)
         return false;
     struct gpu_identity *grown =
         reallocarray(export->identities, export->identity_count + 1, sizeof *grown);

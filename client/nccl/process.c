@@ -157,8 +157,8 @@ static void warn_of_ignored_variables(void)
     if (*variable("NCCL_IB_GID_INDEX"))
         warn("NCCL_IB_GID_INDEX is ignored: ferryd chooses GIDs (see `ferryctl explain gid`)");
     for (size_t i = 0; i < sizeof settings / sizeof *settings; i++) {
-        error_set(&note, ERROR_NONE, "%s is ignored%s: the node's setting is %s, in ferryd.conf",
-                  settings[i][0], i ? "" : ", but for its rails and planes", settings[i][1]);
+        error_set(&note, ERROR_NONE, "%s is ignored: the node's setting is %s, in ferryd.conf%s",
+                  settings[i][0], settings[i][1], i ? "" : ". Only its rails and planes apply");
         if (*variable(settings[i][0]))
             warn(note.text);
     }
