@@ -41,7 +41,8 @@
     X(ERROR_NO_PATH, 28, "no_path", FAILURE_SYSTEM)             \
     X(ERROR_CHANNEL, 29, "channel", FAILURE_SYSTEM)             \
     X(ERROR_RESTARTED, 30, "restarted", FAILURE_SYSTEM)         \
-    X(ERROR_NO_RECOVERY, 31, "no_recovery", FAILURE_REMOTE)
+    X(ERROR_NO_RECOVERY, 31, "no_recovery", FAILURE_REMOTE)     \
+    X(ERROR_BYSTANDER, 32, "bystander", FAILURE_SYSTEM)
 
 enum error_code {
     ERROR_NONE = 0,

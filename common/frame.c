@@ -13,7 +13,8 @@
 
 enum {
     /* SCM_MAX_FD. The kernel would close what did not fit, in this thread and unscreened. */
-    FDS_IN_ONE_READ = 253
+    FDS_IN_ONE_READ = 253,
+    FRAMES_IN_ONE_WRITE = 256,
 };
 
 union fd_space {
@@ -29,11 +30,11 @@ struct queued_frame {
     int fds[];
 };
 
-static void close_all(int *fds, unsigned *count)
+static void close_all(int *fds, unsigned *count, int (*closer)(int fd))
 {
     for (unsigned i = 0; i < *count; i++)
         if (fds[i] >= 0)
-            close(fds[i]);
+            closer(fds[i]);
     *count = 0;
 }
 
@@ -42,7 +43,7 @@ void frame_reader_clear(struct frame_reader *reader)
     if (reader->frame.message)
         protobuf_c_message_free_unpacked(reader->frame.message, NULL);
     reader->frame.message = NULL;
-    close_all(reader->frame.fds, &reader->frame.fd_count);
+    close_all(reader->frame.fds, &reader->frame.fd_count, reader->discard ?: close);
     free(reader->body);
     reader->body = NULL;
     reader->have = 0;
@@ -70,7 +71,7 @@ static void keep_fds(struct frame_reader *reader, struct msghdr *header)
             if (frame->fd_count < FRAME_MAX_FDS)
                 frame->fds[frame->fd_count++] = fd;
             else if (fd >= 0)
-                close(fd);
+                (reader->discard ?: close)(fd);
         }
     }
 }
@@ -121,8 +122,35 @@ enum frame_status frame_read(struct frame_reader *reader, int socket)
 
 static void discard(struct queued_frame *frame)
 {
-    close_all(frame->fds, &frame->fd_count);
+    close_all(frame->fds, &frame->fd_count, close);
     free(frame);
+}
+
+static void append(struct frame_writer *writer, struct queued_frame *frame)
+{
+    *(writer->first ? &writer->last->next : &writer->first) = frame;
+    writer->last = frame;
+    writer->queued_bytes += frame->length;
+}
+
+uint8_t *frame_queue_bytes(struct frame_writer *writer, size_t size)
+{
+    struct queued_frame *part = malloc(sizeof *part + size);
+    if (!part)
+        return NULL;
+    *part = (struct queued_frame){.length = size, .bytes = (uint8_t *)part->fds};
+    append(writer, part);
+    return part->bytes;
+}
+
+void frame_writer_splice(struct frame_writer *to, struct frame_writer *from)
+{
+    if (!from->first)
+        return;
+    *(to->first ? &to->last->next : &to->first) = from->first;
+    to->last = from->last;
+    to->queued_bytes += from->queued_bytes;
+    *from = (struct frame_writer){0};
 }
 
 bool frame_queue(struct frame_writer *writer, const ProtobufCMessage *message, const int *fds,
@@ -149,17 +177,21 @@ bool frame_queue(struct frame_writer *writer, const ProtobufCMessage *message, c
     frame->length = sizeof prefix + length;
     memcpy(frame->bytes, &prefix, sizeof prefix);
     protobuf_c_message_pack(message, frame->bytes + sizeof prefix);
-    *(writer->first ? &writer->last->next : &writer->first) = frame;
-    writer->last = frame;
-    writer->queued_bytes += frame->length;
+    append(writer, frame);
     return true;
 }
 
-static ssize_t send_part(struct queued_frame *frame, int socket)
+/* A frame with fds goes alone, so that they arrive with it and with no other. */
+static ssize_t send_some(struct queued_frame *frame, int socket)
 {
     union fd_space space;
-    struct iovec part = {frame->bytes + frame->sent, frame->length - frame->sent};
-    struct msghdr header = {.msg_iov = &part, .msg_iovlen = 1};
+    struct iovec parts[FRAMES_IN_ONE_WRITE];
+    struct msghdr header = {.msg_iov = parts};
+    const struct queued_frame *at = frame;
+    do
+        parts[header.msg_iovlen++] = (struct iovec){at->bytes + at->sent, at->length - at->sent};
+    while (!frame->fd_count && header.msg_iovlen < FRAMES_IN_ONE_WRITE && (at = at->next) &&
+           !at->fd_count);
     if (frame->fd_count) {
         size_t size = frame->fd_count * sizeof(int);
         memset(&space, 0, sizeof space);
@@ -182,15 +214,16 @@ static void discard_first(struct frame_writer *writer)
 bool frame_flush(struct frame_writer *writer, int socket)
 {
     while (writer->first) {
-        struct queued_frame *frame = writer->first;
-        ssize_t sent = send_part(frame, socket);
+        ssize_t sent = send_some(writer->first, socket);
         if (sent < 0)
             return errno == EAGAIN || errno == EINTR;
-        close_all(frame->fds, &frame->fd_count);
-        frame->sent += (size_t)sent;
+        close_all(writer->first->fds, &writer->first->fd_count, close);
         writer->queued_bytes -= (size_t)sent;
-        if (frame->sent == frame->length)
-            discard_first(writer);
+        size_t done = writer->first->sent + (size_t)sent;
+        for (; writer->first && done >= writer->first->length; discard_first(writer))
+            done -= writer->first->length;
+        if (writer->first)
+            writer->first->sent = done;
     }
     return true;
 }
@@ -200,6 +233,17 @@ void frame_writer_clear(struct frame_writer *writer)
     while (writer->first)
         discard_first(writer);
     writer->queued_bytes = 0;
+}
+
+/* While a flood of callers keeps the listener's queue full, only one that waits gets a place. */
+static bool connect_briefly(int socket, const struct sockaddr_un *address)
+{
+    static const struct timeval longest = {.tv_usec = 50000};
+    return setsockopt(socket, SOL_SOCKET, SO_SNDTIMEO, &longest, sizeof longest) == 0 &&
+           TEMP_FAILURE_RETRY(connect(socket, (const struct sockaddr *)address, sizeof *address)) ==
+               0 &&
+           fcntl(socket, F_SETFL, O_NONBLOCK) == 0 &&
+           setsockopt(socket, SOL_SOCKET, SO_SNDTIMEO, &(struct timeval){0}, sizeof longest) == 0;
 }
 
 int frame_connect(const char *directory, const char *name)
@@ -215,10 +259,10 @@ int frame_connect(const char *directory, const char *name)
             return -errno;
         snprintf(address.sun_path, sizeof address.sun_path, "/proc/self/fd/%d", handle);
     }
-    int result = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    int result = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
     if (result < 0) {
         result = -errno;
-    } else if (connect(result, (struct sockaddr *)&address, sizeof address) != 0) {
+    } else if (!connect_briefly(result, &address)) {
         int error = errno;
         close(result);
         result = -error;

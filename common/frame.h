@@ -29,6 +29,8 @@ struct frame_reader {
     uint32_t max_length;
     /* May be NULL. Takes each fd that arrives, and returns what the frame gets: it, or -1. */
     int (*screen)(int fd);
+    /* Closes the fds that no one has taken. NULL stands for close. */
+    int (*discard)(int fd);
     uint32_t have;
     uint8_t header[4];
     uint8_t *body;
@@ -56,10 +58,14 @@ struct frame_writer {
 /* Copies the message and duplicates the fds. False, with errno set, if it cannot. */
 bool frame_queue(struct frame_writer *writer, const ProtobufCMessage *message, const int *fds,
                  unsigned fd_count);
+/* For a frame that is made in parts: room for `size` more bytes of the stream, or NULL. */
+uint8_t *frame_queue_bytes(struct frame_writer *writer, size_t size);
+/* Moves all that `from` holds behind what `to` does. */
+void frame_writer_splice(struct frame_writer *to, struct frame_writer *from);
 /* Sends what the socket takes. False if the socket is broken. */
 bool frame_flush(struct frame_writer *writer, int socket);
 void frame_writer_clear(struct frame_writer *writer);
 
-/* Connects to DIRECTORY/NAME, whatever the path's length. Returns a non-blocking socket or -errno.
- */
+/* Connects to DIRECTORY/NAME, whatever the path's length, waiting 50 ms at most. Returns a
+ * non-blocking socket or -errno. */
 int frame_connect(const char *directory, const char *name);

@@ -7,10 +7,15 @@ configure_file(input: 'cdi/ferry.yaml.in', output: 'ferry.yaml',
   install_dir: get_option('sysconfdir') / 'cdi')
 
 # For images that insist on one of these names. No loader searches this directory by itself.
-foreach name : ['libnccl-net.so', 'libnccl-net-ofi.so', 'libnccl-net-aws-ofi.so']
+foreach name : ['libnccl-net.so', 'libnccl-net-ofi.so', 'libnccl-net-aws-ofi.so', 'librccl-net.so',
+                'librccl-net-ferry.so']
   install_symlink(name, pointing_to: '../../libnccl-net-ferry.so',
     install_dir: get_option('libdir') / 'ferry/compat')
 endforeach
+
+# RCCL's name for NCCL_NET_PLUGIN=ferry.
+install_symlink('librccl-net-ferry.so', pointing_to: 'libnccl-net-ferry.so',
+  install_dir: get_option('libdir'))
 
 install_data('monitoring/alerts.yml', 'monitoring/dashboard.json',
   install_dir: get_option('datadir') / 'ferry/monitoring')

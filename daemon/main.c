@@ -126,16 +126,17 @@ static bool run(const struct arguments *arguments, struct settings *settings, st
                                  .source = &arguments->source,
                                  .runtime_dir = &runtime_dir,
                                  .gpu_direct = &gpu_direct};
+    log_defer();
     signal(SIGPIPE, SIG_IGN);
     /* Until the loop takes it over; a reload this early has nothing to do. */
     signal(SIGHUP, SIG_IGN);
     raise_limit(RLIMIT_NOFILE, 1 << 20);
     raise_limit(RLIMIT_MEMLOCK, RLIM_INFINITY);
-    setenv("UV_THREADPOOL_SIZE", "8", 0);
     if (!runtime_dir_open(&runtime_dir, arguments->runtime_dir, settings, why))
         return false;
     parts.maps_host_memory = map_helper_start(settings->memory.map_host, &parts.host_memory_why);
     gpu_direct_open(&gpu_direct, settings, &runtime_dir);
+    log_start_writer();
 
     bool ran = serve(parts, why);
     gpu_direct_close(&gpu_direct);
@@ -154,7 +155,7 @@ static int start(const struct arguments *arguments)
                                   : run(arguments, &settings, &why))
             return EXIT_SUCCESS;
     }
-    log_error("%s", why.text);
+    log_fatal("%s", why.text);
     return EXIT_FAILURE;
 }
 
@@ -166,5 +167,6 @@ int main(int argc, char **argv)
     if (status == KEEP_GOING)
         status = start(&arguments);
     free(overrides);
+    log_flush();
     return status;
 }

@@ -12,6 +12,5 @@ subdir('admin')
 subdir('control')
 subdir('server')
 
-ferryd = executable('ferryd', 'main.c', server_sources,
-  dependencies: [control, discover, dependency('libuv'), dependency('libmicrohttpd')],
-  install: true)
+ferryd_needs = [control, discover, dependency('libuv'), dependency('libmicrohttpd')]
+ferryd = executable('ferryd', 'main.c', server_sources, dependencies: ferryd_needs, install: true)

@@ -1,8 +1,8 @@
 /* What workers say to each other over the fabric. A packet is a run of records, possibly of several
  * connections, each padded to 8 bytes. Packets may arrive in any order.
  *
- * A receiver announces only what fits its ring, and a sender speaks only of those receives, so the
- * ring's slots are the credits. Acknowledgements are cumulative and need none.
+ * A receiver sends a CTS only for what fits its ring, and a sender speaks only of those receives,
+ * so the ring's slots are the credits. Acknowledgements are cumulative and need none.
  *
  * This layout is part of the peer protocol (version.h). */
 #pragma once
@@ -22,7 +22,7 @@ enum record_type {
     /* From the sender. */
     RECORD_HEADER = 6,
     RECORD_INLINE = 7,
-    /* An inline message for a receive not yet announced. It holds only if that receive, and all
+    /* An inline message for a receive with no CTS yet. It holds only if that receive, and all
      * before it in this epoch, are regular (record_target_is_regular). */
     RECORD_EAGER = 8,
 };

@@ -108,6 +108,8 @@ struct ring {
     uint64_t peer_nonce;
     uint64_t peer_incarnation;
     uint32_t epoch;
+    /* How much of the deadline a fault that is not yet repaired has used up. */
+    uint32_t deadline_used_ms;
 
     alignas(CACHE_LINE) char error[640];
 

@@ -5,11 +5,10 @@
 #include <stdint.h>
 
 enum {
-    /* Plugin and daemon: client.proto and ring.h. */
+    /* Plugin and daemon: client.proto and ring.h. Version 2 adds Listener, and truncates a send to
+     * its receive. */
     CLIENT_VERSION_OLDEST = 1,
-    CLIENT_VERSION = 1,
-    /* Version 2 adds Listener, and truncates a send to its receive. */
-    PLUGIN_VERSION = 2,
+    CLIENT_VERSION = 2,
     /* Daemon and daemon: peer.proto and records.h. */
     PEER_VERSION_OLDEST = 1,
     PEER_VERSION = 1,

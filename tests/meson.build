@@ -10,6 +10,8 @@ endif
 # One cmocka group to a program, reported as TAP so that every case is counted.
 tap = {'protocol': 'tap', 'env': {'CMOCKA_MESSAGE_OUTPUT': 'TAP'}, 'timeout': 300}
 
+plant_bug = [find_program('python3'), files('plant_bug.py')]
+
 subdir('integration/fake_cuda')
 subdir('nic')
 subdir('topology')

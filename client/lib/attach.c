@@ -37,7 +37,7 @@ enum attach_result attach_begin(struct client_platform *platform,
         return explain_absence(options->runtime_dir, number, error);
     Ferry__Hello hello = FERRY__HELLO__INIT;
     hello.oldest_version = CLIENT_VERSION_OLDEST;
-    hello.newest_version = PLUGIN_VERSION;
+    hello.newest_version = CLIENT_VERSION;
     hello.release = (char *)FERRY_VERSION;
     hello.resuming = resuming;
     hello.tag = (char *)options->tag;
@@ -102,11 +102,11 @@ enum attach_result attach_continue(struct client_platform *platform,
     if (reply && reply->kind_case == FERRY__REPLY__KIND_ERROR) {
         error_set(error, ERROR_JOB_REFUSED, "ferryd refused this job: %s", reply->error);
     } else if (welcome &&
-               (welcome->version < CLIENT_VERSION_OLDEST || welcome->version > PLUGIN_VERSION)) {
+               (welcome->version < CLIENT_VERSION_OLDEST || welcome->version > CLIENT_VERSION)) {
         error_set(error, ERROR_VERSION,
                   "ferryd chose protocol version %u, but this plugin (" FERRY_VERSION
                   ") speaks %d to %d; upgrade the older of the two",
-                  welcome->version, CLIENT_VERSION_OLDEST, PLUGIN_VERSION);
+                  welcome->version, CLIENT_VERSION_OLDEST, CLIENT_VERSION);
     } else if (!welcome || !read_welcome(welcome, daemon)) {
         error_set(error, ERROR_NO_DAEMON, "what listens at %s/" CLIENT_SOCKET " is not ferryd",
                   dir);

@@ -204,7 +204,8 @@ static uint32_t sent_size(const struct request *send)
             &note, ERROR_NONE,
             "a send of %u bytes was truncated to its receive of %u. NCCL 2.20 to 2.23 do that "
             "when only one rank has registered its buffer; otherwise the ranks' collectives "
-            "do not match. `ferryctl stats` counts any more",
+            "or registrations do not match, and results will be wrong. `ferryctl stats` counts any "
+            "more",
             send->size, send->size - left_out);
         client->session.options.warn(note.text);
     }

@@ -139,6 +139,7 @@ enum net_result ferry_join_devices(int *device, const int *members, int count)
     struct error error;
     struct client *client = process_client(&error);
     unsigned index = 0;
+    process_note_question(false);
     /* The placeholder stands for any group, so that the error comes from listen or connect. */
     bool joined = !client || client_join_devices(client, members, count, &index, &error);
     *device = (int)index;

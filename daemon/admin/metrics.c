@@ -40,6 +40,8 @@ static const struct metric stats_metrics[] = {
     {"open_fds", FIELD(Stats, open_fds), "The daemon's file descriptors."},
     {"cache_hits_total", FIELD(Stats, cache_hits), "Registrations that the cache answered."},
     {"cache_misses_total", FIELD(Stats, cache_misses), "Registrations that went to the NIC."},
+    {"truncated_sends_total", FIELD(Stats, truncated_sends),
+     "Sends that were cut to the size of their receives."},
     {"dmabufs_checked_total", FIELD(Stats, dmabufs_checked), "dma-bufs that were validated."},
     {"connections_opened_total", FIELD(Stats, connections_opened), "Connections opened."},
     {"connections_failed_total", FIELD(Stats, connections_failed),

@@ -2,7 +2,7 @@
  * anything else happens. */
 #pragma once
 
-#include "daemon/node/node.h"
+#include "daemon/conn/connection.h"
 
 struct report {
     Ferry__Report message;
@@ -18,13 +18,14 @@ void *report_alloc(struct report *report, size_t count, size_t size);
 __attribute__((format(printf, 2, 3))) char *report_text(struct report *report, const char *format,
                                                         ...);
 
-/* Its parts, from report_node.c and report_jobs.c. With `viewer`, only what is that user's. */
+/* Its parts, from report_node.c and report_jobs.c. */
 void report_status(struct report *report, struct node *node);
 void report_nics(struct report *report, struct node *node);
 void report_events(struct report *report, struct node *node, uint64_t after);
-void report_jobs(struct report *report, struct node *node, const uid_t *viewer);
-void report_connections(struct report *report, struct node *node, const uid_t *viewer);
 void report_stats(struct report *report, struct node *node);
+/* These add one, to a report that will have at most `most`. */
+void report_job(struct report *report, const struct job *job, size_t most);
+void report_connection(struct report *report, struct connection *connection, size_t most);
 
 static inline void *report_message(struct report *report, const ProtobufCMessageDescriptor *type)
 {

@@ -1,5 +1,8 @@
 /* The parts of a report that are about jobs: each of them, their connections, and their totals. */
 #include <dirent.h>
+#include <errno.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 #include "daemon/admin/report.h"
 #include "daemon/conn/connection.h"
@@ -72,22 +75,13 @@ static Ferry__Job *describe_job(struct report *report, const struct job *job)
     return out;
 }
 
-static bool may_see(const uid_t *viewer, const struct job *job)
+void report_job(struct report *report, const struct job *job, size_t most)
 {
-    return !viewer || *viewer == job->owner.uid;
-}
-
-void report_jobs(struct report *report, struct node *node, const uid_t *viewer)
-{
-    struct list *lists[] = {&node->jobs, &node->ended_jobs};
-    size_t count = node->ended_job_count;
-    LIST_EACH (struct job, job, &node->jobs, in_node)
-        count++;
-    report->message.jobs = report_alloc(report, count, sizeof(Ferry__Job *));
-    for (unsigned i = 0; i < 2; i++)
-        LIST_EACH (struct job, job, lists[i], in_node)
-            if (may_see(viewer, job))
-                report->message.jobs[report->message.n_jobs++] = describe_job(report, job);
+    Ferry__Report *message = &report->message;
+    assert(message->n_jobs < most);
+    if (!message->jobs)
+        message->jobs = report_alloc(report, most, sizeof(Ferry__Job *));
+    message->jobs[message->n_jobs++] = describe_job(report, job);
 }
 
 static const char *state_of(const struct connection *connection)
@@ -138,23 +132,25 @@ static Ferry__Connection *describe_connection(struct report *report, struct conn
     return out;
 }
 
-void report_connections(struct report *report, struct node *node, const uid_t *viewer)
+void report_connection(struct report *report, struct connection *connection, size_t most)
 {
-    size_t count = node->senders.count + node->receivers.count;
-    report->message.connections = report_alloc(report, count, sizeof(Ferry__Connection *));
-    LIST_EACH (struct job, job, &node->jobs, in_node)
-        if (may_see(viewer, job))
-            LIST_EACH (struct connection, connection, &job->connections, in_job)
-                report->message.connections[report->message.n_connections++] =
-                    describe_connection(report, connection);
+    Ferry__Report *message = &report->message;
+    assert(message->n_connections < most);
+    if (!message->connections)
+        message->connections = report_alloc(report, most, sizeof(Ferry__Connection *));
+    message->connections[message->n_connections++] = describe_connection(report, connection);
 }
 
 static uint64_t count_open_fds(void)
 {
+    /* Linux 6.2 and later count them, which is quicker and takes none. */
+    struct stat listing;
+    if (stat("/proc/self/fd", &listing) == 0 && listing.st_size)
+        return (uint64_t)listing.st_size;
     uint64_t count = 0;
     DIR *fds = opendir("/proc/self/fd");
     if (!fds)
-        return 0;
+        return errno == EMFILE ? (uint64_t)getdtablesize() : 0;
     for (const struct dirent *entry; (entry = readdir(fds));)
         count += entry->d_name[0] != '.';
     closedir(fds);
@@ -170,6 +166,7 @@ static void describe_workers(struct report *report, const struct engine *engine,
     for (unsigned worker = 0; worker < stats->n_worker_bytes; worker++)
         stats->worker_bytes[worker] = engine_add_counters(engine, worker, counters);
 
+    stats->truncated_sends = counters->truncated_sends;
     Ferry__Histogram *latency = stats->send_latency = REPORT_NEW(report, histogram);
     latency->n_counts = LATENCY_BUCKETS;
     latency->counts = counters->latency;

@@ -6,10 +6,14 @@
 #include "daemon/admin/report.h"
 #include "daemon/job/job.h"
 #include "daemon/node/events.h"
+#include "daemon/node/lacks.h"
 
 static void find_problems(struct report *report, const struct node *node, Ferry__Status *status)
 {
-    status->problems = report_alloc(report, node->nic_count + 1, sizeof(char *));
+    status->problems = report_alloc(report, node->nic_count + 1 + LACKS, sizeof(char *));
+    for (enum lack lack = 0; lack < LACKS; lack++)
+        if (node->lacks[lack].code)
+            status->problems[status->n_problems++] = (char *)node->lacks[lack].text;
     if (!status->nics_usable)
         status->problems[status->n_problems++] =
             report_text(report, "no NIC is usable; `ferryctl nics` says why%s",
@@ -64,6 +68,7 @@ void report_status(struct report *report, struct node *node)
     if (getrlimit(RLIMIT_MEMLOCK, &locked) == 0 && locked.rlim_cur != RLIM_INFINITY)
         status->memlock_bytes = locked.rlim_cur;
     status->libfabric_version = (char *)node->discovery->libfabric_version;
+    lack_of_fds(node);
     find_problems(report, node, status);
     find_warnings(report, node, status);
 }

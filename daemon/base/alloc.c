@@ -9,7 +9,7 @@
 static void *or_exit(void *memory)
 {
     if (!memory) {
-        log_error("out of memory; exiting so that a new daemon can take over");
+        log_fatal("out of memory; exiting so that a new daemon can take over");
         _exit(EXIT_FAILURE);
     }
     return memory;

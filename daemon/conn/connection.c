@@ -15,27 +15,10 @@ static struct map *index_of(struct node *node, bool sends)
     return sends ? &node->senders : &node->receivers;
 }
 
-static uint64_t key_of(bool sends, const uint8_t token[TOKEN_SIZE], uint64_t nonce)
-{
-    uint64_t key = nonce;
-    if (!sends)
-        memcpy(&key, token, sizeof key);
-    return key | 1;
-}
-
-static bool tokens_match(const uint8_t *a, const uint8_t *b)
-{
-    /* In constant time, since a peer may be guessing. */
-    uint8_t difference = 0;
-    for (unsigned i = 0; i < TOKEN_SIZE; i++)
-        difference |= a[i] ^ b[i];
-    return !difference;
-}
-
 struct connection *connection_find(struct node *node, bool sends, const uint8_t token[TOKEN_SIZE],
                                    uint64_t nonce)
 {
-    struct connection *connection = map_get(index_of(node, sends), key_of(sends, token, nonce));
+    struct connection *connection = map_get(index_of(node, sends), token_key(token, nonce));
     return connection && tokens_match(connection->token, token) ? connection : NULL;
 }
 
@@ -44,10 +27,10 @@ void connection_wake(struct connection *connection)
     list_ensure(&connection->node->woken_connections, &connection->in_woken);
 }
 
-void connections_wake_timed(struct node *node)
+void connection_wake_later(struct connection *connection)
 {
-    LIST_EACH (struct connection, connection, &node->timed, in_timed)
-        connection_wake(connection);
+    list_remove(&connection->in_woken);
+    list_ensure(&connection->node->deferred_connections, &connection->in_deferred);
 }
 
 static void finish_commands(struct completion *completion)
@@ -55,24 +38,36 @@ static void finish_commands(struct completion *completion)
     connection_wake(CONTAINER_OF(completion, struct connection, completion));
 }
 
+bool connection_bind(struct connection *connection, uint64_t nonce)
+{
+    struct map *index = index_of(connection->node, connection->sends);
+    assert(!connection->nonce && nonce);
+    if (map_get(index, token_key(connection->token, nonce)))
+        return false;
+    map_put(index, token_key(connection->token, nonce), connection);
+    list_remove(&connection->in_listener);
+    connection->nonce = nonce;
+    return true;
+}
+
 struct connection *connection_new(struct job *job, bool sends, const uint8_t token[TOKEN_SIZE],
                                   uint64_t nonce)
 {
     struct node *node = job->node;
-    if (map_get(index_of(node, sends), key_of(sends, token, nonce)))
+    if (nonce && map_get(index_of(node, sends), token_key(token, nonce)))
         return NULL;
     struct connection *connection = NEW(struct connection);
     connection->node = node;
     connection->number = ++node->last_connection_id;
     connection->sends = sends;
     memcpy(connection->token, token, TOKEN_SIZE);
-    connection->nonce = nonce;
     connection->traffic_class = -1;
     connection->job = job;
     connection->uid = job->owner.uid;
     connection->completion.done = finish_commands;
     list_append(&job->connections, &connection->in_job);
-    map_put(index_of(node, sends), key_of(sends, token, nonce), connection);
+    if (nonce)
+        connection_bind(connection, nonce);
     connection_wake(connection);
     return connection;
 }
@@ -88,14 +83,18 @@ void connection_free(struct connection *connection)
 {
     struct node *node = connection->node;
     assert(!connection->job && !connection->epoch && !connection->plan && !connection->next_plan);
-    map_remove(index_of(node, connection->sends),
-               key_of(connection->sends, connection->token, connection->nonce));
+    if (connection->nonce)
+        map_remove(index_of(node, connection->sends),
+                   token_key(connection->token, connection->nonce));
+    if (connection->listener)
+        listener_release(connection->listener);
     if (connection->probe)
         node->probe_count--;
     else
         user_give_back(node, connection->uid, RESOURCE_CONNECTIONS, 1);
     list_remove(&connection->in_peer);
     list_remove(&connection->in_woken);
+    list_remove(&connection->in_deferred);
     list_remove(&connection->in_timed);
     free(connection->probe);
     free(connection->teardown);
@@ -134,6 +133,7 @@ static void begin_teardown(struct connection *connection, const struct error *wh
     if (connection->teardown)
         return;
     struct teardown *teardown = connection->teardown = NEW(struct teardown);
+    list_remove(&connection->in_listener);
     teardown->why = *why;
     snprintf(teardown->told_to_peer, sizeof teardown->told_to_peer, "%s", told_to_peer);
     teardown->since = node_now(connection->node);
@@ -141,7 +141,7 @@ static void begin_teardown(struct connection *connection, const struct error *wh
     bool peer_seems_gone = connection->recovery.active && !connection_is_working(connection) &&
                            connection->close_wanted;
     teardown->acknowledge_by =
-        (peer_seems_gone ? connection->recovery.since : teardown->since) + ACKNOWLEDGE_TIMEOUT;
+        (peer_seems_gone ? connection->recovery.noticed_at : teardown->since) + ACKNOWLEDGE_TIMEOUT;
     connection_abandon_epoch(connection);
 }
 

@@ -5,10 +5,9 @@
  * that, so an event may come during any step. */
 #pragma once
 
-#include "daemon/job/job.h"
+#include "daemon/conn/listener.h"
 #include "daemon/node/rails.h"
 #include "daemon/peer/peer.h"
-#include "proto/handle.h"
 
 /* What the two daemons have agreed on for one epoch. */
 struct plan {
@@ -62,12 +61,23 @@ enum conn_state {
     CONN_CLOSED,
 };
 
-/* The time from a fault until the connection is seen to work again. */
+/* The time from a fault, or from the start of a set-up, until the connection is seen to work. */
 struct recovery {
-    bool active, announced;
+    /* `active` says that there was a fault. */
+    bool timed, active, announced;
     /* It began with the longest wait that a working rail gets. */
     bool after_silence;
-    uint64_t since, progress;
+    /* At the last fault, a message was on its way. */
+    bool had_message;
+    /* An epoch has come to run, and failed again with nothing done. */
+    bool relapsed;
+    bool has_had_last_try;
+    /* When the deadline began, on the job's clock. */
+    uint64_t since;
+    /* The first and the last fault, on the node's clock. */
+    uint64_t noticed_at, faulted_at;
+    /* The count of messages at the first fault. */
+    uint64_t progress;
     unsigned attempts;
     struct error first_cause;
     char nic[NIC_NAME_SIZE];
@@ -103,9 +113,13 @@ struct connection {
     uint8_t token[TOKEN_SIZE];
     /* The sender's name for it; 0 while a receiver only listens. */
     uint64_t nonce;
+    /* A job's receiver has one, and waits in it while it has no nonce. */
+    struct listener *listener;
+    struct list in_listener;
     uint64_t peer_incarnation;
     uint32_t epoch_number;
     int traffic_class;
+    bool truncates;
 
     /* NULL once the job has closed it, while the peer is yet to be told. */
     struct job *job;
@@ -131,8 +145,8 @@ struct connection {
     struct completion completion;
     bool left_writes, asked_for_nics;
     unsigned unproven_lanes, failed_opens;
-    /* When it last began to set up with no fault, and when it last began to run. */
-    uint64_t setup_began_at, proven_at;
+    /* When it last began to run. */
+    uint64_t proven_at;
     bool has_worked, was_degraded;
     /* A receiver: the sender has worked before, so spare NICs may be used. */
     bool peer_has_worked;
@@ -142,12 +156,14 @@ struct connection {
     struct recovery recovery;
     struct teardown *teardown;
     bool close_wanted;
-    struct list in_woken, in_timed;
+    struct list in_woken, in_deferred, in_timed;
 };
 
-/* Lists it under its token or nonce. NULL if that is taken. */
+/* NULL if the token and nonce are taken. A receiver may have no nonce yet. */
 struct connection *connection_new(struct job *job, bool sends, const uint8_t token[TOKEN_SIZE],
                                   uint64_t nonce);
+/* Gives a receiver its sender's nonce. False if that is taken. */
+bool connection_bind(struct connection *connection, uint64_t nonce);
 void connection_free(struct connection *connection);
 struct connection *connection_find(struct node *node, bool sends, const uint8_t token[TOKEN_SIZE],
                                    uint64_t nonce);
@@ -156,7 +172,8 @@ void connection_set_epoch(struct connection *connection, uint32_t epoch);
 void plan_free(struct plan *plan);
 
 void connection_wake(struct connection *connection);
-void connections_wake_timed(struct node *node);
+/* For one of very many: it runs in a later turn, so that other jobs' connections get theirs. */
+void connection_wake_later(struct connection *connection);
 
 /* These note what is wanted, and wake it. Only the first reason to end it counts. */
 void connection_abandon_epoch(struct connection *connection);

@@ -15,6 +15,7 @@ static void find_listener(struct connection *connection, const Ferry__End *reque
     struct error why;
     memcpy(&address.ip, request->peer_ip.data, sizeof address.ip);
     connection->traffic_class = request->traffic_class;
+    connection->truncates = connection->job->version >= 2;
     connection->peer_incarnation = SHARED_GET(connection->ring->peer_incarnation);
     if (!connection->peer_incarnation)
         connection->peer_incarnation = request->peer_incarnation;
@@ -30,16 +31,30 @@ static void take_up_ring(struct connection *connection)
     struct ring *ring = connection->ring;
     connection->epoch_number = SHARED_GET(ring->epoch);
     connection->has_worked = SHARED_GET(ring->connected);
-    if (!connection->sends)
-        connection->nonce = SHARED_GET(ring->peer_nonce);
+    if (!connection->nonce)
+        list_append(&connection->listener->unbound, &connection->in_listener);
     if (SHARED_GET(ring->failure))
         connection_shut(connection, "its end had failed");
     if (!connection->epoch_number)
         connection->node->totals.connections_opened++;
     else if (!connection->teardown)
-        recovery_retry(connection, &(struct fault){.rail = -1,
-                                                   .why = {ERROR_RESTARTED,
-                                                           "this node's daemon was restarted"}});
+        recovery_take_over(connection);
+}
+
+static struct connection *new_end(struct job *job, const Ferry__End *request, struct ring *ring)
+{
+    const uint8_t *token = request->token.data;
+    if (request->sends)
+        return connection_new(job, true, token, request->nonce);
+    struct listener *listener = listener_hold(job, token);
+    if (!listener)
+        return NULL;
+    struct connection *connection = connection_new(job, false, token, SHARED_GET(ring->peer_nonce));
+    if (connection)
+        connection->listener = listener;
+    else
+        listener_release(listener);
+    return connection;
 }
 
 static struct connection *open_end(struct job *job, const Ferry__End *request, struct error *why)
@@ -57,8 +72,7 @@ static struct connection *open_end(struct job *job, const Ferry__End *request, s
     }
     if (!user_take(job->node, job->owner.uid, RESOURCE_CONNECTIONS, 1, why))
         return NULL;
-    struct connection *connection =
-        connection_new(job, request->sends, request->token.data, request->nonce);
+    struct connection *connection = new_end(job, request, ring);
     if (!connection) {
         user_give_back(job->node, job->owner.uid, RESOURCE_CONNECTIONS, 1);
         error_set(why, ERROR_BAD_REQUEST, "that connection exists already");

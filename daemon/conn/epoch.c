@@ -72,6 +72,7 @@ static struct conn_epoch *build_epoch(struct connection *connection, const struc
     epoch->job_ctx = connection->job->job_ctx;
     epoch->connection = connection->number;
     epoch->sends = connection->sends;
+    epoch->truncates = connection->truncates;
     epoch->cookie = plan->cookie;
     epoch->traffic_class = connection->traffic_class;
     epoch->shared_nic = connection->device ? connection->device->nics[0] : plan->rails[0].nic;
@@ -100,11 +101,15 @@ void epoch_build(struct connection *connection)
     struct plan *plan = connection->plan;
     struct flow_counters *counters = &connection->counters;
     assert(!connection->epoch);
-    if (connection->ring && connection->sends)
-        counters->messages +=
-            ring_settle_sends(connection->ring, plan->delivered, &counters->bytes);
-    else if (connection->ring)
+    if (connection->ring && connection->sends) {
+        unsigned settled = ring_settle_sends(connection->ring, plan->delivered, &counters->bytes);
+        counters->messages += settled;
+        /* Their writes had landed; only the acknowledgement was lost. */
+        if (settled)
+            counters->write_awaited_since = 0;
+    } else if (connection->ring) {
         plan->delivered = ring_delivered(connection->ring);
+    }
     connection->epoch = build_epoch(connection, plan);
     connection->unproven_lanes = plan->rail_count;
 }

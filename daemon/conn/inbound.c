@@ -7,34 +7,50 @@
 #include "daemon/peer/bad_paths.h"
 
 /* The receiver may be one that an earlier daemon held, and its job may yet tell us of it. */
-static bool may_return(const struct node *node, uint64_t known_to)
-{
-    return known_to != node->incarnation &&
-           node_now(node) - node->started_at < node->settings.peers.deadline;
-}
-
 static void take_close_for_unknown(struct peer *peer, const Ferry__PeerMessage *message)
 {
-    if (peer->dialled || !may_return(peer->node, message->close->incarnation))
+    const struct node *node = peer->node;
+    if (peer->dialled || message->close->incarnation == node->incarnation ||
+        node_now(node) - node->started_at >= node->settings.peers.deadline)
         outbound_reply_closed(peer, message);
 }
 
-static void take_offer_for_unknown(struct peer *peer, const Ferry__PeerMessage *message)
+/* A suspended job comes back however late, so only the sender's own deadline ends its wait. */
+static void take_offer_for_unknown(struct peer *peer, const Ferry__PeerMessage *message,
+                                   const struct listener *listener)
 {
-    if (may_return(peer->node, message->offer->incarnation))
+    const Ferry__Offer *offer = message->offer;
+    if (listener && listener->id && !offer->has_worked) {
+        peer_authenticate(peer);
+        outbound_reply_wait(peer, message);
+    } else if (offer->incarnation != peer->node->incarnation) {
         outbound_reply_reset(
             peer, message, "the peer's daemon was restarted, and the job there has not come back");
-    else
+    } else if (listener && !offer->has_worked) {
+        outbound_reply_close(peer, message, FAILURE_USAGE,
+                             "another sender has used this handle already");
+    } else {
         outbound_reply_close(peer, message, FAILURE_REMOTE,
                              "no listener has this handle; it was closed, or its job has exited");
+    }
 }
 
-static void bind_receiver(struct connection *connection, struct peer *peer, uint64_t nonce)
+/* A sender that has worked had its own end. Another would take its messages from the middle. */
+static struct connection *take_unbound_end(struct listener *listener, uint64_t nonce,
+                                           bool has_worked)
+{
+    if (!listener || has_worked || list_is_empty(&listener->unbound))
+        return NULL;
+    struct connection *connection = LIST_FIRST(&listener->unbound, struct connection, in_listener);
+    if (!connection_bind(connection, nonce))
+        return NULL;
+    SHARED_SET(connection->ring->peer_nonce, nonce);
+    return connection;
+}
+
+static void attach_receiver(struct connection *connection, struct peer *peer)
 {
     connection_set_peer(connection, peer);
-    connection->nonce = nonce;
-    if (connection->ring)
-        SHARED_SET(connection->ring->peer_nonce, nonce);
     if (!connection->probe)
         peer_authenticate(peer);
 }
@@ -44,7 +60,7 @@ static void take_offer(struct connection *connection, struct peer *peer,
 {
     if (message->epoch <= connection->epoch_number)
         return;
-    bind_receiver(connection, peer, message->nonce);
+    attach_receiver(connection, peer);
     connection_set_epoch(connection, message->epoch);
     if (connection->teardown) {
         connection->teardown->close_sent = connection->teardown->peer_done = false;
@@ -55,6 +71,7 @@ static void take_offer(struct connection *connection, struct peer *peer,
     else
         connection_abandon_epoch(connection);
     connection->traffic_class = message->offer->traffic_class;
+    connection->truncates = message->offer->truncates;
     connection->peer_has_worked = message->offer->has_worked;
 
     struct fault fault = {.rail = -1};
@@ -97,7 +114,10 @@ static void take_reset(struct connection *connection, const Ferry__Reset *reset)
     struct fault fault = {.rail = reset->suspect <= RAILS_MAX ? (int)reset->suspect - 1 : -1,
                           .suspect = reset->suspect};
     error_set(&fault.why, ERROR_PEER_RESET, "%s", reset->cause);
-    recovery_retry(connection, &fault);
+    if (reset->not_accepted_yet && !connection->has_worked && !connection->probe)
+        recovery_wait_for_accept(connection);
+    else
+        recovery_retry(connection, &fault);
 }
 
 static void take_close(struct connection *connection, const Ferry__Close *close)
@@ -105,7 +125,7 @@ static void take_close(struct connection *connection, const Ferry__Close *close)
     struct error why;
     error_set(&why, close->failure == FAILURE_USAGE ? ERROR_PEER_USAGE : ERROR_PEER_CLOSED,
               "the peer says: %s", close->cause);
-    connection_fail(connection, &why);
+    recovery_give_up(connection, &why);
     connection->teardown->peer_closed = true;
     connection->teardown->peer_done = false;
     if (connection->sends && connection->state != CONN_CLOSING)
@@ -127,24 +147,28 @@ static struct connection *find_addressee(struct peer *peer, const Ferry__PeerMes
 {
     struct connection *connection =
         connection_find(peer->node, peer->dialled, message->token.data, message->nonce);
-    bool is_offer = message->kind_case == FERRY__PEER_MESSAGE__KIND_OFFER && !peer->dialled;
-    struct error why;
-    if (connection && (peer->dialled ? connection->peer == peer
-                                     : !connection->nonce || connection->nonce == message->nonce))
+    if (connection && (!peer->dialled || connection->peer == peer))
         return connection;
 
-    if (message->kind_case == FERRY__PEER_MESSAGE__KIND_CLOSE)
-        take_close_for_unknown(peer, message);
-    else if (is_offer && connection)
-        outbound_reply_close(peer, message, FAILURE_USAGE,
-                             "another sender has used this handle already");
-    else if (is_offer && !message->offer->probe)
-        take_offer_for_unknown(peer, message);
-    else if (is_offer && (connection = probe_accept(peer->node, message, &why)))
-        return connection;
-    else if (is_offer)
-        outbound_reply_close(peer, message, FAILURE_REMOTE, why.text);
-    return NULL;
+    struct listener *listener =
+        peer->dialled ? NULL : listener_find(peer->node, message->token.data);
+    struct error why;
+    if (message->kind_case == FERRY__PEER_MESSAGE__KIND_CLOSE) {
+        connection = take_unbound_end(listener, message->nonce, message->close->has_worked);
+        if (!connection)
+            take_close_for_unknown(peer, message);
+    } else if (message->kind_case != FERRY__PEER_MESSAGE__KIND_OFFER || peer->dialled) {
+        return NULL;
+    } else if (message->offer->probe) {
+        connection = probe_accept(peer->node, message, &why);
+        if (!connection)
+            outbound_reply_close(peer, message, FAILURE_REMOTE, why.text);
+    } else {
+        connection = take_unbound_end(listener, message->nonce, message->offer->has_worked);
+        if (!connection)
+            take_offer_for_unknown(peer, message, listener);
+    }
+    return connection;
 }
 
 void inbound_receive(struct peer *peer, const Ferry__PeerMessage *message)
@@ -158,7 +182,7 @@ void inbound_receive(struct peer *peer, const Ferry__PeerMessage *message)
 
     if (message->kind_case == FERRY__PEER_MESSAGE__KIND_CLOSE) {
         if (!connection->sends)
-            bind_receiver(connection, peer, message->nonce);
+            attach_receiver(connection, peer);
         take_close(connection, message->close);
     } else if (message->kind_case == FERRY__PEER_MESSAGE__KIND_CLOSED) {
         if (connection->teardown && connection->teardown->close_sent)

@@ -234,7 +234,7 @@ static bool waits_for_a_time(const struct connection *connection)
 {
     if (connection->teardown)
         return !connection->teardown->peer_done;
-    return connection->nonce && (connection->probe || !connection_is_working(connection));
+    return recovery_is_pending(connection);
 }
 
 void connection_run(struct connection *connection)

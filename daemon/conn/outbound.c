@@ -91,6 +91,7 @@ void outbound_offer(struct connection *connection)
     offer.order = connection->job->order;
     offer.traffic_class = connection->traffic_class;
     offer.has_worked = connection->has_worked;
+    offer.truncates = connection->truncates;
     offer.probe = connection->probe != NULL;
     offer.probe_nic = connection->probe ? &connection->probe->remote_key : NULL;
 
@@ -181,6 +182,7 @@ void outbound_close(struct connection *connection)
     Ferry__Close close = FERRY__CLOSE__INIT;
     close.delivered = teardown->delivered;
     close.incarnation = connection->peer_incarnation;
+    close.has_worked = connection->has_worked;
     send_close(connection->peer, about(connection, FERRY__PEER_MESSAGE__KIND_CLOSE), close,
                error_failure(teardown->why.code) == FAILURE_USAGE ? FAILURE_USAGE : FAILURE_REMOTE,
                teardown->told_to_peer);
@@ -194,6 +196,16 @@ void outbound_closed(struct connection *connection)
 void outbound_reply_reset(struct peer *peer, const Ferry__PeerMessage *received, const char *cause)
 {
     send_reset(peer, in_reply_to(received, FERRY__PEER_MESSAGE__KIND_RESET), cause, -1);
+}
+
+void outbound_reply_wait(struct peer *peer, const Ferry__PeerMessage *received)
+{
+    Ferry__PeerMessage message = in_reply_to(received, FERRY__PEER_MESSAGE__KIND_RESET);
+    Ferry__Reset reset = FERRY__RESET__INIT;
+    reset.cause = (char *)"the job there has not accepted this connection";
+    reset.not_accepted_yet = true;
+    message.reset = &reset;
+    peer_send(peer, &message);
 }
 
 void outbound_reply_close(struct peer *peer, const Ferry__PeerMessage *received,

@@ -14,6 +14,7 @@ void outbound_closed(struct connection *connection);
 
 /* Replies to a message for which there is no connection. */
 void outbound_reply_reset(struct peer *peer, const Ferry__PeerMessage *received, const char *cause);
+void outbound_reply_wait(struct peer *peer, const Ferry__PeerMessage *received);
 void outbound_reply_close(struct peer *peer, const Ferry__PeerMessage *received,
                           enum failure failure, const char *cause);
 void outbound_reply_closed(struct peer *peer, const Ferry__PeerMessage *received);

@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "daemon/conn/deadline.h"
 #include "daemon/conn/offer.h"
 #include "daemon/conn/outbound.h"
 #include "daemon/peer/bad_paths.h"
@@ -12,7 +13,6 @@
 #define RETRY_LATEST (50 * MILLISECOND)
 /* A fault that ends in a Close this soon was only the peer leaving. */
 #define ANNOUNCE_AFTER (250 * MILLISECOND)
-#define PROBE_DEADLINE (8 * SECOND)
 #define RECENT_FLAP (60 * SECOND)
 
 static void add_hints(struct error *cause, const struct node *node, const struct planned_rail *rail)
@@ -47,9 +47,9 @@ static void begin(struct connection *connection, const struct planned_rail *rail
 {
     struct node *node = connection->node;
     struct recovery *recovery = &connection->recovery;
-    *recovery = (struct recovery){.active = true,
-                                  .since = node_now(node),
-                                  .progress = SHARED_GET(connection->counters.messages)};
+    recovery->active = true;
+    recovery->noticed_at = node_now(node);
+    recovery->progress = SHARED_GET(connection->counters.messages);
     snprintf(recovery->nic, sizeof recovery->nic, "%s",
              rail ? node->nics[rail->nic].info.name : own_nic_name(connection));
     recovery->first_cause = *cause;
@@ -57,46 +57,76 @@ static void begin(struct connection *connection, const struct planned_rail *rail
         add_hints(&recovery->first_cause, node, rail);
 }
 
-/* A fabric can pass pings and still lose every write, so working again is not enough: a message
- * must get through, or there must have been a while with none on its way. */
-static bool is_over(const struct connection *connection)
+static bool has_message_on_its_way(const struct connection *connection)
 {
-    const struct flow_counters *counters = &connection->counters;
-    if (!connection->recovery.active ||
-        SHARED_GET(counters->messages) != connection->recovery.progress)
-        return true;
-    if (!connection_is_working(connection))
-        return false;
-    uint64_t now = node_now(connection->node), proven_at = connection->proven_at;
-    uint64_t quiet_until = SHARED_GET(counters->waiting) == WAITING_FOR_WIRE
-                               ? SHARED_GET(counters->waiting_since)
-                               : now;
-    /* A write may queue behind other connections for long. That time proves nothing. */
-    uint64_t awaited_since = SHARED_GET(counters->first_write_awaited_since);
-    uint64_t sound_until = awaited_since ? awaited_since : now;
-    return quiet_until > proven_at + 2 * node_stall(connection->node) ||
-           sound_until > proven_at + 2 * connection->epoch->first_write_timeout;
+    return SHARED_GET(connection->counters.waiting) == WAITING_FOR_WIRE;
+}
+
+/* A fabric can pass pings and still lose every write. */
+static bool still_loses_writes(const struct connection *connection)
+{
+    uint64_t since = SHARED_GET(connection->counters.write_awaited_since);
+    return since && since <= connection->recovery.faulted_at;
+}
+
+/* Or one message may break every link that it is put on. */
+static bool breaks_again(const struct connection *connection, const struct fault *fault)
+{
+    const struct recovery *recovery = &connection->recovery;
+    return fault->on_own_lane && recovery->had_message && has_message_on_its_way(connection) &&
+           SHARED_GET(connection->counters.messages) == recovery->progress &&
+           node_now(connection->node) - connection->proven_at <
+               fault->silence + 2 * connection->epoch->first_write_timeout;
+}
+
+/* A connection that has come to run again has recovered, and the next fault gets a deadline of its
+ * own, unless there are signs that the last one is still there. */
+static void end_if_recovered(struct connection *connection, const struct fault *fault)
+{
+    struct recovery *recovery = &connection->recovery;
+    if (recovery->active && connection_is_working(connection) &&
+        (still_loses_writes(connection) || breaks_again(connection, fault)))
+        recovery->relapsed = true;
+    else if (connection_is_working(connection))
+        *recovery = (struct recovery){0};
 }
 
 static void try_again(struct connection *connection)
 {
     uint64_t delay = connection->recovery.attempts++ * RETRY_STEP;
-    connection->offer_at =
-        node_now(connection->node) + (delay < RETRY_LATEST ? delay : RETRY_LATEST);
+    /* A job may stay suspended for hours, and only its peers could be waiting. */
+    uint64_t latest = connection->job->clock.suspended ? DEADLINE_GRACE : RETRY_LATEST;
+    connection->offer_at = node_now(connection->node) + (delay < latest ? delay : latest);
     connection_abandon_epoch(connection);
 }
 
 void recovery_restart(struct connection *connection)
 {
-    if (is_over(connection)) {
-        connection->recovery = (struct recovery){0};
-        connection->setup_began_at = node_now(connection->node);
-    }
+    end_if_recovered(connection, &(struct fault){0});
     try_again(connection);
+}
+
+void recovery_wait_for_accept(struct connection *connection)
+{
+    connection->recovery = (struct recovery){.attempts = connection->epoch_number};
+    try_again(connection);
+}
+
+/* For how long the fault had gone unnoticed. A write may also wait behind other connections', but
+ * a lane that had lost it would have timed out. */
+static uint64_t age_of(const struct connection *connection, const struct fault *fault)
+{
+    uint64_t since = SHARED_GET(connection->counters.write_awaited_since);
+    uint64_t now = node_now(connection->node), waited = since && since < now ? now - since : 0;
+    uint64_t most = connection->epoch ? connection->epoch->timeout : 0;
+    waited = waited < most ? waited : most;
+    return waited > fault->silence ? waited : fault->silence;
 }
 
 void recovery_retry(struct connection *connection, const struct fault *fault)
 {
+    struct node *node = connection->node;
+    struct recovery *recovery = &connection->recovery;
     const struct plan *plan = connection->abandoned ? NULL : connection->plan;
     const struct planned_rail *on =
         plan && fault->rail >= 0 && (unsigned)fault->rail < plan->rail_count
@@ -104,31 +134,24 @@ void recovery_retry(struct connection *connection, const struct fault *fault)
             : NULL;
     if (connection->teardown)
         return;
-    if (is_over(connection))
+    end_if_recovered(connection, fault);
+    if (!recovery->active)
         begin(connection, on, &fault->why);
     if (connection->probe) {
-        connection_fail(connection, &connection->recovery.first_cause);
+        connection_fail(connection, &recovery->first_cause);
         return;
     }
+    deadline_start(connection, age_of(connection, fault));
+    recovery->faulted_at = node_now(node);
+    recovery->had_message |= has_message_on_its_way(connection);
+    recovery->after_silence |= fault->on_own_lane && !node->settings.engine.stall &&
+                               fault->silence > node->settings.peers.deadline / 2;
     if (on && fault->suspect) {
-        connection->node->nics[on->nic].faults++;
+        node->nics[on->nic].faults++;
         if (connection->sends)
             bad_paths_add(connection->peer, on->nic, &on->remote);
     }
     try_again(connection);
-}
-
-/* A long wait for the NIC's retries counts towards the deadline. */
-static void count_silence(struct connection *connection, uint64_t silence)
-{
-    struct recovery *recovery = &connection->recovery;
-    uint64_t deadline = connection->node->settings.peers.deadline;
-    uint64_t most = deadline - connection_last_chance(connection);
-    uint64_t since = node_now(connection->node) - (silence < most ? silence : most);
-    if (connection->node->settings.engine.stall || silence <= deadline / 2)
-        return;
-    recovery->after_silence = true;
-    recovery->since = since < recovery->since ? since : recovery->since;
 }
 
 void recovery_fault(struct connection *connection, const struct fault *fault)
@@ -140,7 +163,14 @@ void recovery_fault(struct connection *connection, const struct fault *fault)
     if (!connection->sends && !connection->probe)
         outbound_reset(connection, fault->why.text, fault->suspect ? fault->rail : -1);
     recovery_retry(connection, fault);
-    count_silence(connection, fault->silence);
+}
+
+void recovery_take_over(struct connection *connection)
+{
+    static const struct fault restart = {
+        .rail = -1, .why = {ERROR_RESTARTED, "this node's daemon was restarted"}};
+    recovery_retry(connection, &restart);
+    deadline_resume(connection);
 }
 
 bool recovery_leave_unsafe_nics(struct connection *connection)
@@ -170,11 +200,10 @@ void recovery_lose_channel(struct connection *connection, const struct channel_l
     bool for_good = loss->why.code == ERROR_VERSION;
     if (!connection->sends)
         connection_set_peer(connection, NULL);
-    recovery_retry(connection, &(struct fault){.rail = -1, .why = loss->why});
+    recovery_retry(connection,
+                   &(struct fault){.rail = -1, .why = loss->why, .silence = loss->silence});
     connection->offer_at = 0;
     connection->recovery.attempts = 0;
-    if (loss->since < connection->recovery.since)
-        connection->recovery.since = loss->since;
     if (for_good)
         connection_fail(connection, &loss->why);
     if (connection->teardown) {
@@ -215,29 +244,73 @@ void recovery_note_running(struct connection *connection)
     }
     connection->was_degraded = plan->degraded;
     connection->proven_at = node_now(node);
+    deadline_forget(connection);
+}
+
+static bool has_awaited_a_write_past_the_deadline(const struct connection *connection)
+{
+    uint64_t since = SHARED_GET(connection->counters.write_awaited_since);
+    return since && since + connection->node->settings.peers.deadline <= node_now(connection->node);
+}
+
+/* A connection that the fault has kept from staging buffers all along has had no write to lose. */
+static void fail_those_kept_waiting(struct connection *holder, const struct error *cause)
+{
+    struct error why;
+    error_set(&why, ERROR_NO_RECOVERY,
+              "it has waited past the deadline behind the connection with %s, which failed: %s",
+              holder->peer_name, cause->text);
+    LIST_EACH (struct connection, other, &holder->job->connections, in_job)
+        if (other->sends == holder->sends && has_awaited_a_write_past_the_deadline(other))
+            connection_fail(other, &why);
+}
+
+void recovery_give_up(struct connection *connection, const struct error *why)
+{
+    bool held_up_others = !connection->teardown && connection->job->staging &&
+                          has_awaited_a_write_past_the_deadline(connection);
+    connection_fail(connection, why);
+    if (held_up_others)
+        fail_those_kept_waiting(connection, why);
+}
+
+bool recovery_is_pending(const struct connection *connection)
+{
+    const struct recovery *recovery = &connection->recovery;
+    if (!connection->nonce || connection->teardown)
+        return false;
+    return connection->probe || !connection_is_working(connection) ||
+           ((recovery->relapsed || recovery->after_silence) && still_loses_writes(connection));
+}
+
+/* The fault may have just ended, while a timeout or TCP's back-off still holds up the epoch. */
+static void try_a_last_time(struct connection *connection)
+{
+    connection->recovery.has_had_last_try = true;
+    if (!connection->sends)
+        return;
+    peer_dial_afresh(connection->peer);
+    connection_abandon_epoch(connection);
+    connection->offer_at = 0;
 }
 
 void recovery_check_deadline(struct connection *connection)
 {
-    struct node *node = connection->node;
     const struct recovery *recovery = &connection->recovery;
-    if (!connection->nonce || connection->teardown ||
-        (connection_is_working(connection) && !connection->probe))
+    if (!recovery_is_pending(connection))
         return;
-    if (!connection->setup_began_at)
-        connection->setup_began_at = node_now(node);
-
-    uint64_t waited =
-        node_now(node) - (recovery->active ? recovery->since : connection->setup_began_at);
-    uint64_t deadline = connection->probe ? PROBE_DEADLINE : node->settings.peers.deadline;
-    if (waited > ANNOUNCE_AFTER && !connection->probe)
+    deadline_start(connection, 0);
+    if (!connection->probe && node_now(connection->node) - recovery->noticed_at > ANNOUNCE_AFTER)
         announce(connection);
-    if (waited <= deadline)
+    enum deadline_state state = deadline_check(connection);
+    if (state == DEADLINE_IN_GRACE && !recovery->has_had_last_try)
+        try_a_last_time(connection);
+    if (state != DEADLINE_PASSED)
         return;
     struct error why;
     error_set(&why, ERROR_NO_RECOVERY, "no recovery within %.1f s; the first cause, on NIC %s: %s",
-              (double)deadline / SECOND,
+              (double)deadline_length(connection) / SECOND,
               recovery->active ? recovery->nic : own_nic_name(connection),
               recovery->active ? recovery->first_cause.text : "the peer's daemon did not answer");
-    connection_fail(connection, &why);
+    recovery_give_up(connection, &why);
 }

@@ -9,6 +9,10 @@ void recovery_fault(struct connection *connection, const struct fault *fault);
 void recovery_retry(struct connection *connection, const struct fault *fault);
 /* A new epoch for no fault, as for moving back to a repaired rail. */
 void recovery_restart(struct connection *connection);
+/* For a sender whose listener has no end for it yet. That wait has no deadline. */
+void recovery_wait_for_accept(struct connection *connection);
+/* For a connection that an earlier daemon held. */
+void recovery_take_over(struct connection *connection);
 
 void recovery_lose_nic(struct connection *connection, unsigned nic, const struct error *why);
 void recovery_lose_channel(struct connection *connection, const struct channel_loss *loss);
@@ -19,3 +23,7 @@ bool recovery_leave_unsafe_nics(struct connection *connection);
 void recovery_note_running(struct connection *connection);
 /* Fails a connection that has not worked for too long. */
 void recovery_check_deadline(struct connection *connection);
+/* Its deadline is running. */
+bool recovery_is_pending(const struct connection *connection);
+/* Fails it, and any others that its fault has held up for the whole deadline. */
+void recovery_give_up(struct connection *connection, const struct error *why);

@@ -5,6 +5,7 @@
 #include "daemon/conn/outbound.h"
 #include "daemon/engine/msg/positions.h"
 #include "daemon/job/step.h"
+#include "daemon/node/lacks.h"
 
 /* A daemon that has just restarted leaves a Close unanswered until its job is back. */
 #define CLOSE_AGAIN_AFTER (200 * MILLISECOND)
@@ -30,6 +31,7 @@ static void publish_failure(struct connection *connection)
               connection->sends ? "sending to" : "receiving from",
               *connection->peer_name ? connection->peer_name : "(not yet known)", nic,
               teardown->why.text);
+    lacks_explain(node, &error);
     /* A peer that closes an idle connection is how every job ends. */
     bool matters =
         !teardown->peer_closed || !connection->has_worked || has_unfinished_requests(connection);

@@ -1,14 +1,38 @@
 #include "daemon/control/control.h"
 
+#include "daemon/conn/listener.h"
 #include "daemon/conn/machine.h"
 #include "daemon/conn/probe.h"
 #include "daemon/conn/recovery.h"
+#include "daemon/job/heartbeat.h"
 #include "daemon/job/welcome.h"
 #include "daemon/node/events.h"
 #include "daemon/node/placement.h"
 
 #define FAST_TICK (10 * MILLISECOND)
 #define SLOW_TICK SECOND
+
+enum {
+    /* Of connections that are woken together, so many run in each turn. */
+    BATCH = 32
+};
+
+/* `woken` counts those before it. */
+static void wake_among_many(struct connection *connection, unsigned *woken)
+{
+    if ((*woken)++ < BATCH)
+        connection_wake(connection);
+    else
+        connection_wake_later(connection);
+}
+
+static void wake_timed(struct node *node)
+{
+    unsigned woken = 0;
+    LIST_EACH (struct connection, connection, &node->timed, in_timed)
+        if (!list_is_linked(&connection->in_woken))
+            wake_among_many(connection, &woken);
+}
 
 bool control_start(struct node *node, unsigned cores, struct copier *copier, struct error *why)
 {
@@ -27,7 +51,7 @@ bool control_start(struct node *node, unsigned cores, struct copier *copier, str
     if (!node->engine)
         return false;
     node->incarnation = node_random(node);
-    node->started_at = node_now(node);
+    node->started_at = node->beat_at = node_now(node);
     node->events = events_new();
     node->prober = job_new_prober(node);
     return true;
@@ -40,7 +64,7 @@ void control_stop(struct node *node)
     LIST_EACH (struct job, job, &node->jobs, in_node)
         job_end(job, "the daemon is stopping");
     job_end(node->prober, "the daemon is stopping");
-    connections_wake_timed(node);
+    wake_timed(node);
 }
 
 bool control_is_idle(const struct node *node)
@@ -50,10 +74,11 @@ bool control_is_idle(const struct node *node)
 
 static void run_peer(struct peer *peer)
 {
+    unsigned woken = 0;
     LIST_EACH (struct connection, connection, &peer->connections, in_peer) {
         if (peer->loss.why.code)
             recovery_lose_channel(connection, &peer->loss);
-        connection_wake(connection);
+        wake_among_many(connection, &woken);
     }
     peer->loss.why.code = ERROR_NONE;
     if (!peer->dialled && !peer->channel)
@@ -62,13 +87,16 @@ static void run_peer(struct peer *peer)
 
 static void run_job(struct job *job)
 {
+    unsigned woken = 0;
+    if (job_is_ending(job))
+        listeners_close_all(job);
     if (job->has_news) {
         LIST_EACH (struct connection, connection, &job->connections, in_job) {
             if (job_is_ending(job))
                 connection_close(connection, job->end_reason.text);
             else
                 recovery_leave_unsafe_nics(connection);
-            connection_wake(connection);
+            wake_among_many(connection, &woken);
         }
     }
     job->has_news = false;
@@ -95,7 +123,7 @@ void control_finish(struct node *node)
 {
     run_woken(node);
     assert(control_is_idle(node));
-    peers_tick(node);
+    peers_beat(node);
     jobs_forget_ended(node);
     events_free(node->events);
     engine_free(node->engine);
@@ -136,23 +164,32 @@ void control_apply_settings(struct node *node)
 {
     LIST_EACH (struct job, job, &node->jobs, in_node) {
         job_apply_settings(job);
-        job_heartbeat(job, true);
+        job_tell_deadline(job);
     }
 }
 
 static void tick_slowly(struct node *node)
 {
     control_refresh_nics(node);
-    peers_tick(node);
     LIST_EACH (struct peer, peer, &node->peers, in_node)
         probe_bad_paths(peer);
+}
+
+static void beat(struct node *node, uint64_t now)
+{
+    if (now > node->beat_at + HEARTBEAT_PERIOD)
+        node->time_stopped += now - (node->beat_at + HEARTBEAT_PERIOD);
+    node->beat_at = now + HEARTBEAT_PERIOD;
     LIST_EACH (struct job, job, &node->jobs, in_node)
-        job_heartbeat(job, false);
+        job_beat(job);
+    peers_beat(node);
 }
 
 uint64_t control_turn(struct node *node)
 {
     uint64_t now = node_now(node);
+    if (now >= node->beat_at)
+        beat(node, now);
     run_woken(node);
     if (now >= node->slow_tick_at) {
         uint64_t quarter = node->settings.peers.deadline / 4;
@@ -161,10 +198,13 @@ uint64_t control_turn(struct node *node)
     }
     if (now >= node->fast_tick_at && !list_is_empty(&node->timed)) {
         node->fast_tick_at = now + FAST_TICK;
-        connections_wake_timed(node);
+        wake_timed(node);
     }
+    for (unsigned i = 0; i < BATCH && !list_is_empty(&node->deferred_connections); i++)
+        connection_wake(LIST_POP(&node->deferred_connections, struct connection, in_deferred));
     run_woken(node);
-    return !list_is_empty(&node->timed) && node->fast_tick_at < node->slow_tick_at
-               ? node->fast_tick_at
-               : node->slow_tick_at;
+    if (!list_is_empty(&node->deferred_connections))
+        return now;
+    uint64_t next = node->beat_at < node->slow_tick_at ? node->beat_at : node->slow_tick_at;
+    return !list_is_empty(&node->timed) && node->fast_tick_at < next ? node->fast_tick_at : next;
 }

@@ -4,6 +4,7 @@
 #include "daemon/admin/query.h"
 #include "daemon/conn/ends.h"
 #include "daemon/conn/inbound.h"
+#include "daemon/conn/listener.h"
 #include "daemon/job/devices.h"
 #include "daemon/job/regions.h"
 #include "daemon/job/welcome.h"
@@ -26,17 +27,6 @@ void dispatch_garbage(struct local_client *client)
         local_client_close(client, why);
 }
 
-static void answer_query(struct local_client *client, const Ferry__Query *query)
-{
-    struct report *report =
-        query_answer(client->node, query, client->is_admin ? NULL : &client->uid);
-    Ferry__Reply reply = FERRY__REPLY__INIT;
-    reply.kind_case = FERRY__REPLY__KIND_REPORT;
-    reply.report = &report->message;
-    local_client_reply(client, &reply, -1);
-    report_free(report);
-}
-
 static void drain(struct local_client *client, bool on)
 {
     struct node *node = client->node;
@@ -48,12 +38,13 @@ static void drain(struct local_client *client, bool on)
     }
     Ferry__Query query = FERRY__QUERY__INIT;
     query.status = true;
-    answer_query(client, &query);
+    query_begin(client, &query);
 }
 
 static void serve_job(struct job *job, struct frame *frame)
 {
     const Ferry__Request *request = (const Ferry__Request *)frame->message;
+    job->clock.has_spoken = true;
     switch (request->kind_case) {
     case FERRY__REQUEST__KIND_DEVICE:
         devices_add(job, request->device, frame);
@@ -64,6 +55,9 @@ static void serve_job(struct job *job, struct frame *frame)
     case FERRY__REQUEST__KIND_RELEASE:
         regions_release(job, request->release->id);
         break;
+    case FERRY__REQUEST__KIND_LISTENER:
+        listener_request(job, request->listener);
+        break;
     case FERRY__REQUEST__KIND_END:
         ends_request(job, request->end);
         break;
@@ -73,16 +67,17 @@ static void serve_job(struct job *job, struct frame *frame)
     }
 }
 
-void dispatch_request(struct local_client *client, struct frame *frame)
+struct query *dispatch_request(struct local_client *client, struct frame *frame)
 {
     const Ferry__Request *request = (const Ferry__Request *)frame->message;
     struct error why;
     if (client->job) {
         serve_job(client->job, frame);
     } else if (request->kind_case == FERRY__REQUEST__KIND_QUERY) {
-        answer_query(client, request->query);
+        return query_begin(client, request->query);
     } else if (request->kind_case == FERRY__REQUEST__KIND_HELLO && !client->is_admin) {
-        if (!job_start(client, request->hello, &why))
+        if (!local_client_has_room(client, request->hello->resuming, &why) ||
+            !job_start(client, request->hello, &why))
             local_client_close(client, why.text);
     } else if (request->kind_case != FERRY__REQUEST__KIND_DRAIN &&
                request->kind_case != FERRY__REQUEST__KIND_PING) {
@@ -96,6 +91,7 @@ void dispatch_request(struct local_client *client, struct frame *frame)
     } else if (!ping_start(client, request->ping->address, &why)) {
         local_client_refuse(client, why.text);
     }
+    return NULL;
 }
 
 void dispatch_peer_message(struct peer *peer, const Ferry__PeerMessage *message)

@@ -15,7 +15,7 @@ static void watch(struct worker_cmd *cmd)
     if (epoll_ctl(cmd->worker->doorbells_fd, EPOLL_CTL_ADD, doorbell->doorbell_fd, &edge) == 0)
         list_append(&cmd->worker->doorbells, &doorbell->in_worker);
     else
-        error_set(&cmd->why, ERROR_SYSTEM, "cannot watch the bell: %s", strerror(errno));
+        error_set(&cmd->why, ERROR_SYSTEM, "cannot watch the doorbell: %s", strerror(errno));
     cmd_finish(cmd);
 }
 

@@ -37,6 +37,7 @@ uint64_t engine_add_counters(const struct engine *engine, unsigned worker,
     }
     for (unsigned bucket = 0; bucket < LATENCY_BUCKETS; bucket++)
         sum->latency[bucket] += SHARED_GET(counters->latency[bucket]);
+    sum->truncated_sends += SHARED_GET(counters->truncated_sends);
     sum->latency_sum += SHARED_GET(counters->latency_sum);
     return SHARED_GET(engine->workers[worker]->bytes_posted);
 }

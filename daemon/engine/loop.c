@@ -70,7 +70,10 @@ static void handle_event(struct worker *worker, const struct fabric_event *event
         break;
     case FABRIC_BROKEN:
         lane_fault(worker, event->context, event->unreachable,
-                   event->unreachable ? ERROR_NO_ANSWER : ERROR_LINK, event->error);
+                   event->bystander     ? ERROR_BYSTANDER
+                   : event->unreachable ? ERROR_NO_ANSWER
+                                        : ERROR_LINK,
+                   event->error);
         break;
     case FABRIC_SETTLED:
         lane_settled(event->context, event->failed ? event->error : NULL);
@@ -104,7 +107,7 @@ static bool needs_ticks(const struct worker *worker)
     return !list_is_empty(&worker->watched_lanes) || !list_is_empty(&worker->quiesces);
 }
 
-/* Timeout is counted in ticks, not by the clock, so that a pause of ours blames no rail. */
+/* Timeouts are counted in ticks, not by the clock, so that a pause of ours blames no rail. */
 static void tick(struct worker *worker)
 {
     if (!needs_ticks(worker)) {

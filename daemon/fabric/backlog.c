@@ -60,6 +60,7 @@ void backlog_break(struct backlog *backlog, struct link_health *link,
     memcpy(error->text, failure->why.text, size);
     backlog_add(backlog, (struct fabric_event){.kind = FABRIC_BROKEN,
                                                .unreachable = failure->unreachable,
+                                               .bystander = failure->why.code == ERROR_BYSTANDER,
                                                .context = link->context,
                                                .error = error->text});
 }

@@ -169,6 +169,8 @@ struct fabric_event {
     bool failed;
     /* FABRIC_BROKEN: the far end did not answer, as opposed to having closed or refused. */
     bool unreachable;
+    /* FABRIC_BROKEN: nothing was wrong with it, but it shared an endpoint that had to close. */
+    bool bystander;
     uint32_t immediate;
     uint32_t length;
     void *context;

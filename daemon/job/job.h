@@ -41,10 +41,16 @@ struct job {
     char job_class[64];
     uint32_t version;
     enum write_order order;
-    uint64_t heartbeat_at;
     /* An earlier daemon had it. If this one cannot give it all that it had, that is the reason. */
     bool resumed;
     struct error replay_refusal;
+    bool welcomed;
+    /* See heartbeat.h. */
+    struct job_clock {
+        bool has_spoken, suspended;
+        /* When it was last seen suspended or waking, and the time that was left out before then. */
+        uint64_t changed_at, left_out;
+    } clock;
 
     struct job_ctx *job_ctx;
     /* The NICs on which it has a domain and its regions are registered, and those that it needs. */
@@ -56,8 +62,8 @@ struct job {
     bool uses_gpu_direct, uses_data_direct;
     uint64_t refusing_nics;
 
-    struct list devices, regions, connections;
-    struct map region_ids, connection_ids;
+    struct list devices, regions, listeners, connections;
+    struct map region_ids, listener_ids, connection_ids;
     unsigned region_count;
     uint64_t pinned_bytes;
     struct region *staging;

@@ -1,5 +1,7 @@
 #include "daemon/job/step.h"
 
+#include "daemon/node/lacks.h"
+
 void job_pause(struct job *job, bool paused)
 {
     if (job->client)
@@ -32,7 +34,7 @@ static void finish_commands(struct completion *completion)
 
 void job_prepare_steps(struct job *job)
 {
-    job->item = (struct work_item){run_item, finish_item};
+    job->item = (struct work_item){run_item, finish_item, &job->owner.uid};
     job->completion.done = finish_commands;
 }
 
@@ -101,8 +103,10 @@ void job_accept(struct job *job, uint32_t id)
     answer(job, id, &(Ferry__Outcome)FERRY__OUTCOME__INIT);
 }
 
-void job_refuse(struct job *job, uint32_t id, const struct error *why)
+void job_refuse(struct job *job, uint32_t id, const struct error *cause)
 {
+    struct error explained = *cause, *why = &explained;
+    lacks_explain(job->node, why);
     Ferry__Outcome outcome = FERRY__OUTCOME__INIT;
     assert(why->code);
     outcome.failure = error_failure(why->code);

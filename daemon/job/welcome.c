@@ -28,21 +28,6 @@ void job_apply_settings(struct job *job)
     job->job_ctx->max_message = (unsigned)settings->limits.message_size;
 }
 
-void job_heartbeat(struct job *job, bool at_once)
-{
-    uint64_t now = node_now(job->node);
-    if (!job->heartbeat_at || job_is_ending(job) ||
-        (!at_once && now - job->heartbeat_at < job->node->settings.peers.deadline / 5))
-        return;
-    Ferry__Pulse pulse = FERRY__PULSE__INIT;
-    Ferry__Reply reply = FERRY__REPLY__INIT;
-    pulse.deadline_ms = node_deadline_ms(job->node);
-    reply.kind_case = FERRY__REPLY__KIND_PULSE;
-    reply.pulse = &pulse;
-    local_client_reply(job->client, &reply, -1);
-    job->heartbeat_at = now;
-}
-
 static void send_welcome(struct job *job)
 {
     struct node *node = job->node;
@@ -87,7 +72,7 @@ static void send_welcome(struct job *job)
     reply.kind_case = FERRY__REPLY__KIND_WELCOME;
     reply.welcome = &welcome;
     local_client_reply(job->client, &reply, node->pidfd);
-    job->heartbeat_at = node_now(node);
+    job->welcomed = true;
 }
 
 static void read_identity(struct job *job)

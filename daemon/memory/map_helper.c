@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <poll.h>
+#include <pthread.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <string.h>
@@ -17,13 +18,19 @@
 
 enum {
     TIMEOUT_SECONDS = 10,
+    /* An opener that was idle gets this long before a new one is tried. */
+    IDLE_OPENER_TIMEOUT_MS = 1000,
+    WAIT_STEP_MS = 100,
+    IDLE_OPENERS_MAX = 8,
+    CHECKS_UNTIL_HUNG = 6,
     /* The helper's end of its socket, once it has closed everything else. */
     REQUESTS_FD = 3,
 };
 
 /* A process can stall readers of its maps, and that must hold up no one else. So the helper only
  * forks openers: one for each socket that it is sent, which serves one request at a time. A request
- * carries the client's pidfd, and an answer the opened file. */
+ * carries the client's pidfd, and an answer the opened file. A message to the helper without a
+ * socket is a check, which it answers with the errno of its last fork. */
 struct answer {
     uint64_t offset;
     struct error why;
@@ -37,8 +44,14 @@ union one_fd {
 static int requests = -1;
 static pid_t helper;
 
-/* The socket of an opener that is kept between requests, since forking one is most of the cost. */
-static atomic_int idle_opener = -1;
+/* The sockets of openers that are kept between requests, since forking one is most of the cost. */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static int idle_openers[IDLE_OPENERS_MAX];
+static unsigned idle_count;
+static bool was_used;
+
+/* Checks since the last one that it answered. */
+static atomic_uint unanswered;
 
 /* `fd` may be -1. */
 static bool send_with_fd(int socket, void *bytes, size_t size, int fd)
@@ -100,9 +113,18 @@ static _Noreturn void serve(int socket)
     if (!privilege_confine_helper())
         _exit(1);
 
-    for (int opener; receive_with_fd(REQUESTS_FD, &(char){0}, 1, &opener); close(opener))
-        if (fork() == 0)
-            be_opener(opener);
+    for (int opener, error = 0; receive_with_fd(REQUESTS_FD, &(char){0}, 1, &opener);) {
+        if (opener >= 0 || error) {
+            pid_t child = fork();
+            error = child < 0 ? errno : 0;
+            if (child == 0)
+                be_opener(opener);
+        }
+        if (opener >= 0)
+            close(opener);
+        else
+            send_with_fd(REQUESTS_FD, &error, sizeof error, -1);
+    }
     _exit(0);
 }
 
@@ -148,36 +170,116 @@ bool map_helper_start(bool wanted, struct error *why)
 
 static void keep_opener(int opener)
 {
-    int spare = atomic_exchange(&idle_opener, opener);
-    if (spare >= 0)
-        close(spare);
+    pthread_mutex_lock(&lock);
+    was_used = true;
+    if (idle_count < IDLE_OPENERS_MAX)
+        idle_openers[idle_count++] = opener;
+    else
+        close(opener);
+    pthread_mutex_unlock(&lock);
+}
+
+static int take_idle_opener(void)
+{
+    pthread_mutex_lock(&lock);
+    int opener = idle_count ? idle_openers[--idle_count] : -1;
+    pthread_mutex_unlock(&lock);
+    return opener;
+}
+
+static void dismiss_unused_openers(void)
+{
+    pthread_mutex_lock(&lock);
+    while (!was_used && idle_count > 1)
+        close(idle_openers[--idle_count]);
+    was_used = false;
+    pthread_mutex_unlock(&lock);
 }
 
 void map_helper_stop(void)
 {
     if (requests < 0)
         return;
-    keep_opener(-1);
+    for (int opener; (opener = take_idle_opener()) >= 0;)
+        close(opener);
     close(requests);
     requests = -1;
-    waitpid(helper, NULL, 0);
+    /* It may have been stopped. */
+    if (helper > 0 && kill(helper, SIGKILL) == 0)
+        waitpid(helper, NULL, 0);
 }
 
-static int take_opener(void)
+bool map_helper_check(struct error *why)
 {
-    int pair[2], opener = atomic_exchange(&idle_opener, -1);
-    if (opener >= 0 || socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) != 0)
-        return opener;
+    static int fork_error;
+    ssize_t got;
+    dismiss_unused_openers();
+    while ((got = recv(requests, &fork_error, sizeof fork_error, MSG_DONTWAIT)) > 0)
+        unanswered = 0;
+    if (got == 0 || errno == ECONNRESET) {
+        if (helper > 0 && waitpid(helper, NULL, WNOHANG) == helper)
+            helper = 0;
+        return failed(why, ERROR_HOST_MEMORY,
+                      "the mapping helper has died, so jobs' host memory is copied; restart "
+                      "ferryd, which jobs survive");
+    }
+    if (unanswered >= CHECKS_UNTIL_HUNG)
+        return failed(why, ERROR_HOST_MEMORY,
+                      "the mapping helper (pid %d) does not answer, so jobs' host memory is "
+                      "copied; restart ferryd, which jobs survive",
+                      helper);
+    send_with_fd(requests, &(char){0}, 1, -1);
+    unanswered++;
+    return !fork_error ||
+           failed(why, ERROR_HOST_MEMORY,
+                  "the mapping helper cannot fork (%s), so jobs' host memory is copied",
+                  strerror(fork_error));
+}
+
+static bool await_answer(int opener, int timeout_ms)
+{
+    for (int waited = 0; waited < timeout_ms; waited += WAIT_STEP_MS) {
+        if (poll(&(struct pollfd){opener, POLLIN, 0}, 1, WAIT_STEP_MS) == 1)
+            return true;
+        if (unanswered >= CHECKS_UNTIL_HUNG)
+            break;
+    }
+    return false;
+}
+
+/* Keeps the opener if it answers, and closes it if not. */
+static bool ask(int opener, struct map_request *request, int timeout_ms, struct answer *answer,
+                int *fd)
+{
+    bool answered = send_with_fd(opener, request, sizeof *request, request->pidfd) &&
+                    await_answer(opener, timeout_ms) &&
+                    receive_with_fd(opener, answer, sizeof *answer, fd);
+    if (answered)
+        keep_opener(opener);
+    else
+        close(opener);
+    return answered;
+}
+
+static bool ask_any_opener(struct map_request *request, struct answer *answer, int *fd,
+                           struct error *why)
+{
+    int pair[2], idle = take_idle_opener();
+    if (idle >= 0 && ask(idle, request, IDLE_OPENER_TIMEOUT_MS, answer, fd))
+        return true;
+    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) != 0)
+        return failed(why, ERROR_HOST_MEMORY, "cannot ask the mapping helper: %s", strerror(errno));
     /* If this fails, the socket has no other end, which its first use shows. */
     send_with_fd(requests, &(char){0}, 1, pair[1]);
     close(pair[1]);
-    return pair[0];
+    return ask(pair[0], request, TIMEOUT_SECONDS * 1000, answer, fd) ||
+           failed(why, ERROR_HOST_MEMORY, "the mapping helper did not answer");
 }
 
 int map_helper_open(pid_t pid, int pidfd, uid_t uid, uint64_t address, uint64_t length,
                     uint64_t *offset, struct error *why)
 {
-    struct map_request request = {.pid = pid, .uid = uid, .address = address, .length = length};
+    struct map_request request = {pid, pidfd, uid, address, length};
     struct answer answer;
     int fd = -1;
     if (requests < 0 || pidfd < 0) {
@@ -186,17 +288,12 @@ int map_helper_open(pid_t pid, int pidfd, uid_t uid, uint64_t address, uint64_t 
                                : "the daemon cannot see the job's process");
         return -1;
     }
-    struct pollfd opener = {.fd = take_opener(), .events = POLLIN};
-    if (send_with_fd(opener.fd, &request, sizeof request, pidfd) &&
-        TEMP_FAILURE_RETRY(poll(&opener, 1, TIMEOUT_SECONDS * 1000)) == 1 &&
-        receive_with_fd(opener.fd, &answer, sizeof answer, &fd)) {
-        *offset = answer.offset;
-        *why = answer.why;
-        keep_opener(opener.fd);
-        return fd;
-    }
-    error_set(why, ERROR_HOST_MEMORY, "the mapping helper did not answer");
-    if (opener.fd >= 0)
-        close(opener.fd);
-    return -1;
+    if (!ask_any_opener(&request, &answer, &fd, why))
+        return -1;
+    *offset = answer.offset;
+    *why = answer.why;
+    /* The kernel drops a descriptor for which there is no room. */
+    if (fd < 0 && !why->code)
+        error_set(why, ERROR_HOST_MEMORY, "ferryd is short of file descriptors");
+    return fd;
 }

@@ -11,6 +11,9 @@
  * or fabric exists. False, with the reason, if host memory will have to be copied. */
 bool map_helper_start(bool wanted, struct error *why);
 void map_helper_stop(void);
+/* Call it twice a second, from one thread. False while the helper is dead, hung or cannot fork. It
+ * cannot be replaced, since the daemon has given up the privileges. It does not block. */
+bool map_helper_check(struct error *why);
 
 /* Returns a file whose bytes at `offset` are the process's at `address`, or -1. It blocks, for a
  * bounded time. Any thread. */

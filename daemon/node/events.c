@@ -16,7 +16,8 @@ static const struct {
     [EVENT_FAULT] = {"fault", LOG_WARNING},         [EVENT_FAILOVER] = {"failover", LOG_WARNING},
     [EVENT_FAILBACK] = {"failback", LOG_INFO},      [EVENT_ERROR] = {"error", LOG_ERR},
     [EVENT_LIMIT] = {"limit", LOG_WARNING},         [EVENT_DRAIN] = {"drain", LOG_INFO},
-    [EVENT_RELOAD] = {"reload", LOG_INFO},
+    [EVENT_RELOAD] = {"reload", LOG_INFO},          [EVENT_LACK] = {"lack", LOG_ERR},
+    [EVENT_LACK_OVER] = {"lack_over", LOG_INFO},
 };
 
 uint64_t unix_time_ms(void)

@@ -13,6 +13,8 @@ enum event_kind {
     EVENT_LIMIT,
     EVENT_DRAIN,
     EVENT_RELOAD,
+    EVENT_LACK,
+    EVENT_LACK_OVER,
 };
 
 enum {

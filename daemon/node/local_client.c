@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "daemon/base/alloc.h"
+#include "daemon/node/lacks.h"
 #include "daemon/node/users.h"
 
 enum {
@@ -37,6 +38,16 @@ struct local_client *local_client_new(const struct local_client *who)
     local_client_refuse(who, why.text);
     who->node->platform->hang_up(who->channel);
     return NULL;
+}
+
+/* What is left is kept for the jobs that run already. */
+bool local_client_has_room(const struct local_client *client, bool resuming, struct error *why)
+{
+    const struct error *lack = lack_of_fds(client->node);
+    if (client->is_on_reserve || (lack && !resuming))
+        return failed(why, ERROR_JOB_REFUSED, "%s",
+                      lack ? lack->text : "ferryd was short of file descriptors");
+    return true;
 }
 
 void local_client_close(struct local_client *client, const char *why)

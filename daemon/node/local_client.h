@@ -14,6 +14,8 @@ struct local_client {
     pid_t pid;
     uid_t uid;
     int pidfd;
+    /* The daemon had no descriptor to spare for it, so it may ask questions but not be a job. */
+    bool is_on_reserve;
     /* Set once it has said Hello. */
     struct job *job;
     /* Where a request that is under way keeps this client, to reply to; closing it clears that. */
@@ -23,6 +25,8 @@ struct local_client {
 
 /* Copies `who`, whose pidfd stays the channel's. Returns NULL, having hung up, if it is refused. */
 struct local_client *local_client_new(const struct local_client *who);
+/* Whether the daemon has the descriptors for it to be a job. */
+bool local_client_has_room(const struct local_client *client, bool resuming, struct error *why);
 void local_client_reply(const struct local_client *client, const Ferry__Reply *reply, int fd);
 void local_client_refuse(const struct local_client *client, const char *why);
 /* Hangs up, having told it `why` unless that is NULL. It is freed in the next turn. */

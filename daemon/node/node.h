@@ -14,6 +14,9 @@ enum {
     MECHANISMS_COUNTED = MECHANISM_GPU_STAGED + 1,
 };
 
+/* Short, because an error may come up to this much after the deadline. */
+#define HEARTBEAT_PERIOD (400 * MILLISECOND)
+
 #define TCP_FALLBACK_WARNING "traffic goes over TCP, which is far slower than RDMA: %s"
 
 /* The numbers are kept in the runtime directory. */
@@ -58,6 +61,16 @@ struct totals {
     uint64_t errors[ERROR_CODE_COUNT];
 };
 
+/* What the daemon can be short of. */
+enum lack {
+    LACK_FDS,
+    LACK_MEMORY,
+    LACK_LOCKED_MEMORY,
+    LACK_DISK,
+    LACK_MAPPING_HELPER,
+    LACKS,
+};
+
 struct node {
     struct platform *platform;
     struct settings settings;
@@ -81,19 +94,23 @@ struct node {
     bool maps_host_memory;
     struct error host_memory_why;
     bool draining, stopping;
+    /* Each has a code while it lasts (lacks.h). */
+    struct error lacks[LACKS];
 
     struct list jobs, ended_jobs, users, peers;
     unsigned ended_job_count, unauthenticated_count, probe_count;
     /* Owns the probes' connections. It has no process. */
     struct job *prober;
-    /* Connections by their token's first bytes, and by their nonce; peers that we dial. */
-    struct map receivers, senders, dialled;
+    /* Listeners by token, connections by token and nonce, and the peers that we dial. */
+    struct map listeners, receivers, senders, dialled;
     /* Connections that wait for a time. */
     struct list timed;
     /* An event only notes what has happened, and wakes the object. control_turn then runs it, and
      * is the only place where one is freed. */
-    struct list woken_peers, woken_jobs, woken_connections, closed_clients;
-    uint64_t last_job_id, last_connection_id, fast_tick_at, slow_tick_at;
+    struct list woken_peers, woken_jobs, woken_connections, deferred_connections, closed_clients;
+    uint64_t last_job_id, last_connection_id, fast_tick_at, slow_tick_at, beat_at;
+    /* For how long the daemon has been stopped, up to the last beat. */
+    uint64_t time_stopped;
 
     struct event_log *events;
     struct totals totals;
@@ -140,6 +157,14 @@ static inline void traffic_add(struct traffic *sum, const struct traffic *more)
 static inline uint64_t node_now(const struct node *node)
 {
     return node->platform->now(node->platform);
+}
+
+/* A clock that stands still once a beat is well overdue. Time in which this daemon did not run is
+ * no one else's silence. */
+static inline uint64_t node_time_awake(const struct node *node)
+{
+    uint64_t now = node_now(node), latest = node->beat_at + HEARTBEAT_PERIOD;
+    return (now < latest ? now : latest) - node->time_stopped;
 }
 
 static inline uint64_t node_random(const struct node *node)

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <protobuf-c/protobuf-c.h>
+#include <sys/types.h>
 
 #include "common/topology/address.h"
 #include "daemon/base/mailbox.h"
@@ -15,6 +16,8 @@ struct channel;
 struct work_item {
     void (*work)(struct work_item *item);
     void (*done)(struct work_item *item);
+    /* Whose share of the threads it takes; NULL for the daemon's own. */
+    const uid_t *user;
 };
 
 struct platform {
@@ -28,7 +31,11 @@ struct platform {
     void (*send)(struct channel *channel, const ProtobufCMessage *message, int fd);
     /* No message is delivered from a paused channel. */
     void (*pause)(struct channel *channel, bool paused);
+    /* Of a client's: it has yet to read something that was sent to it. */
+    bool (*has_unread)(struct channel *channel);
     void (*hang_up)(struct channel *channel);
     /* So that a restart does not end a drain. */
     void (*remember_drain)(struct platform *platform, bool draining);
+    /* Brings the node's LACK_FDS up to date. May be NULL. */
+    void (*count_fds)(struct platform *platform);
 };

@@ -32,6 +32,7 @@ bool user_take(struct node *node, uid_t uid, enum resource resource, uint64_t am
         {"registrations", node->settings.limits.registrations},
         {"connections", node->settings.limits.connections},
         {"fds", node->settings.limits.fds},
+        {"connections", node->settings.limits.connections},
     };
     struct user *user = find(node, uid);
     uint64_t held = user ? user->held[resource] : 0, most = limits[resource].most;

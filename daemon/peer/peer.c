@@ -63,10 +63,8 @@ struct peer *peer_at(struct node *node, const struct socket_address *address)
 
 void peer_send(struct peer *peer, const Ferry__PeerMessage *message)
 {
-    if (!peer->channel)
-        return;
-    peer->spoke_at = node_now(peer->node);
-    peer->node->platform->send(peer->channel, &message->base, -1);
+    if (peer->channel)
+        peer->node->platform->send(peer->channel, &message->base, -1);
 }
 
 static void greet(struct peer *peer, struct channel *channel)
@@ -78,12 +76,13 @@ static void greet(struct peer *peer, struct channel *channel)
     greeting.release = (char *)FERRY_VERSION;
     greeting.address = socket_address_format(&peer->node->address, address);
     greeting.deadline_ms = node_deadline_ms(peer->node);
+    greeting.heartbeat_ms = HEARTBEAT_PERIOD / MILLISECOND;
     Ferry__PeerMessage message = FERRY__PEER_MESSAGE__INIT;
     message.kind_case = FERRY__PEER_MESSAGE__KIND_GREETING;
     message.greeting = &greeting;
 
     peer->channel = channel;
-    peer->opened_at = peer->heard_at = node_now(peer->node);
+    peer->opened_at = peer->heard_at = node_time_awake(peer->node);
     peer_send(peer, &message);
 }
 
@@ -92,6 +91,13 @@ void peer_dial_if_due(struct peer *peer)
     struct node *node = peer->node;
     if (!peer->channel && peer->dialled && !node->stopping && node_now(node) >= peer->dial_at)
         greet(peer, node->platform->dial(node->platform, &peer->address, peer));
+}
+
+void peer_dial_afresh(struct peer *peer)
+{
+    if (peer->channel && !peer_is_ready(peer) &&
+        node_time_awake(peer->node) - peer->opened_at > HEARTBEAT_PERIOD)
+        peer_lost(peer, "its daemon does not answer");
 }
 
 void peer_authenticate(struct peer *peer)
@@ -135,17 +141,32 @@ static void wake(struct peer *peer)
     list_ensure(&peer->node->woken_peers, &peer->in_woken);
 }
 
-static void lose(struct peer *peer, enum error_code code, const char *why, uint64_t since)
+/* A fault may have begun at any time before the next heartbeat was due. */
+static uint64_t silence_of(const struct peer *peer)
+{
+    uint64_t now = node_time_awake(peer->node), due = peer->heard_at + peer->heartbeat_period;
+    return peer_is_ready(peer) && now > due ? now - due : 0;
+}
+
+static void lose(struct peer *peer, enum error_code code, const char *why)
 {
     error_set(&peer->loss.why, code, "%s", why);
-    peer->loss.since = since;
+    peer->loss.silence = silence_of(peer);
     hang_up(peer);
     wake(peer);
 }
 
 void peer_lost(struct peer *peer, const char *why)
 {
-    lose(peer, ERROR_CHANNEL, why, node_now(peer->node));
+    lose(peer, ERROR_CHANNEL, why);
+}
+
+static uint64_t heartbeat_period(const struct node *node, const Ferry__Greeting *greeting)
+{
+    uint64_t deadline = node->settings.peers.deadline;
+    uint64_t period =
+        greeting->heartbeat_ms ? greeting->heartbeat_ms * MILLISECOND : deadline / 5 + SECOND;
+    return period < deadline ? period : deadline;
 }
 
 static void take_greeting(struct peer *peer, const Ferry__Greeting *greeting)
@@ -153,7 +174,7 @@ static void take_greeting(struct peer *peer, const Ferry__Greeting *greeting)
     struct socket_address claimed;
     peer->version = version_agree(PEER_VERSION_OLDEST, PEER_VERSION, greeting->oldest_version,
                                   greeting->newest_version);
-    peer->their_deadline = greeting->deadline_ms * MILLISECOND;
+    peer->heartbeat_period = heartbeat_period(peer->node, greeting);
     if (!peer->dialled && socket_address_parse(greeting->address, &claimed))
         socket_address_format(&claimed, peer->name);
     if (!peer->version) {
@@ -163,7 +184,7 @@ static void take_greeting(struct peer *peer, const Ferry__Greeting *greeting)
                   "%d to %d; upgrade the older of the two",
                   greeting->release, greeting->oldest_version, greeting->newest_version,
                   FERRY_VERSION, PEER_VERSION_OLDEST, PEER_VERSION);
-        lose(peer, why.code, why.text, node_now(peer->node));
+        lose(peer, why.code, why.text);
     }
     wake(peer);
 }
@@ -171,7 +192,7 @@ static void take_greeting(struct peer *peer, const Ferry__Greeting *greeting)
 bool peer_receive(struct peer *peer, const Ferry__PeerMessage *message)
 {
     bool greets = message->kind_case == FERRY__PEER_MESSAGE__KIND_GREETING;
-    peer->heard_at = node_now(peer->node);
+    peer->heard_at = node_time_awake(peer->node);
     if (greets == peer_is_ready(peer))
         peer_lost(peer, "the peer does not speak Ferry's protocol");
     else if (greets)
@@ -179,10 +200,8 @@ bool peer_receive(struct peer *peer, const Ferry__PeerMessage *message)
     return !greets && peer_is_ready(peer);
 }
 
-static void tick(struct peer *peer, uint64_t now)
+static void beat(struct peer *peer, uint64_t now)
 {
-    uint64_t deadline = peer->node->settings.peers.deadline;
-    uint64_t soonest = peer->their_deadline < deadline ? peer->their_deadline : deadline;
     if (peer->dialled && list_is_empty(&peer->connections)) {
         hang_up(peer);
         peer_free(peer);
@@ -192,23 +211,22 @@ static void tick(struct peer *peer, uint64_t now)
         peer_lost(peer, "its daemon does not answer");
     } else if (peer->unauthenticated && now - peer->opened_at > TOKEN_TIMEOUT) {
         peer_lost(peer, "it presented no token");
-    } else if (peer->version && now - peer->heard_at > deadline) {
-        lose(peer, ERROR_CHANNEL, "its daemon has gone silent", peer->heard_at);
+    } else if (silence_of(peer) + HEARTBEAT_PERIOD > peer->node->settings.peers.deadline) {
+        peer_lost(peer, "its daemon has gone silent");
     } else if (peer->version) {
         Ferry__Heartbeat heartbeat = FERRY__HEARTBEAT__INIT;
         Ferry__PeerMessage message = FERRY__PEER_MESSAGE__INIT;
         message.kind_case = FERRY__PEER_MESSAGE__KIND_HEARTBEAT;
         message.heartbeat = &heartbeat;
-        if (now - peer->spoke_at >= soonest / 5)
-            peer_send(peer, &message);
+        peer_send(peer, &message);
     }
 }
 
-void peers_tick(struct node *node)
+void peers_beat(struct node *node)
 {
-    uint64_t now = node_now(node);
+    uint64_t now = node_time_awake(node);
     LIST_EACH (struct peer, peer, &node->peers, in_node)
-        tick(peer, now);
+        beat(peer, now);
 }
 
 void peers_hang_up(struct node *node)

@@ -18,12 +18,14 @@ struct peer {
     uint32_t version;
     /* It dialled us, and has not yet presented a token. */
     bool unauthenticated;
-    uint64_t opened_at, heard_at, spoke_at, dial_at, their_deadline;
+    /* By node_time_awake. */
+    uint64_t opened_at, heard_at;
+    uint64_t dial_at, heartbeat_period;
     /* Set from when a channel closes until the connections have been told. */
     struct channel_loss {
         struct error why;
-        /* When the peer was last known to be there. */
-        uint64_t since;
+        /* For how long the peer had certainly been unreachable. */
+        uint64_t silence;
     } loss;
     struct list in_woken;
 
@@ -43,13 +45,15 @@ bool peer_receive(struct peer *peer, const Ferry__PeerMessage *message);
 /* Hangs up. The platform must not use the peer again through that channel. */
 void peer_lost(struct peer *peer, const char *why);
 void peer_dial_if_due(struct peer *peer);
+/* Gives up a dial that is waiting, since TCP may have backed off. */
+void peer_dial_afresh(struct peer *peer);
 /* Drops the message if the channel has closed. */
 void peer_send(struct peer *peer, const Ferry__PeerMessage *message);
 /* It has presented a token. */
 void peer_authenticate(struct peer *peer);
 
 /* Sends heartbeats, gives up on silent peers, and frees those that no connection needs. */
-void peers_tick(struct node *node);
+void peers_beat(struct node *node);
 void peers_hang_up(struct node *node);
 
 static inline bool peer_is_ready(const struct peer *peer)

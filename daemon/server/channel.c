@@ -1,9 +1,11 @@
 #include "daemon/server/channel.h"
 
 #include <errno.h>
+#include <linux/sockios.h>
 #include <netinet/tcp.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -16,9 +18,11 @@
 #endif
 
 enum {
-    FRAMES_PER_TURN = 64,
-    /* Whoever leaves this much unread is not read from either. */
-    BACKLOG_LIMIT = 256 << 10,
+    /* Whoever leaves this much unread, beyond what its socket holds, is not read from either. */
+    BACKLOG_LIMIT = 2 << 10,
+    PEER_BACKLOG_LIMIT = 256 << 10,
+    /* What a client's socket holds counts against the daemon's memory. The kernel doubles it. */
+    CLIENT_SOCKET_BUFFER = 16 << 10,
     /* The dialling side reads regardless, so a peer that asks but never reads is cut off. */
     DIALLED_BACKLOG_LIMIT = 64 << 20,
     /* TCP's own retries back off past the deadline, so give up early and dial again. */
@@ -27,32 +31,58 @@ enum {
 
 struct channel {
     struct channels *channels;
-    struct list in_channels;
+    struct list in_channels, in_unflushed;
     int socket, pidfd;
     uv_poll_t socket_poll, exit_poll;
     unsigned open_handles;
     int watched;
     struct frame_reader reader;
     struct frame_writer writer;
+    struct turn turn;
+    struct pending_report report;
     /* One of these, until it hangs up. */
     struct local_client *client;
     struct peer *peer;
     bool dialled, paused, hung_up;
+    /* Its socket has had input, and has not been found empty since. If the loop says so a second
+     * time, it is muted until then. */
+    bool has_input, muted;
+    /* Its socket has not taken all that was flushed. */
+    bool full;
     int dial_error;
+    uint64_t opened_at;
 };
 
 static void on_socket(uv_poll_t *poll, int status, int events);
 
+static uint64_t party_of(const struct channel *channel)
+{
+    if (channel->peer)
+        return channel->peer->unauthenticated ? PARTY_STRANGERS : PARTY_PEERS;
+    return channel->client->is_admin ? PARTY_OPERATORS
+                                     : PARTY_FIRST_USER + (uint64_t)channel->client->uid;
+}
+
+/* The dialling side always reads, or two peers could wait for each other. */
+static bool may_read(const struct channel *channel)
+{
+    return channel->has_input && !channel->paused && !channel->report.reader &&
+           (channel->dialled ||
+            channel->writer.queued_bytes <
+                (party_of(channel) == PARTY_PEERS ? PEER_BACKLOG_LIMIT : BACKLOG_LIMIT));
+}
+
 static void watch(struct channel *channel)
 {
-    /* The dialling side always reads, or two peers could wait for each other. */
-    bool reads =
-        !channel->paused && (channel->dialled || channel->writer.queued_bytes < BACKLOG_LIMIT);
-    int events = (reads ? UV_READABLE : 0) | (channel->writer.queued_bytes ? UV_WRITABLE : 0);
-    if (channel->hung_up || channel->socket < 0 || events == channel->watched)
+    if (channel->hung_up || channel->socket < 0)
         return;
-    channel->watched = events;
-    uv_poll_start(&channel->socket_poll, events, on_socket);
+    if (may_read(channel))
+        turns_queue(&channel->channels->turns, party_of(channel), &channel->turn);
+    if (channel->writer.queued_bytes && !channel->full)
+        list_ensure(&channel->channels->unflushed, &channel->in_unflushed);
+    int events = (channel->muted ? 0 : UV_READABLE) | (channel->full ? UV_WRITABLE : 0);
+    if (events != channel->watched)
+        uv_poll_start(&channel->socket_poll, channel->watched = events, on_socket);
 }
 
 static void lose(struct channel *channel, const char *why)
@@ -71,25 +101,44 @@ static void reject_garbage(struct channel *channel)
         dispatch_garbage(channel->client);
 }
 
-static void read_frames(struct channel *channel)
+static void send_report(struct pending_report *report, const char *refusal)
 {
-    for (int i = 0; i < FRAMES_PER_TURN && channel->watched & UV_READABLE && !channel->hung_up;
-         i++) {
-        enum frame_status status = frame_read(&channel->reader, channel->socket);
-        /* A frame with fds arrives whole. Half of one would hold them outside any limit. */
-        if (status == FRAME_GARBAGE || (status == FRAME_AGAIN && channel->reader.frame.fd_count))
-            reject_garbage(channel);
-        else if (status == FRAME_CLOSED)
-            lose(channel, "its daemon closed the channel");
-        else if (status == FRAME_AGAIN)
-            return;
-        else if (channel->peer)
-            dispatch_peer_message(channel->peer,
-                                  (const Ferry__PeerMessage *)channel->reader.frame.message);
-        else
-            dispatch_request(channel->client, &channel->reader.frame);
-        frame_reader_clear(&channel->reader);
+    struct channel *channel = CONTAINER_OF(report, struct channel, report);
+    if (refusal)
+        local_client_refuse(channel->client, refusal);
+    watch(channel);
+}
+
+static void serve_request(struct channel *channel)
+{
+    struct query *query = dispatch_request(channel->client, &channel->reader.frame);
+    if (query)
+        report_begin(&channel->channels->reports, &channel->report, channel->client, query);
+}
+
+static void read_frame(struct turn *turn)
+{
+    struct channel *channel = CONTAINER_OF(turn, struct channel, turn);
+    if (!may_read(channel))
+        return;
+    enum frame_status status = frame_read(&channel->reader, channel->socket);
+    /* A frame with fds arrives whole. Half of one would hold them outside any limit. */
+    if (status == FRAME_AGAIN && !channel->reader.frame.fd_count) {
+        channel->has_input = channel->muted = false;
+        watch(channel);
+        return;
     }
+    if (status == FRAME_CLOSED)
+        lose(channel, "its daemon closed the channel");
+    else if (status != FRAME_READY)
+        reject_garbage(channel);
+    else if (channel->peer)
+        dispatch_peer_message(channel->peer,
+                              (const Ferry__PeerMessage *)channel->reader.frame.message);
+    else
+        serve_request(channel);
+    frame_reader_clear(&channel->reader);
+    watch(channel);
 }
 
 static void lose_to_error(struct channel *channel, int error)
@@ -97,6 +146,21 @@ static void lose_to_error(struct channel *channel, int error)
     struct error why;
     error_set(&why, ERROR_CHANNEL, "cannot reach its daemon: %s", strerror(error));
     lose(channel, why.text);
+}
+
+/* False if that lost it. */
+static bool flush(struct channel *channel)
+{
+    bool broken = !frame_flush(&channel->writer, channel->socket);
+    int error = errno;
+    if (broken)
+        frame_writer_clear(&channel->writer);
+    channel->full = channel->writer.queued_bytes;
+    report_note_sent(&channel->report);
+    watch(channel);
+    if (broken)
+        lose_to_error(channel, error);
+    return !broken;
 }
 
 static void on_socket(uv_poll_t *poll, int status, int events)
@@ -108,16 +172,14 @@ static void on_socket(uv_poll_t *poll, int status, int events)
         lose_to_error(channel, error ? error : ECONNRESET);
         return;
     }
-    if (events & UV_WRITABLE && !frame_flush(&channel->writer, channel->socket)) {
-        int error = errno;
-        frame_writer_clear(&channel->writer);
-        watch(channel);
-        lose_to_error(channel, error);
-        return;
+    if (events & UV_READABLE) {
+        channel->muted = channel->has_input;
+        channel->has_input = true;
     }
-    watch(channel);
-    if (events & UV_READABLE)
-        read_frames(channel);
+    if (events & UV_WRITABLE)
+        flush(channel);
+    else
+        watch(channel);
 }
 
 static void on_exit_of_client(uv_poll_t *poll, int status, int events)
@@ -136,6 +198,9 @@ static struct channel *channel_new(struct channels *channels, int socket,
     channel->pidfd = -1;
     channel->reader.type = reads;
     channel->reader.max_length = FRAME_MAX_REQUEST;
+    channel->turn.take = read_frame;
+    channel->report = (struct pending_report){.writer = &channel->writer, .built = send_report};
+    channel->opened_at = clock_now();
     list_append(socket < 0 ? &channels->failed : &channels->open, &channel->in_channels);
     if (socket >= 0) {
         uv_poll_init(channels->loop, &channel->socket_poll, socket);
@@ -154,7 +219,7 @@ static int open_pidfd(int socket, pid_t pid)
     return errno == ENOPROTOOPT && pid > 0 ? (int)syscall(SYS_pidfd_open, pid, 0) : -1;
 }
 
-void channel_accept_client(struct channels *channels, int socket, bool is_admin)
+void channel_accept_client(struct channels *channels, int socket, bool is_admin, bool is_on_reserve)
 {
     struct ucred who;
     if (getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &who, &(socklen_t){sizeof who}) != 0) {
@@ -163,7 +228,10 @@ void channel_accept_client(struct channels *channels, int socket, bool is_admin)
     }
     struct channel *channel = channel_new(channels, socket, &ferry__request__descriptor);
     channel->reader.screen = foreign_fd_screen;
-    channel->pidfd = is_admin ? -1 : open_pidfd(socket, who.pid);
+    channel->reader.discard = foreign_fd_close;
+    setsockopt(socket, SOL_SOCKET, SO_SNDBUF, &(int){CLIENT_SOCKET_BUFFER}, sizeof(int));
+    if (!is_admin && !is_on_reserve && (channel->pidfd = open_pidfd(socket, who.pid)) < 0)
+        is_on_reserve = errno == EMFILE || errno == ENFILE;
     if (channel->pidfd >= 0) {
         uv_poll_init(channels->loop, &channel->exit_poll, channel->pidfd);
         channel->exit_poll.data = channel;
@@ -173,6 +241,7 @@ void channel_accept_client(struct channels *channels, int socket, bool is_admin)
     channel->client = local_client_new(&(struct local_client){.node = channels->node,
                                                               .channel = channel,
                                                               .is_admin = is_admin,
+                                                              .is_on_reserve = is_on_reserve,
                                                               .pid = who.pid,
                                                               .uid = who.uid,
                                                               .pidfd = channel->pidfd});
@@ -216,7 +285,7 @@ struct channel *channel_dial(struct channels *channels, const struct socket_addr
     return channel;
 }
 
-/* It leaves with the loop's next turn, together with whatever else is sent in this one. */
+/* It leaves at the end of the loop's turn, together with whatever else is sent in it. */
 void channel_send(struct channel *channel, const ProtobufCMessage *message, int fd)
 {
     if (channel->socket < 0)
@@ -231,6 +300,12 @@ void channel_pause(struct channel *channel, bool paused)
 {
     channel->paused = paused;
     watch(channel);
+}
+
+bool channel_has_unread(struct channel *channel)
+{
+    int bytes = 0;
+    return channel->writer.queued_bytes || (ioctl(channel->socket, SIOCOUTQ, &bytes) == 0 && bytes);
 }
 
 static void on_closed(uv_handle_t *handle)
@@ -250,6 +325,9 @@ void channel_hang_up(struct channel *channel)
         return;
     }
     channel->hung_up = true;
+    list_remove(&channel->turn.in_party);
+    list_remove(&channel->in_unflushed);
+    report_end(&channel->report);
     frame_flush(&channel->writer, channel->socket);
     frame_writer_clear(&channel->writer);
     uv_close((uv_handle_t *)&channel->socket_poll, on_closed);
@@ -261,14 +339,32 @@ void channel_hang_up(struct channel *channel)
         uv_close((uv_handle_t *)&channel->exit_poll, on_closed);
         close(channel->pidfd);
     }
+    reserve_refill(&channel->channels->reserve);
 }
 
-void channels_report_failures(struct channels *channels)
+void channels_serve(struct channels *channels)
 {
+    turns_run(&channels->turns);
     while (!list_is_empty(&channels->failed)) {
         struct channel *channel = LIST_POP(&channels->failed, struct channel, in_channels);
         lose_to_error(channel, channel->dial_error);
     }
+}
+
+uint64_t channels_flush(struct channels *channels)
+{
+    bool any_lost = false;
+    while (!list_is_empty(&channels->unflushed))
+        any_lost |= !flush(LIST_POP(&channels->unflushed, struct channel, in_unflushed));
+    return any_lost || !list_is_empty(&channels->failed) ? 0 : turns_due(&channels->turns);
+}
+
+void channels_free_reserve(struct channels *channels)
+{
+    uint64_t now = clock_now();
+    LIST_EACH (struct channel, channel, &channels->open, in_channels)
+        if (channel->client && channel->client->is_on_reserve && now - channel->opened_at > SECOND)
+            local_client_close(channel->client, "ferryd is short of file descriptors");
 }
 
 void channels_drop_visitors(struct channels *channels)

@@ -4,26 +4,38 @@
 
 #include <uv.h>
 
-#include "daemon/node/node.h"
+#include "daemon/server/reports.h"
+#include "daemon/server/reserve.h"
 
 struct channels {
     uv_loop_t *loop;
     struct node *node;
-    struct list open;
+    struct turns turns;
+    struct reports reports;
+    struct reserve reserve;
+    struct list open, unflushed;
     /* Dials that failed at once, whose peers are yet to be told. */
     struct list failed;
 };
 
 /* These take the socket. */
-void channel_accept_client(struct channels *channels, int socket, bool is_admin);
+void channel_accept_client(struct channels *channels, int socket, bool is_admin,
+                           bool is_on_reserve);
 void channel_accept_peer(struct channels *channels, int socket);
 struct channel *channel_dial(struct channels *channels, const struct socket_address *address,
                              struct peer *peer);
 
 void channel_send(struct channel *channel, const ProtobufCMessage *message, int fd);
 void channel_pause(struct channel *channel, bool paused);
+bool channel_has_unread(struct channel *channel);
 void channel_hang_up(struct channel *channel);
 
-void channels_report_failures(struct channels *channels);
+/* At the start of the loop's turn: brings the node some of what has come, a share from each party.
+ */
+void channels_serve(struct channels *channels);
+/* At its end: sends what has been queued, and returns when there is more to serve. */
+uint64_t channels_flush(struct channels *channels);
+/* Hangs up on the clients that have held a descriptor of the reserve for long. */
+void channels_free_reserve(struct channels *channels);
 /* Hangs up on the clients that are not jobs. */
 void channels_drop_visitors(struct channels *channels);

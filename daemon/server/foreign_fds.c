@@ -14,7 +14,8 @@
 #include "daemon/base/alloc.h"
 
 enum {
-    CLOSERS_MAX = 256
+    CLOSERS_MAX = 256,
+    IDLE_CLOSERS_MAX = 2,
 };
 
 struct doomed {
@@ -24,36 +25,61 @@ struct doomed {
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct list queue;
-static unsigned closers;
+static pthread_cond_t more = PTHREAD_COND_INITIALIZER;
+static unsigned closers, idle_closers, queued;
 
+static void *close_queued(void *unused);
+
+static void add_closer(void)
+{
+    pthread_t thread;
+    if (closers < CLOSERS_MAX && pthread_create(&thread, NULL, close_queued, NULL) == 0) {
+        pthread_detach(thread);
+        closers++;
+        idle_closers++;
+    }
+}
+
+/* A few stay, since making a thread costs the control thread more than all else here. */
 static void *close_queued(void *unused)
 {
+    pthread_setname_np(pthread_self(), "ferry-closer");
     pthread_mutex_lock(&lock);
-    while (!list_is_empty(&queue)) {
+    while (queued || idle_closers <= IDLE_CLOSERS_MAX) {
+        if (!queued) {
+            pthread_cond_wait(&more, &lock);
+            continue;
+        }
         struct doomed *doomed = LIST_POP(&queue, struct doomed, in_queue);
+        queued--;
+        idle_closers--;
+        /* This close may never return, so another thread must be there for the next. */
+        if (!idle_closers)
+            add_closer();
         pthread_mutex_unlock(&lock);
         close(doomed->fd);
         free(doomed);
         pthread_mutex_lock(&lock);
+        idle_closers++;
     }
+    idle_closers--;
     closers--;
     pthread_mutex_unlock(&lock);
     return unused;
 }
 
-/* On a new thread, since those that exist may all be waiting. */
-static void close_elsewhere(int fd)
+int foreign_fd_close(int fd)
 {
     struct doomed *doomed = NEW(struct doomed);
-    pthread_t thread;
     doomed->fd = fd;
     pthread_mutex_lock(&lock);
     list_append(&queue, &doomed->in_queue);
-    if (closers < CLOSERS_MAX && pthread_create(&thread, NULL, close_queued, NULL) == 0) {
-        pthread_detach(thread);
-        closers++;
-    }
+    queued++;
+    if (!idle_closers)
+        add_closer();
+    pthread_cond_signal(&more);
     pthread_mutex_unlock(&lock);
+    return 0;
 }
 
 /* A dma-buf looks like a file with a path, and a client can choose any path for a file. */
@@ -89,7 +115,7 @@ int foreign_fd_screen(int fd)
     if (is_harmless(fd))
         return fd;
     setsockopt(fd, SOL_SOCKET, SO_LINGER, &(struct linger){0}, sizeof(struct linger));
-    close_elsewhere(fd);
+    foreign_fd_close(fd);
     return -1;
 }
 
@@ -100,5 +126,5 @@ void foreign_socket_close(int socket)
     if (ioctl(socket, FIONREAD, &unread) == 0 && !unread)
         close(socket);
     else
-        close_elsewhere(socket);
+        foreign_fd_close(socket);
 }

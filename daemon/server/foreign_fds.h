@@ -6,3 +6,5 @@
 int foreign_fd_screen(int fd);
 /* Closes a client's socket, whose unread messages may hold such files. */
 void foreign_socket_close(int socket);
+/* Closes it on another thread. Even a memfd takes long, if its memory goes with it. Returns 0. */
+int foreign_fd_close(int fd);

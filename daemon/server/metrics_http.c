@@ -10,6 +10,8 @@
 #include "common/clock.h"
 #include "daemon/base/alloc.h"
 
+#define SLOW_RENDER (100 * MICROSECOND)
+
 /* The library's own timeout starts again with every byte, so a slow sender could stay for ever. */
 struct visit {
     /* NULL in a free slot. */
@@ -24,6 +26,9 @@ struct metrics_http {
     uv_timer_t timer;
     char *(*render)(void *context);
     void *context;
+    /* The last text, and until when it serves. */
+    char *text;
+    uint64_t fresh_until;
     struct visit visits[METRICS_HTTP_CONNECTIONS_MAX];
     bool slot_freed;
     unsigned closed_handles;
@@ -43,6 +48,20 @@ static enum MHD_Result reply(struct MHD_Connection *connection, unsigned status,
     return queued;
 }
 
+/* A text that was slow to make serves for a while, so that scrapers get at most a tenth of the
+ * loop's time. */
+static const char *current_text(struct metrics_http *server)
+{
+    uint64_t began = clock_now();
+    if (began < server->fresh_until)
+        return server->text;
+    free(server->text);
+    server->text = server->render(server->context);
+    uint64_t now = clock_now();
+    server->fresh_until = server->text && now - began > SLOW_RENDER ? now + 9 * (now - began) : 0;
+    return server->text;
+}
+
 static enum MHD_Result on_request(void *context, struct MHD_Connection *connection,
                                   const char *path, const char *method, const char *version,
                                   const char *body, size_t *body_size, void **state)
@@ -53,12 +72,10 @@ static enum MHD_Result on_request(void *context, struct MHD_Connection *connecti
         return reply(connection, MHD_HTTP_METHOD_NOT_ALLOWED, "Use GET.\n");
     if (strcmp(path, "/metrics") != 0)
         return reply(connection, MHD_HTTP_NOT_FOUND, "Ferry's metrics are at /metrics.\n");
-    char *text = server->render(server->context);
+    const char *text = current_text(server);
     if (!text)
         return reply(connection, MHD_HTTP_INTERNAL_SERVER_ERROR, "Out of memory.\n");
-    enum MHD_Result queued = reply(connection, MHD_HTTP_OK, text);
-    free(text);
-    return queued;
+    return reply(connection, MHD_HTTP_OK, text);
 }
 
 static void on_connection(void *context, struct MHD_Connection *connection, void **state,
@@ -194,4 +211,5 @@ void metrics_http_stop(struct metrics_http *server)
     uv_close((uv_handle_t *)&server->timer, on_closed);
     uv_close((uv_handle_t *)&server->poll, on_closed);
     MHD_stop_daemon(server->library);
+    free(server->text);
 }

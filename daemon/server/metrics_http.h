@@ -16,7 +16,7 @@ enum {
 
 struct metrics_http;
 
-/* `render` gives malloc'd text for each request, or NULL for a failure. */
+/* `render` gives malloc'd text or NULL for a failure. Requests in a flood may share one. */
 struct metrics_http *metrics_http_start(uv_loop_t *loop, const struct socket_address *address,
                                         char *(*render)(void *context), void *context,
                                         struct error *why);

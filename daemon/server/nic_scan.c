@@ -82,7 +82,7 @@ static void on_tick(uv_timer_t *timer)
 
 void nic_scan_start(struct nic_scan *scan, uv_loop_t *loop)
 {
-    scan->item = (struct work_item){look, finish_looking};
+    scan->item = (struct work_item){look, finish_looking, NULL};
     uv_timer_init(loop, &scan->timer);
     if (scan->node->settings.nics.backend != BACKEND_TCP)
         uv_timer_start(&scan->timer, on_tick, TICK_MS, TICK_MS);

@@ -17,6 +17,11 @@
 #include "proto/paths.h"
 
 enum {
+    /* All users wait in this one line, so a longer one would let a flood delay the others. */
+    CALLERS_WAITING = 256
+};
+
+enum {
     /* A daemon that has just been killed holds its lock and port for a moment. */
     CLAIM_ATTEMPTS = 200,
     CLAIM_PAUSE_US = 5000,
@@ -113,7 +118,7 @@ static bool listen_locally(struct runtime_dir *dir, enum listener which, struct 
     mode_t mask = umask(which == LISTENER_ADMIN ? 0117 : 0111);
     bool bound = fd >= 0 && bind(fd, (struct sockaddr *)&address, sizeof address) == 0;
     umask(mask);
-    return (bound && listen(fd, SOMAXCONN) == 0) ||
+    return (bound && listen(fd, CALLERS_WAITING) == 0) ||
            failed(why, ERROR_SYSTEM, "cannot listen on %s: %s", path, strerror(errno));
 }
 

@@ -1,6 +1,5 @@
 #include "daemon/server/server.h"
 
-#include <errno.h>
 #include <inttypes.h>
 #include <sched.h>
 #include <signal.h>
@@ -22,14 +21,13 @@
 #include "daemon/job/job.h"
 #include "daemon/node/events.h"
 #include "daemon/node/placement.h"
-#include "daemon/server/channel.h"
+#include "daemon/server/health.h"
+#include "daemon/server/listeners.h"
 #include "daemon/server/metrics_http.h"
 #include "daemon/server/nic_scan.h"
+#include "daemon/server/offload.h"
 
 enum {
-    ACCEPTS_PER_TURN = 32,
-    /* After running out of file descriptors. */
-    ACCEPT_PAUSE_MS = 100,
     STOP_TIMEOUT_MS = 10000,
 };
 
@@ -41,20 +39,18 @@ struct server {
     uv_loop_t loop;
     struct node node;
     struct channels channels;
+    struct listeners listeners;
+    struct health health;
+    struct offload *offload;
     struct nic_scan nic_scan;
     bool outgrown;
     struct threads *threads;
     struct copier *copier;
     struct metrics_http *metrics;
-    uv_poll_t listeners[LISTENERS], mail, port_events[NICS_MAX];
+    uv_poll_t mail, port_events[NICS_MAX];
     uv_signal_t signals[COUNT_OF(handled_signals)];
     uv_prepare_t before_waiting;
-    uv_timer_t tick, accept_pause, watchdog, stop_timeout;
-};
-
-struct offloaded {
-    uv_work_t work;
-    struct work_item *item;
+    uv_timer_t tick, watchdog, stop_timeout;
 };
 
 static struct server *server_of(struct platform *platform)
@@ -75,25 +71,9 @@ static void platform_random(struct platform *platform, void *bytes, size_t size)
     }
 }
 
-static void run_item(uv_work_t *work)
-{
-    struct work_item *item = ((struct offloaded *)work)->item;
-    item->work(item);
-}
-
-static void finish_item(uv_work_t *work, int status)
-{
-    struct work_item *item = ((struct offloaded *)work)->item;
-    (void)status;
-    free(work);
-    item->done(item);
-}
-
 static void platform_offload(struct platform *platform, struct work_item *item)
 {
-    struct offloaded *offloaded = NEW(struct offloaded);
-    offloaded->item = item;
-    uv_queue_work(&server_of(platform)->loop, &offloaded->work, run_item, finish_item);
+    offload_submit(server_of(platform)->offload, item);
 }
 
 static struct channel *platform_dial(struct platform *platform,
@@ -107,35 +87,9 @@ static void platform_remember_drain(struct platform *platform, bool draining)
     runtime_dir_save(server_of(platform)->parts->runtime_dir, "draining", draining);
 }
 
-static void on_listener(uv_poll_t *poll, int status, int events);
-
-static void start_accepting(uv_timer_t *timer)
+static void platform_count_fds(struct platform *platform)
 {
-    struct server *server = timer->loop->data;
-    for (int which = 0; which < LISTENERS && !server->node.stopping; which++)
-        uv_poll_start(&server->listeners[which], UV_READABLE, on_listener);
-}
-
-static void on_listener(uv_poll_t *poll, int status, int events)
-{
-    struct server *server = poll->loop->data;
-    enum listener which = (enum listener)(poll - server->listeners);
-    (void)status, (void)events;
-    for (int i = 0; i < ACCEPTS_PER_TURN; i++) {
-        int socket = accept4(server->parts->runtime_dir->listeners[which], NULL, NULL,
-                             SOCK_NONBLOCK | SOCK_CLOEXEC);
-        if (socket < 0 && (errno == EMFILE || errno == ENFILE)) {
-            log_error("out of file descriptors; raise the daemon's hard limit (LimitNOFILE)");
-            uv_poll_stop(poll);
-            uv_timer_start(&server->accept_pause, start_accepting, ACCEPT_PAUSE_MS, 0);
-        }
-        if (socket < 0)
-            return;
-        if (which == LISTENER_PEER)
-            channel_accept_peer(&server->channels, socket);
-        else
-            channel_accept_client(&server->channels, socket, which == LISTENER_ADMIN);
-    }
+    health_count_fds(&server_of(platform)->health);
 }
 
 static void on_mail(uv_poll_t *poll, int status, int events)
@@ -158,14 +112,13 @@ static void on_tick(uv_timer_t *timer)
 static void give_up_stopping(uv_timer_t *timer)
 {
     (void)timer;
-    log_error("something would not stop; exiting anyway");
+    log_fatal("something would not stop; exiting anyway");
     _exit(EXIT_FAILURE);
 }
 
 static void begin_stopping(struct server *server)
 {
-    for (int which = 0; which < LISTENERS; which++)
-        uv_poll_stop(&server->listeners[which]);
+    listeners_stop(&server->listeners);
     uv_timer_start(&server->stop_timeout, give_up_stopping, STOP_TIMEOUT_MS, 0);
     channels_drop_visitors(&server->channels);
     control_stop(&server->node);
@@ -177,18 +130,19 @@ static void before_waiting(uv_prepare_t *prepare)
     struct node *node = &server->node;
     mailbox_run(&node->mailbox);
     jobs_check_memory(node);
-    channels_report_failures(&server->channels);
+    channels_serve(&server->channels);
     if (server->nic_scan.has_better_fabric && list_is_empty(&node->jobs) && !node->stopping) {
         server->outgrown = true;
         begin_stopping(server);
     }
-    uint64_t due = control_turn(node);
-    if (node->stopping && control_is_idle(node) && !server->nic_scan.running)
+    uint64_t due = control_turn(node), channels_due = channels_flush(&server->channels);
+    due = channels_due < due ? channels_due : due;
+    if (node->stopping && control_is_idle(node) && !server->nic_scan.running &&
+        !server->health.running)
         uv_stop(&server->loop);
 
     uint64_t now = clock_now();
-    bool may_wait =
-        mailbox_may_sleep(&node->mailbox) && due > now && list_is_empty(&server->channels.failed);
+    bool may_wait = due > now && mailbox_may_sleep(&node->mailbox);
     uv_update_time(&server->loop);
     uv_timer_start(&server->tick, on_tick, may_wait ? (due - now) / MILLISECOND + 1 : 0, 0);
 }
@@ -277,12 +231,10 @@ static void watch_everything(struct server *server)
     uv_loop_t *loop = &server->loop;
     uint64_t watchdog_us;
     uv_timer_init(loop, &server->tick);
-    uv_timer_init(loop, &server->accept_pause);
     uv_timer_init(loop, &server->watchdog);
     uv_timer_init(loop, &server->stop_timeout);
-    for (int which = 0; which < LISTENERS; which++)
-        uv_poll_init(loop, &server->listeners[which], server->parts->runtime_dir->listeners[which]);
-    start_accepting(&server->accept_pause);
+    listeners_start(&server->listeners);
+    health_start(&server->health);
     uv_poll_init(loop, &server->mail, server->node.mailbox.wake_fd);
     uv_poll_start(&server->mail, UV_READABLE, on_mail);
     for (unsigned nic = 0; nic < server->node.nic_count; nic++)
@@ -381,11 +333,24 @@ enum server_end server_run(const struct server_parts *parts, struct error *why)
 {
     struct server *server = NEW(struct server);
     struct node *node = &server->node;
-    server->platform =
-        (struct platform){platform_now, platform_random, platform_offload, platform_dial,
-                          channel_send, channel_pause,   channel_hang_up,  platform_remember_drain};
+    server->platform = (struct platform){.now = platform_now,
+                                         .random = platform_random,
+                                         .offload = platform_offload,
+                                         .dial = platform_dial,
+                                         .send = channel_send,
+                                         .pause = channel_pause,
+                                         .has_unread = channel_has_unread,
+                                         .hang_up = channel_hang_up,
+                                         .remember_drain = platform_remember_drain,
+                                         .count_fds = platform_count_fds};
     server->parts = parts;
-    server->channels = (struct channels){.loop = &server->loop, .node = node};
+    server->channels = (struct channels){
+        .loop = &server->loop, .node = node, .reports.turns = &server->channels.turns};
+    server->listeners =
+        (struct listeners){.channels = &server->channels, .dir = parts->runtime_dir};
+    server->health = (struct health){.channels = &server->channels,
+                                     .dir = parts->runtime_dir,
+                                     .has_helper = parts->maps_host_memory};
     node->platform = &server->platform;
     node->settings = *parts->settings;
     fit_limits_to_kernel(&node->settings);
@@ -403,7 +368,8 @@ enum server_end server_run(const struct server_parts *parts, struct error *why)
     server->loop.data = server;
     if (error) {
         error_set(why, ERROR_SYSTEM, "cannot create the event loop: %s", uv_strerror(error));
-    } else if (start_copier(server, why) &&
+    } else if ((server->offload = offload_start(&node->mailbox, why)) &&
+               start_copier(server, why) &&
                control_start(node, count_cores(), server->copier, why)) {
         served = serve(server, why);
         if (!served)
@@ -416,6 +382,9 @@ enum server_end server_run(const struct server_parts *parts, struct error *why)
         uv_loop_close(&server->loop);
     }
     stop_copier(server);
+    offload_stop(server->offload);
+    turns_free(&server->channels.turns);
+    reserve_free(&server->channels.reserve);
     *parts->settings = node->settings;
     close(node->pidfd);
     close(node->mailbox.wake_fd);

@@ -92,6 +92,12 @@ static void platform_pause(struct channel *channel, bool paused)
     channel->paused = paused;
 }
 
+static bool platform_has_unread(struct channel *channel)
+{
+    (void)channel;
+    return false;
+}
+
 static void platform_hang_up(struct channel *channel)
 {
     channel->client = NULL;
@@ -113,6 +119,7 @@ void world_start(void)
                                        .dial = platform_dial,
                                        .send = platform_send,
                                        .pause = platform_pause,
+                                       .has_unread = platform_has_unread,
                                        .hang_up = platform_hang_up,
                                        .remember_drain = platform_remember_drain};
     static struct fabric fabrics[NICS];
@@ -241,7 +248,11 @@ void world_request(struct channel *channel, const Ferry__Request *request, const
     struct frame_reader reader = {.frame = {(ProtobufCMessage *)&request->base, {0}, fd_count}};
     for (unsigned i = 0; i < fd_count; i++)
         reader.frame.fds[i] = dup(fds[i]);
-    dispatch_request(channel->client, &reader.frame);
+    struct query *query = dispatch_request(channel->client, &reader.frame);
+    while (query && !query_advance(query)) {
+    }
+    if (query)
+        query_free(query);
     reader.frame.message = NULL;
     frame_reader_clear(&reader);
 }

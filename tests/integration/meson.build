@@ -16,12 +16,13 @@ subdir('broken')
 gpu_scene = declare_dependency(
   link_with: static_library('gpu_scene', 'gpu_scene.c', dependencies: scene), dependencies: scene)
 gpu_drivers = {'gpu_direct': emulated_gpu, 'gpu_sharing': declare_dependency(link_with: fake_cuda)}
-gpu_drivers += {'gpu_staged': gpu_drivers['gpu_sharing']}
+gpu_drivers += {'gpu_staged': gpu_drivers['gpu_sharing'], 'nccl_ways': gpu_drivers['gpu_sharing']}
+shared_module('nccl-env-deaf', 'env_plugin.c')
 
 # tests/nic runs them on the emulated NIC too.
 integration_tests = {}
-foreach name : ['abi', 'aborts', 'attach', 'gpu_direct', 'gpu_sharing', 'gpu_staged', 'memory',
-                'messages', 'threads']
+foreach name : ['abi', 'aborts', 'attach', 'cache_model', 'gpu_direct', 'gpu_sharing',
+                'gpu_staged', 'listeners', 'memory', 'messages', 'nccl_ways', 'threads']
   program = executable('test_' + name, 'test_' + name + '.c',
     dependencies: name in gpu_drivers ? [gpu_scene, gpu_drivers[name]] : scene)
   integration_tests += {name: program}

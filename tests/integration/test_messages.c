@@ -197,40 +197,47 @@ static void empty_messages_touch_no_memory(void)
     scene_run(send_nothing_twice, receive_nothing_twice);
 }
 
-static size_t room_size;
+static size_t room_size, send_size;
 
 static void send_too_much(void *sender)
 {
-    struct buffer message = buffer_new(sender, &shared_memory, room_size + 1);
-    struct buffer first = buffer_part(&message, 0, 0);
+    struct buffer message = buffer_new(sender, &shared_memory, send_size);
+    struct buffer first = buffer_part(&message, 0, 0), last = buffer_part(&message, 0, 1);
     memset(message.bytes, 1, message.size);
     /* After one ordinary message, small ones go ahead of their receives. */
     job_wait(job_send(sender, &first, 0));
-    void *request = job_send(sender, &message, 0);
+    void *request = job_send(sender, &message, 0), *next = job_send(sender, &last, 0);
     partner_meet();
-    CHECK(job_try_wait(request, NULL) != NET_SUCCESS);
-    CHECK_SAYS(job_warning(), "met a receive of only");
-    partner_meet();
+    assert_int_equal(job_wait(request), room_size);
+    assert_int_equal(job_wait(next), 1);
     buffer_free(&message);
 }
 
 static void receive_too_little(void *receiver)
 {
-    struct buffer buffer = buffer_new(receiver, &shared_memory, 2 * room_size);
+    struct buffer buffer = buffer_new(receiver, &shared_memory, send_size);
     struct buffer room = buffer_part(&buffer, 0, room_size);
+    struct buffer rest = buffer_part(&buffer, room_size, send_size - room_size);
     job_wait(job_receive(receiver, &room, 0));
     partner_meet();
-    CHECK(job_try_wait(job_receive(receiver, &room, 0), NULL) != NET_SUCCESS);
-    CHECK_SAYS(job_warning(), "met a receive of only");
-    partner_meet();
-    CHECK(buffer_is_all(&buffer, 0));
+    assert_int_equal(job_wait(job_receive(receiver, &room, 0)), room_size);
+    CHECK(!room_size || buffer_is_all(&room, 1));
+    CHECK(buffer_is_all(&rest, 0));
+    assert_int_equal(job_wait(job_receive(receiver, &rest, 0)), 1);
     buffer_free(&buffer);
 }
 
-static void a_send_larger_than_its_receive_fails_both_ends(void)
+static void a_send_larger_than_its_receive_is_truncated_and_counted(void)
 {
-    for (room_size = 64; room_size <= 64 * KIB; room_size *= 1024)
+    static const size_t sizes[][2] = {
+        {0, 8}, {64, 65}, {64, MIB}, {64 * KIB, 64 * KIB + 1}, {128 * KIB + 3, 2 * MIB}};
+    uint64_t before = ferryd_stats(near)->truncated_sends;
+    for (size_t i = 0; i < COUNT(sizes); i++) {
+        room_size = sizes[i][0];
+        send_size = sizes[i][1];
         scene_run(send_too_much, receive_too_little);
+    }
+    assert_int_equal(ferryd_stats(near)->truncated_sends - before, COUNT(sizes));
 }
 
 int main(int argc, char **argv)
@@ -244,7 +251,7 @@ int main(int argc, char **argv)
         CASE(tags_pick_buffers_in_groups_of_eight),
         CASE(a_send_that_waits_for_its_tag_holds_up_no_other),
         CASE(empty_messages_touch_no_memory),
-        CASE(a_send_larger_than_its_receive_fails_both_ends),
+        CASE(a_send_larger_than_its_receive_is_truncated_and_counted),
     };
     (void)argc;
     return HARNESS_RUN(argv, prepare, cases);

@@ -54,3 +54,34 @@ def test_the_sample_is_valid_with_every_line_uncommented(tmp_path):
     (tmp_path / "ferryd.conf").write_text(re.sub(r"^#(?=\w)", "", sample, flags=re.MULTILINE))
     subprocess.run([Path(os.environ["FERRY_BUILD"]) / "daemon/ferryd", "--check-config", "--config",
                     tmp_path / "ferryd.conf"], check=True)
+
+
+def test_every_error_code_is_documented_with_what_nccl_gets():
+    table = re.findall(r'X\(ERROR_\w+, \d+, "(\w+)", FAILURE_(\w+)\)',
+                       (SOURCE / "common/error.h").read_text())
+    errors, faults = (SOURCE / "docs/errors.md").read_text().split("## Faults")
+    documented = dict(re.findall(r"^\| `(\w+)` \| (\w+) \|", errors, re.MULTILINE))
+    documented |= dict.fromkeys(re.findall(r"^\| `(\w+)` \|", faults, re.MULTILINE), "system")
+    assert table and documented == {name: failure.lower() for name, failure in table}
+
+
+def test_the_state_diagram_is_the_connections_machine():
+    rows = re.findall(r'\[CONN_\w+\] = \{"(\w+)", \w+, (.*)\}',
+                      (SOURCE / "daemon/conn/machine.c").read_text())
+    edges = {(name, to.lower()) for name, leads in rows for to in re.findall(r"TO\((\w+)", leads)}
+    drawn = re.findall(r"^ +(\w+) --> (\w+)", (SOURCE / "docs/protocol.md").read_text(),
+                       re.MULTILINE)
+    assert edges and set(drawn) == edges
+
+
+def anchors(page):
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-")
+            for heading in re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)}
+
+
+def test_every_link_between_pages_leads_somewhere():
+    for page in [*SOURCE.glob("*.md"), *SOURCE.glob("docs/*.md"), *SOURCE.glob("tests/*/*.md")]:
+        for name, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / name if name else page
+            assert target.exists(), f"{page.name} links to {name}"
+            assert not anchor or anchor in anchors(target), f"{page.name}: {name}#{anchor}"

@@ -163,6 +163,11 @@ static void platform_pause(struct channel *channel, bool paused)
         timer_set(channel->reader, world.now + MICROSECOND);
 }
 
+static bool platform_has_unread(struct channel *channel)
+{
+    return !list_is_empty(&channel->other->inbox);
+}
+
 static void platform_remember_drain(struct platform *platform, bool draining)
 {
     (void)platform, (void)draining;
@@ -335,6 +340,7 @@ void daemon_start(struct machine *machine)
                                          .dial = platform_dial,
                                          .send = platform_send,
                                          .pause = platform_pause,
+                                         .has_unread = platform_has_unread,
                                          .hang_up = channel_close,
                                          .remember_drain = platform_remember_drain};
     task_init(&daemon->control, &daemon->process, boot);

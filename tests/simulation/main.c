@@ -99,7 +99,8 @@ static void print_tally(const struct tally *tally)
     SHOW(outages), SHOW(lost_rails), SHOW(broken_links), SHOW(channel_faults), SHOW(shortages);
     SHOW(moved_addresses), SHOW(pings);
     SHOW(aborts), SHOW(job_deaths), SHOW(past_deadline), SHOW(failed_ends);
-    SHOW(shadows_filled), SHOW(refused_replays);
+    SHOW(shadows_filled), SHOW(refused_replays), SHOW(truncations), SHOW(suspensions);
+    SHOW(closes_beside), SHOW(quick_faults);
     SHOW(failovers), SHOW(failbacks), SHOW(digest);
 }
 

@@ -32,6 +32,6 @@ endforeach
 # For test_ferry_sim.py. The linker takes the planted copy, and so leaves the library's own out.
 foreach bug, source : {'fencing': 'core/lane.c', 'acknowledgement': 'msg/cts.c'}
   planted = custom_target(input: '../../daemon/engine' / source, output: bug + '.c',
-    command: [find_program('python3'), files('plant_bug.py'), bug, '@INPUT@'], capture: true)
+    command: [plant_bug, bug, '@INPUT@'], capture: true)
   executable('ferry-sim-bad-' + bug, 'main.c', planted, dependencies: simulation)
 endforeach

@@ -196,18 +196,26 @@ static struct fabric_endpoint *endpoint_open(struct fabric_queue *queue,
     return &endpoint->base;
 }
 
-void link_break(struct sim_link *link, bool unreachable, const char *error)
+static void break_with(struct sim_link *link, struct fabric_event event, const char *error)
 {
     if (link->closed || link->broken || link->fabric->process->dead)
         return;
     trace("%s link %u breaks: %s", link->fabric->process->name, link->number, error);
     link->broken = true;
-    queue_notify_of(link->endpoint->queue,
-                    (struct fabric_event){.kind = FABRIC_BROKEN,
-                                          .unreachable = unreachable,
-                                          .length = (uint32_t)strlen(error) + 1,
-                                          .context = link->options.context},
-                    error);
+    event.kind = FABRIC_BROKEN;
+    event.length = (uint32_t)strlen(error) + 1;
+    event.context = link->options.context;
+    queue_notify_of(link->endpoint->queue, event, error);
+}
+
+void link_break(struct sim_link *link, bool unreachable, const char *error)
+{
+    break_with(link, (struct fabric_event){.unreachable = unreachable}, error);
+}
+
+static void break_bystander(struct sim_link *link, const char *error)
+{
+    break_with(link, (struct fabric_event){.bystander = true}, error);
 }
 
 void route_break(struct sim_link *link, bool unreachable, const char *error)
@@ -223,7 +231,7 @@ static void endpoint_cancel(struct fabric_endpoint *base)
     queue_enter(base->queue);
     LIST_EACH (struct sim_link, link, &SIM(fabric, base->queue->fabric)->links, in_fabric)
         if (link->endpoint == endpoint)
-            link_break(link, false, "the endpoint's operations were cancelled");
+            break_bystander(link, "the endpoint's operations were cancelled");
     endpoint->life++;
     transit_cancel(endpoint);
 }
@@ -340,7 +348,7 @@ static void fence_targets(struct sim_link *link)
         if (habits.like_tcp && other->endpoint == link->endpoint &&
             other->options.role == FABRIC_TARGET) {
             other->fenced = true;
-            link_break(other, false, "the endpoint was closed to stop another connection's writes");
+            break_bystander(other, "the endpoint was closed to stop another connection's writes");
         }
     }
 }

@@ -2,15 +2,18 @@
 
 #include <string.h>
 
+#include "daemon/base/alloc.h"
 #include "daemon/conn/connection.h"
 #include "tests/simulation/faults.h"
 #include "tests/simulation/stream.h"
 
-/* All of a seed's faults together last less than a third of the deadline. */
+/* The faults of one disturbance together last less than a third of the deadline. */
 #define DEADLINE (4 * SECOND)
 #define STALL (40 * MILLISECOND)
 #define LONGEST_FAULT (200 * MILLISECOND)
 #define TIMEOUT (5 * DEADLINE)
+/* For what goes on and on, and must never add up to an error. */
+#define ORDEAL (2 * DEADLINE)
 
 enum {
     MOST_FAULTS = 6,
@@ -67,7 +70,9 @@ static void shape_side(struct side *side, unsigned cards)
     side->cards = cards;
     side->on_gpu = side->rank->machine->gpu_way && !one_in(3);
     side->think = one_in(2) ? pick_scale(MICROSECOND, 500 * MICROSECOND) : 0;
-    side->linger = stays_open ? TIMEOUT : one_in(3) ? pick_scale(MICROSECOND, 20 * MILLISECOND) : 0;
+    side->linger = stays_open  ? TIMEOUT + ORDEAL
+                   : one_in(3) ? pick_scale(MICROSECOND, 20 * MILLISECOND)
+                               : 0;
 }
 
 static void add_stream(unsigned card_count, uint32_t chunk)
@@ -123,12 +128,12 @@ static uint64_t pick_pause(void)
     return one_in(2) ? pick_scale(1, 400) : pick(1, 600 * stream_count);
 }
 
-static void disturb(bool faults)
+static void disturb(bool faults, uint64_t limit)
 {
     /* A storm has more faults, and shorter ones, so that they strike during recoveries. */
     uint64_t storm = one_in(8) ? STORM : 1;
     for (uint64_t left = faults ? pick(1, MOST_FAULTS) * storm : one_in(4); left; left--) {
-        run_steps(pick_pause() / storm + 1, world.now + TIMEOUT);
+        run_steps(pick_pause() / storm + 1, limit);
         if (streams_are_over())
             return;
         if (!faults || one_in(10 * storm))
@@ -138,20 +143,83 @@ static void disturb(bool faults)
     }
 }
 
-/* A connection that waits for staging room meets a loss of writes only when its turn comes. */
-static unsigned failed_before_its_turn(const struct stream *stream)
+/* Some then stay idle throughout, and others go on slowly. */
+static void draw_streams_out(void)
 {
-    unsigned count = 0;
-    for (unsigned i = 0; i < stream_count && side_is_staged(&stream->receiver); i++) {
-        const struct side *other = &streams[i]->receiver;
-        count += other->rank == stream->receiver.rank && side_is_staged(other) &&
-                 other->failed_at && other->failed_at < stream->receiver.failed_at;
+    for (unsigned i = 0; i < stream_count; i++) {
+        struct side *side = one_in(2) ? &streams[i]->sender : &streams[i]->receiver;
+        if (one_in(2))
+            side->next_post_at = world.now + ORDEAL;
+        else
+            side->think = 4 * ORDEAL / streams[i]->letter_count;
     }
-    return count;
 }
 
-static void check_error(const struct side *side, const struct side *peer, uint64_t cut_at,
-                        enum outage outage)
+static void hurry_streams(void)
+{
+    for (unsigned i = 0; i < stream_count; i++)
+        streams[i]->sender.think = streams[i]->receiver.think = 0;
+}
+
+/* Each has receives posted when it closes, which may cost its neighbours their epochs. */
+static void close_beside_others(void)
+{
+    unsigned lasting = stream_count, count = STREAMS_MAX - lasting;
+    draw_streams_out();
+    for (unsigned i = 0; i < count; i++) {
+        const struct side *neighbour = &streams[pick(0, lasting - 1)]->receiver;
+        struct stream *brief =
+            stream_add(pick_rank((unsigned)pick(0, machine_count - 1)), neighbour->rank);
+        brief->sender.cards = brief->receiver.cards = neighbour->cards;
+        brief->sender.next_post_at = world.now + 2 * ORDEAL;
+        script_uniform(brief, 2, 2 * INLINE_MAX);
+        cluster_run_for(ORDEAL / count);
+        side_abort(one_in(4) ? &brief->sender : &brief->receiver, ABORT_BY_CLOSING);
+        world.tally.closes_beside++;
+    }
+    hurry_streams();
+}
+
+static void inject_in_quick_succession(void)
+{
+    draw_streams_out();
+    for (uint64_t until = world.now + ORDEAL; world.now < until;) {
+        fault_inject(LONGEST_FAULT / 8);
+        cluster_run_for(pick(LONGEST_FAULT, 3 * LONGEST_FAULT));
+        world.tally.quick_faults++;
+    }
+    hurry_streams();
+}
+
+static void for_each_rank(void (*act)(struct rank *rank))
+{
+    for (unsigned i = 0; i < machine_count; i++) {
+        LIST_EACH (struct rank, rank, &machines[i]->ranks, in_machine) {
+            act(rank);
+            cluster_run_for(pick_scale(1, LONGEST_FAULT / 2));
+        }
+    }
+}
+
+/* A scheduler stops a whole job, and anything may happen meanwhile. One rank alone is safe for as
+ * long as its daemon can vouch for it. */
+static void suspend_ranks(void)
+{
+    struct rank *lone = one_in(3) ? streams[0]->receiver.rank : NULL;
+    if (lone)
+        rank_suspend(lone);
+    else
+        for_each_rank(rank_suspend);
+    for (unsigned left = MOST_FAULTS; left; left--) {
+        if (!lone && one_in(2))
+            fault_inject(LONGEST_FAULT);
+        cluster_run_for(ORDEAL / MOST_FAULTS);
+    }
+    for_each_rank(rank_resume);
+    world.tally.suspensions++;
+}
+
+static void check_error(const struct side *side, const struct side *peer, uint64_t cut_at)
 {
     if (!side->failed_at)
         return;
@@ -160,9 +228,8 @@ static void check_error(const struct side *side, const struct side *peer, uint64
                 !strstr(side->error, "daemon did not answer"),
             "stream %u: an error does not name the peer, the NIC and the first cause: %s",
             side->stream->number, side->error);
-    unsigned turns = outage == OUTAGE_LOSES_WRITES ? failed_before_its_turn(side->stream) : 0;
     require(side->failed_at >= cut_at + DEADLINE - LONGEST_FAULT &&
-                side->failed_at < cut_at + (2 + turns) * DEADLINE,
+                side->failed_at < cut_at + DEADLINE + SECOND,
             "stream %u: an error does not come at the deadline: %s", side->stream->number,
             side->error);
 }
@@ -185,8 +252,8 @@ static void outlast_deadline(uint64_t limit)
         require(stream_is_complete(stream) ||
                     (stream->sender.failed_at && (all_delivered || stream->receiver.failed_at)),
                 "stream %u: only one end has failed", i);
-        check_error(&stream->sender, &stream->receiver, cut_at, outage);
-        check_error(&stream->receiver, &stream->sender, cut_at, outage);
+        check_error(&stream->sender, &stream->receiver, cut_at);
+        check_error(&stream->receiver, &stream->sender, cut_at);
     }
     world.tally.past_deadline++;
 }
@@ -195,7 +262,8 @@ static bool is_on_its_own_rails(const struct side *side)
 {
     struct node *node = side->rank->machine->node;
     const struct connection *connection =
-        node ? connection_find(node, side->sends, side->stream->handle.token, side->end->nonce)
+        node ? connection_find(node, side->sends, side->stream->handle.token,
+                               side->stream->sender.end->nonce)
              : NULL;
     return connection && connection_is_working(connection) && !connection->plan->degraded;
 }
@@ -230,10 +298,14 @@ void scenario_run(uint64_t seed, bool faults)
     if (is_doomed) {
         run_steps(pick(1, 600 * stream_count), limit);
         outlast_deadline(limit);
+    } else if (faults && one_in(10)) {
+        static void (*const ordeals[])(void) = {close_beside_others, inject_in_quick_succession,
+                                                suspend_ranks};
+        run_steps(pick_pause(), limit);
+        ordeals[pick(0, COUNT_OF(ordeals) - 1)]();
+        limit += ORDEAL;
     } else {
-        disturb(faults);
-        /* Each restart of a daemon begins its deadlines anew. */
-        limit = world.now + TIMEOUT;
+        disturb(faults, limit);
     }
     run_steps(UINT64_MAX, limit);
     if (stays_open) {

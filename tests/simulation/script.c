@@ -104,7 +104,8 @@ void script_random(struct stream *stream, uint32_t chunk)
             uint32_t capacity = size + (one_in(2) ? (uint32_t)pick_scale(1, 4096) : 0);
             struct letter *letter = add_letter(stream, receive, size, capacity);
             letter->tag = receive < regular ? 0 : (int32_t)pick(0, tags - 1);
-            stream->bytes += capacity;
+            letter->excess = size == capacity && one_in(8) ? (uint32_t)pick_scale(1, 8192) : 0;
+            stream->bytes += capacity + letter->excess;
         }
     }
     for (unsigned at = 1; at < stream->letter_count; at++)

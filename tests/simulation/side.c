@@ -42,11 +42,6 @@ static bool is_time(struct side *side, uint64_t at)
     return world.now >= at;
 }
 
-bool side_is_staged(const struct side *side)
-{
-    return side->on_gpu && side->rank->machine->gpu_way == FERRY__GPU_WAY__GPU_WAY_STAGED;
-}
-
 static struct session *session_of(const struct side *side)
 {
     return &side->rank->client->session;
@@ -116,7 +111,7 @@ static void post_sends(struct side *side)
     while (queue_can_send(&side->end->queue) && may_post(side, stream->letter_count)) {
         unsigned index = stream->order[side->posted++];
         struct letter *letter = &stream->letters[index];
-        struct buffer message = buffer_of(side, letter, letter->size);
+        struct buffer message = buffer_of(side, letter, letter->size + letter->excess);
         trace("stream %u: sends message %u, of %u bytes with tag %d, for receive %u",
               stream->number, index, letter->size, letter->tag, letter->receive);
         memcpy(side->memory + letter->offset, letter->content, letter->size);
@@ -130,7 +125,11 @@ static void test_sends(struct side *side)
     struct stream *stream = side->stream;
     for (unsigned at = side->finished; at < side->posted; at++) {
         struct letter *letter = &stream->letters[stream->order[at]];
-        if (!letter->sent && is_done(letter->send, NULL)) {
+        int size;
+        if (!letter->sent && is_done(letter->send, &size)) {
+            require((uint32_t)size == letter->size, "stream %u: a send of %u bytes reports %d",
+                    stream->number, letter->size, size);
+            world.tally.truncations += letter->excess > 0;
             require(stream_is_delivered(stream, letter->receive),
                     "stream %u: the send of message %u completes before it is delivered",
                     stream->number, stream->order[at]);
@@ -345,7 +344,7 @@ static void leave(struct side *side)
 
 void side_run(struct side *side)
 {
-    if (side->region)
+    if (side->state != SIDE_UNBORN && side->state != SIDE_OVER)
         side->shadow = side->region->shadow;
     switch (side->state) {
     case SIDE_UNBORN:

@@ -9,7 +9,8 @@ enum {
 };
 
 struct letter {
-    uint32_t size, capacity;
+    /* The send has `excess` more bytes, which must be cut off. */
+    uint32_t size, capacity, excess;
     int32_t tag;
     unsigned receive;
     /* Where it is, in either side's memory. */
@@ -103,7 +104,6 @@ void script_uniform(struct stream *stream, unsigned count, uint32_t size);
 /* Tags, groups and sizes of every kind, with some sends ahead of their turn. */
 void script_random(struct stream *stream, uint32_t chunk);
 
-bool side_is_staged(const struct side *side);
 void side_run(struct side *side);
 void side_abort(struct side *side, enum abort_way mechanism);
 void side_die(struct side *side);
@@ -116,8 +116,7 @@ bool streams_are_over(void);
 /* Reports a hang if they are not over by `limit`. */
 void streams_step(uint64_t limit);
 
-/* Every byte that a daemon, a NIC or a GPU puts in memory or takes from a job goes through these.
- */
+/* Every byte that a daemon, a NIC or a GPU gives to a job or takes from it goes through these. */
 void streams_write(void *to, const void *from, size_t size);
 void streams_read(void *to, const void *from, size_t size);
 /* No completed receive's buffer has changed since. */

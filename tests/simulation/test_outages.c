@@ -46,7 +46,7 @@ static void a_lost_acknowledgement_doubles_nothing(void **state)
 
 static void assert_fails_at_deadline(struct stream *stream, const char *cause)
 {
-    assert_in_range(await_failure(stream), DEADLINE - SECOND, DEADLINE + DEADLINE / 3);
+    assert_in_range(await_failure(stream), DEADLINE - SECOND, DEADLINE + SECOND);
     assert_says(stream->sender.error, nodes.b->address_text);
     assert_says(stream->receiver.error, nodes.a->address_text);
     for (const struct side *side = &stream->sender; side <= &stream->receiver; side++) {
@@ -132,8 +132,8 @@ static void a_job_whose_connections_queue_for_staging_gets_an_error_at_the_deadl
         first = waited < first ? waited : first;
         last = waited > last ? waited : last;
     }
-    assert_in_range(first, deadline, 2 * deadline);
-    assert_in_range(last, first, first + (stream_count - 1) * deadline);
+    assert_in_range(first, deadline, last);
+    assert_in_range(last, first, deadline + SECOND);
     cluster_end();
 }
 
@@ -166,7 +166,7 @@ static void a_daemon_that_stays_frozen_fails_its_peers(void **state)
     (void)state;
     struct stream *stream = start_busy_stream(1, 1);
     machine_process(nodes.b)->frozen_until = world.now + 2 * DEADLINE;
-    assert_in_range(await_failure(stream), DEADLINE - SECOND, DEADLINE + DEADLINE / 3);
+    assert_in_range(await_failure(stream), DEADLINE - SECOND, DEADLINE + SECOND);
     assert_says(stream->sender.error, nodes.b->address_text);
     assert_true(stream->receiver.failed_at);
     cluster_end();

@@ -1,6 +1,5 @@
 #include "tests/survival/bystander.h"
 
-struct ferryd *near, *far;
 static struct load *load;
 
 void bystander_prepare(void)

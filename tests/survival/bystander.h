@@ -1,10 +1,9 @@
 /* Two shared daemons with a well-behaved job on them, which each case must leave unharmed. */
 #pragma once
 
+#include "tests/integration/scene.h"
 #include "tests/survival/load.h"
 #include "tests/survival/tools.h"
-
-extern struct ferryd *near, *far;
 
 /* For HARNESS_RUN. `near` may have been made already, with settings of its own. */
 void bystander_prepare(void);

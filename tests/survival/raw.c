@@ -5,9 +5,11 @@
 #include <poll.h>
 #include <sys/eventfd.h>
 #include <sys/mman.h>
+#include <sys/random.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "proto/handle.h"
 #include "proto/paths.h"
 #include "proto/ring.h"
 #include "proto/version.h"
@@ -20,7 +22,9 @@ static struct raw raw_on(int socket)
 
 struct raw raw_connect(const struct ferryd *ferryd, const char *name)
 {
-    return raw_on(frame_connect(ferryd->dir, name));
+    int socket;
+    AWAIT((socket = frame_connect(ferryd->dir, name)) != -EAGAIN);
+    return raw_on(socket);
 }
 
 struct raw raw_dial(struct ferryd *ferryd)
@@ -107,6 +111,26 @@ const Ferry__Reply *raw_query(struct raw *raw)
     Ferry__Query query = FERRY__QUERY__INIT;
     query.jobs = query.connections = query.events = query.metrics = true;
     return raw_ask(raw, RAW_REQUEST(QUERY, query, &query), NULL, 0);
+}
+
+void raw_request_connections(struct raw *raw)
+{
+    Ferry__Query query = FERRY__QUERY__INIT;
+    query.connections = true;
+    CHECK(raw_send(raw, RAW_REQUEST(QUERY, query, &query), NULL, 0));
+}
+
+void raw_listen(struct raw *raw, unsigned count)
+{
+    uint8_t token[TOKEN_SIZE];
+    Ferry__End end = FERRY__END__INIT;
+    end.device = 1;
+    end.token = (ProtobufCBinaryData){sizeof token, token};
+    for (end.ring = 0; end.ring < count; end.ring++) {
+        end.id = end.ring + 2;
+        CHECK(getrandom(token, sizeof token, 0) == sizeof token);
+        CHECK(!raw_ask(raw, RAW_REQUEST(END, end, &end), NULL, 0)->outcome->failure);
+    }
 }
 
 bool raw_is_cut_off(struct raw *raw)

@@ -31,6 +31,10 @@ const Ferry__Reply *raw_ask(struct raw *raw, const Ferry__Request *request, cons
 /* The text of a reply that must be an error, or a refusing Outcome. */
 const char *raw_refusal(const Ferry__Reply *reply);
 const Ferry__Reply *raw_query(struct raw *raw);
+/* Asks for a list of connections, and does not wait for it. */
+void raw_request_connections(struct raw *raw);
+/* In one that has joined: opens this many listeners. */
+void raw_listen(struct raw *raw, unsigned count);
 /* Reads what has come. True once the daemon has hung up. */
 bool raw_is_cut_off(struct raw *raw);
 

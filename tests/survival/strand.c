@@ -140,10 +140,10 @@ static void take_message(const struct end *end, unsigned index, int size)
 {
     struct buffer message = message_of(end, end->done, index);
     assert_int_equal(size, message.size);
-    if (end->strand->kind == STRAND_LL)
-        assert_int_equal(poll_flags(&message, end->done), message.size / 8);
-    else
+    if (end->strand->kind != STRAND_LL)
         buffer_check(&message, seed_of(end, end->done, index));
+    else if (poll_flags(&message, end->done) != message.size / 8)
+        FAIL("a message of %zu bytes is wrong: not all of its flags are up", message.size);
     memset(message.bytes, POISON, message.size);
 }
 

@@ -73,7 +73,7 @@ static void expect_no_connection(struct handle handle, const char *reason)
 static void forge_handles(void)
 {
     struct handle real, forged;
-    void *listener, *sender;
+    void *listener, *sender, *receiver;
     job_start();
     OK(plugin_listen(&job, 0, &real, &listener));
     for (unsigned byte = 0; byte < TOKEN_SIZE; byte++) {
@@ -86,6 +86,8 @@ static void forge_handles(void)
     expect_no_connection(forged, "another network plugin");
     forged = real;
     OK(job_try_connect(0, &forged, &sender));
+    OK(job_try_accept(listener, &receiver));
+    OK(job.net.close_listen(listener));
     expect_no_connection(real, "has used this handle already");
 }
 
@@ -233,24 +235,13 @@ static void a_user_sees_only_its_own_jobs(void)
     CHECK(!ferryd_report(near)->status->draining);
 }
 
-static pid_t only_child_of(pid_t pid)
-{
-    char text[64];
-    snprintf(text, sizeof text, "pgrep -P %d", pid);
-    FILE *children = popen(text, "re");
-    CHECK(children);
-    bool any = fgets(text, sizeof text, children);
-    pclose(children);
-    return any ? (pid_t)strtol(text, NULL, 10) : 0;
-}
-
 static void only_the_helper_has_capabilities(void)
 {
     const uint64_t helpers =
         UINT64_C(1) << CAP_CHECKPOINT_RESTORE | 1 << CAP_SYS_PTRACE | 1 << CAP_DAC_READ_SEARCH;
     const Ferry__Status *status = ferryd_report(near)->status;
     uint64_t daemons = status->memlock_bytes ? 1 << CAP_IPC_LOCK : 0;
-    pid_t helper = only_child_of(near->pid);
+    pid_t helper = first_child_of(near->pid);
     assert_int_equal(helper != 0, status->maps_host_memory);
     for (const char *const *set = (const char *[]){"CapPrm:", "CapEff:", "CapAmb:", NULL}; *set;
          set++) {

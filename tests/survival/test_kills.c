@@ -1,6 +1,6 @@
 /* Daemons that die, freeze or stay away under checked traffic.
  *
- * usage: test_kills [--kills N] [--seed N] [CASE...] */
+ * usage: test_kills [--kills N] [--seed N] [--only-astray 1] [CASE...] */
 #include <signal.h>
 #include <stdio.h>
 #include <unistd.h>
@@ -17,11 +17,15 @@ enum blow {
     BLOW_TWICE,
     /* The other daemon is frozen, so the dead one's data lands only after its successor is up. */
     BLOW_WITH_DATA_QUEUED,
+    /* The emulated NIC holds writes back, and they arrive after the connections have resumed. */
+    BLOW_WITH_WRITES_ASTRAY,
 };
 
 static const enum blow blows[] = {
-    BLOW_ONE, BLOW_WITH_DATA_QUEUED, BLOW_BOTH, BLOW_ONE, BLOW_GENTLE, BLOW_TWICE, BLOW_ONE};
+    BLOW_ONE,   BLOW_WITH_DATA_QUEUED,  BLOW_BOTH, BLOW_ONE, BLOW_GENTLE,
+    BLOW_TWICE, BLOW_WITH_WRITES_ASTRAY};
 static unsigned kills_wanted, kills;
+static bool only_astray;
 static struct ferryd *daemons[2];
 static struct load *load;
 
@@ -47,10 +51,17 @@ static uint64_t strike(enum blow blow, enum side side, uint64_t usual_pause)
         CHECK(kill(other->pid, SIGSTOP) == 0);
         sleep_up_to(10 * MILLISECOND);
     }
+    bool holds_writes = blow == BLOW_WITH_WRITES_ASTRAY && emu_running();
+    if (holds_writes) {
+        emu_set("*", "stray=%ums hold=forever", (unsigned)to_ms(2 * usual_pause));
+        clock_sleep_ms(10);
+    }
     if (blow == BLOW_GENTLE)
         ferryd_stop(victim);
     else
         kill_daemon(victim);
+    if (holds_writes)
+        emu_set("*", "hold=0");
     if (blow == BLOW_BOTH) {
         sleep_up_to(2 * MILLISECOND);
         kill_daemon(other);
@@ -92,12 +103,16 @@ static void jobs_outlive_random_kills(void)
         (struct load_plan){EVERY_STRAND, .rest_us = getenv("FERRY_IN_GUEST") ? 20000 : 0});
     for (; kills < kills_wanted; rounds++) {
         sleep_up_to(30 * MILLISECOND);
-        uint64_t started = strike(blows[rounds % (sizeof blows / sizeof *blows)],
-                                  random() % 2 ? FAR : NEAR, timed ? until_all[timed - 1] : 0);
+        enum blow blow =
+            only_astray ? BLOW_WITH_WRITES_ASTRAY : blows[rounds % (sizeof blows / sizeof *blows)];
+        uint64_t usual_pause = timed ? until_all[timed - 1] : 0;
+        uint64_t started = strike(blow, random() % 2 ? FAR : NEAR, usual_pause);
         struct recovery recovery = load_await(load);
         first[timed] = recovery.first - started;
         until_all[timed] = recovery.last - started;
         timed += started != 0;
+        if (blow == BLOW_WITH_WRITES_ASTRAY && emu_running())
+            clock_sleep_ms((unsigned)to_ms(2 * usual_pause));
         /* A closing receiver may wait 2 s for a sender that has gone, and anew after each kill. */
         if (rounds % 16 == 15)
             load_await_brief(load);
@@ -193,6 +208,7 @@ int main(int argc, char **argv)
     };
     (void)argc;
     kills_wanted = take_option(argv, "--kills", 16);
+    only_astray = take_option(argv, "--only-astray", 0);
     srandom(take_option(argv, "--seed", 1));
     return HARNESS_RUN(argv, NULL, cases);
 }

@@ -66,6 +66,17 @@ uint64_t process_status(pid_t pid, const char *key, int base)
     return process_number(pid, "status", key, base);
 }
 
+pid_t first_child_of(pid_t pid)
+{
+    char text[64];
+    snprintf(text, sizeof text, "pgrep -P %d", pid);
+    FILE *children = popen(text, "re");
+    CHECK(children);
+    bool any = fgets(text, sizeof text, children);
+    pclose(children);
+    return any ? (pid_t)strtol(text, NULL, 10) : 0;
+}
+
 bool has_event(struct ferryd *ferryd, const char *kind, const char *text)
 {
     const Ferry__Report *report = ferryd_report(ferryd);

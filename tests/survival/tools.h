@@ -16,6 +16,8 @@ void sort_times(uint64_t *times, size_t count);
 /* The number after `key` in a file of /proc/PID, or in its status. */
 uint64_t process_number(pid_t pid, const char *file, const char *key, int base);
 uint64_t process_status(pid_t pid, const char *key, int base);
+/* 0 if it has none. */
+pid_t first_child_of(pid_t pid);
 bool has_event(struct ferryd *ferryd, const char *kind, const char *text);
 /* ADDRESS:PORT. It lasts until the next report of this daemon. */
 const char *peer_address(struct ferryd *ferryd);

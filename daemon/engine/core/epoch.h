@@ -25,8 +25,9 @@ struct flow_counters {
     uint64_t bytes, messages;
     uint64_t waited[WAITING_KINDS];
     uint64_t waiting_since;
-    /* A sender's, from when it first needs a write in an epoch until one has landed; else 0. */
-    uint64_t first_write_awaited_since;
+    /* While it needs writes to land: since when none has, over any number of epochs; else 0. A
+     * receiver knows this only of staged messages. */
+    uint64_t write_awaited_since;
     uint32_t waiting;
 };
 
@@ -39,6 +40,8 @@ struct fault {
     struct error why;
     /* For how long the rail had been silent by then. */
     uint64_t silence;
+    /* It struck one of this end's own lanes, and not by way of another connection. */
+    bool on_own_lane;
 };
 
 struct lane {
@@ -72,6 +75,8 @@ struct conn_epoch {
     struct job_ctx *job_ctx;
     uint64_t connection;
     bool sends;
+    /* The sender cuts a send that is longer than its receive, rather than fail. */
+    bool truncates;
     uint64_t cookie;
     int traffic_class;
     /* The first rail's NIC may change from epoch to epoch; jobs share the device's first NIC. */
@@ -102,7 +107,7 @@ struct conn_epoch {
     /* Set by conn_epoch_close: some writes still read local memory. */
     atomic_bool left_writes;
 
-    atomic_bool has_faulted;
+    atomic_bool has_faulted, has_landed_write;
     /* The home worker's. */
     struct flow *flow;
 

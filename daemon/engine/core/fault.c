@@ -65,8 +65,10 @@ void lane_fault(struct worker *worker, struct lane *lane, bool suspect, enum err
                 const char *why)
 {
     uint64_t tick = worker->engine->options.stall / TICKS_PER_STALL;
-    struct fault fault = {
-        .rail = (int)lane->rail, .suspect = suspect, .silence = lane->silent_ticks * tick};
+    struct fault fault = {.rail = (int)lane->rail,
+                          .suspect = suspect,
+                          .silence = lane->silent_ticks * tick,
+                          .on_own_lane = code != ERROR_BYSTANDER};
     error_set(&fault.why, code, "%s", why);
     report_fault(worker, lane->epoch, &fault);
 }

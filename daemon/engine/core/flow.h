@@ -90,3 +90,15 @@ static inline void flow_count_message(struct flow *flow, uint32_t size)
     COUNT_UP(flow->epoch->counters->bytes, size);
     COUNT_UP(flow->epoch->counters->messages, 1);
 }
+
+static inline void flow_await_write(struct flow *flow)
+{
+    if (!flow->epoch->counters->write_awaited_since)
+        SHARED_SET(flow->epoch->counters->write_awaited_since, flow->worker->now);
+}
+
+static inline void flow_note_landed_write(struct flow *flow, bool awaits_more)
+{
+    atomic_store_explicit(&flow->epoch->has_landed_write, true, memory_order_relaxed);
+    SHARED_SET(flow->epoch->counters->write_awaited_since, awaits_more ? flow->worker->now : 0);
+}

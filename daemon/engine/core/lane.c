@@ -257,8 +257,9 @@ static uint64_t timeout_with(const struct lane *lane)
     const struct conn_epoch *epoch = lane->epoch;
     if (lane->hellos)
         return epoch->hello_timeout;
-    return SHARED_GET(epoch->counters->first_write_awaited_since) ? epoch->first_write_timeout
-                                                                  : epoch->timeout;
+    bool awaits_first_write = epoch->sends && !epoch->has_landed_write &&
+                              SHARED_GET(epoch->counters->write_awaited_since);
+    return awaits_first_write ? epoch->first_write_timeout : epoch->timeout;
 }
 
 void lanes_tick(struct worker *worker)

@@ -36,6 +36,7 @@ struct engine {
 struct engine_counters {
     uint64_t bytes_sent[NICS_MAX], bytes_received[NICS_MAX];
     uint64_t latency[LATENCY_BUCKETS], latency_sum;
+    uint64_t truncated_sends;
 };
 
 /* Waits for any number of commands. `done` runs on the control thread after the last. */

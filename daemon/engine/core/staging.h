@@ -4,8 +4,7 @@
 
 #include "daemon/engine/core/job_ctx.h"
 
-/* Makes the staging region's buffers available. The control thread, once workers have the region.
- */
+/* Makes the buffers available. The control thread, once workers have the region. */
 void staging_stock(struct job_ctx *job_ctx, uint64_t staging_bytes);
 
 /* These return -1 if there is none to be had. */

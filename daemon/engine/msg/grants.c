@@ -42,6 +42,8 @@ static void finish_grant(struct message *message)
     if (!flow_copied(&receiver->flow, &grant->copy))
         return;
     free_grant(grant);
+    flow_note_landed_write(&receiver->flow,
+                           receiver->grant_count || !list_is_empty(&receiver->ungranted));
     buffer->arrived++;
     deliver_if_complete(receiver, buffer);
     if (!list_is_empty(&receiver->ungranted))

@@ -1,19 +1,7 @@
 #include "daemon/engine/msg/match.h"
 
-#include <string.h>
-
 #include "daemon/engine/msg/stage.h"
 #include "daemon/engine/msg/tx_sched.h"
-
-struct group *match_group(struct sender *sender, uint64_t receive)
-{
-    struct group **slot = sender_group(sender, receive);
-    if (!*slot) {
-        *slot = pool_take(&sender->flow.worker->groups, sizeof **slot);
-        memset(*slot, 0, offsetof(struct group, targets));
-    }
-    return *slot;
-}
 
 static bool fits_inline(const struct sender *sender, const struct outgoing *send)
 {
@@ -37,27 +25,38 @@ static void bind(struct sender *sender, struct outgoing *send, uint64_t receive,
     flow_schedule_tx(&sender->flow, 0);
 }
 
+/* False if the send's plugin could not report that, and so the flow has failed. */
+static bool truncate_send(struct sender *sender, struct outgoing *send, uint32_t size)
+{
+    if (!sender->flow.epoch->truncates) {
+        flow_fail(&sender->flow, ERROR_MESSAGE_SIZE, "a send of %u bytes met a receive of only %u",
+                  send->size, size);
+        return false;
+    }
+    /* An earlier epoch may have counted it. */
+    COUNT_UP(sender->flow.worker->counters.truncated_sends, !SHARED_GET(send->slot->truncated));
+    SHARED_SET(send->slot->truncated, send->size - size);
+    send->size = size;
+    return true;
+}
+
 static void match(struct sender *sender, struct outgoing *send, uint64_t receive, unsigned index)
 {
     const struct target *target = &(*sender_group(sender, receive))->targets[index];
-    if (send->size > target->where.size) {
-        flow_fail(&sender->flow, ERROR_MESSAGE_SIZE, "a send of %u bytes met a receive of only %u",
-                  send->size, target->where.size);
-    } else if (!send->size ||
-               (fits_inline(sender, send) && target->where.flags & TARGET_TAKES_INLINE)) {
+    if (send->size > target->where.size && !truncate_send(sender, send, target->where.size))
+        return;
+    if (!send->size || (fits_inline(sender, send) && target->where.flags & TARGET_TAKES_INLINE)) {
         bind(sender, send, receive, index, RECORD_INLINE);
+        return;
+    }
+    bind(sender, send, receive, index, RECORD_HEADER);
+    send->unwritten = send->size;
+    flow_await_write(&sender->flow);
+    if (target->where.flags & TARGET_STAGED) {
+        sender->ungranted += send->ungranted = send->size;
+        stage_ahead(sender, send);
     } else {
-        bind(sender, send, receive, index, RECORD_HEADER);
-        send->unwritten = send->size;
-        if (!sender->chunks_arrived && !sender->flow.epoch->counters->first_write_awaited_since)
-            SHARED_SET(sender->flow.epoch->counters->first_write_awaited_since,
-                       sender->flow.worker->now);
-        if (target->where.flags & TARGET_STAGED) {
-            send->ungranted = send->size;
-            stage_ahead(sender, send);
-        } else {
-            send->chunks = tx_sched_queue_message(sender, send, target);
-        }
+        send->chunks = tx_sched_queue_message(sender, send, target);
     }
 }
 
@@ -78,21 +77,23 @@ static void match_eagerly(struct sender *sender)
     }
 }
 
-/* The receiver drops these eager sends, for the same reason, so their sends go first in line again.
- */
-static void take_back_eager_sends(struct sender *sender)
+/* The receiver drops it, so the send goes first in line again. */
+static void take_back_eager_send(struct sender *sender, struct group *group)
+{
+    struct outgoing *send = group->sends[0];
+    group->sends[0] = NULL;
+    group->eager = false;
+    sender->matched--;
+    SHARED_SET(send->slot->matched, 0);
+    list_remove(&send->in_queue);
+    list_prepend(&sender->unmatched, &send->in_queue);
+}
+
+static void stop_sending_eagerly(struct sender *sender)
 {
     sender->may_send_eagerly = false;
-    for (; sender->eager_count > sender->cts_count; sender->eager_count--) {
-        struct group *group = *sender_group(sender, sender->eager_count - 1);
-        struct outgoing *send = group->sends[0];
-        group->sends[0] = NULL;
-        group->eager = false;
-        sender->matched--;
-        SHARED_SET(send->slot->matched, 0);
-        list_remove(&send->in_queue);
-        list_prepend(&sender->unmatched, &send->in_queue);
-    }
+    for (; sender->eager_count > sender->cts_count; sender->eager_count--)
+        take_back_eager_send(sender, *sender_group(sender, sender->eager_count - 1));
 }
 
 void match_new_send(struct sender *sender, struct outgoing *send)
@@ -127,7 +128,7 @@ static void match_new_group(struct sender *sender, uint64_t receive, const struc
 void match_cts(struct sender *sender)
 {
     while (sender->cts_count < sender->acknowledged + RECEIVE_SLOTS && !sender->flow.stopped) {
-        const struct group *group = *sender_group(sender, sender->cts_count);
+        struct group *group = *sender_group(sender, sender->cts_count);
         if (!group || !group->has_cts)
             break;
         if (sender->cts_count == sender->flow.epoch->delivered) {
@@ -135,7 +136,9 @@ void match_cts(struct sender *sender)
             sender->may_send_eagerly = true;
         }
         if (!record_target_is_regular(group->count, &group->targets[0].where, sender->regular_tag))
-            take_back_eager_sends(sender);
+            stop_sending_eagerly(sender);
+        if (group->eager && group->sends[0]->size > group->targets[0].where.size)
+            take_back_eager_send(sender, group);
         uint64_t receive = sender->cts_count++;
         if (!group->eager)
             match_new_group(sender, receive, group);

@@ -34,7 +34,7 @@ unsigned ring_settle_sends(struct ring *ring, uint64_t delivered, uint64_t *byte
         struct send_slot *send = &ring->sends[slots[i]];
         uint64_t matched = SHARED_GET(send->matched);
         if (matched && matched <= delivered) {
-            *bytes += SHARED_GET(send->size);
+            *bytes += SHARED_GET(send->size) - SHARED_GET(send->truncated);
             finished++;
             SHARED_PUBLISH(send->done, SHARED_GET(send->sequence));
         } else {

@@ -51,6 +51,13 @@ static bool take_inline(struct receiver *receiver, struct incoming *buffer, cons
     return deliver_if_complete(receiver, buffer);
 }
 
+static bool fill_eagerly(struct receiver *receiver, struct receive *receive, const void *bytes,
+                         size_t size)
+{
+    bool comes_again = size > receive->buffers[0].capacity && receiver->flow.epoch->truncates;
+    return comes_again || take_inline(receiver, receive->buffers, bytes, size);
+}
+
 static bool take_refs(struct flow *flow, struct receive *receive, struct receive_slot *slot,
                       unsigned count)
 {
@@ -99,8 +106,7 @@ static bool take_receive(struct receiver *receiver, struct receive_slot *slot)
 
     struct early_message *early = receiver->early[at];
     receiver->early[at] = NULL;
-    bool valid =
-        !early || !regular || take_inline(receiver, receive->buffers, early->bytes, early->size);
+    bool valid = !early || !regular || fill_eagerly(receiver, receive, early->bytes, early->size);
     free(early);
     return valid;
 }
@@ -138,10 +144,12 @@ static bool take_eager(struct receiver *receiver, uint64_t number, const uint8_t
                        size_t size)
 {
     struct receive *receive = receiver_find(receiver, number);
-    if (number >= receiver->first_irregular)
+    /* One that was too long may be overtaken by its truncated copy. */
+    if (number >= receiver->first_irregular ||
+        (number < receiver->delivered && receiver->flow.epoch->truncates))
         return true;
     if (receive)
-        return take_inline(receiver, receive->buffers, bytes, size);
+        return fill_eagerly(receiver, receive, bytes, size);
 
     struct early_message **early = &receiver->early[number % RECEIVE_SLOTS];
     if (number < receiver->taken || number >= receiver->delivered + RECEIVE_SLOTS || *early)
@@ -167,6 +175,7 @@ static bool take_header(struct receiver *receiver, struct incoming *buffer, cons
     receiver->last_was_inline = false;
     if (needs_grants) {
         list_append(&receiver->ungranted, &buffer->in_ungranted);
+        flow_await_write(&receiver->flow);
         flow_schedule_tx(&receiver->flow, 0);
     }
     return deliver_if_complete(receiver, buffer);

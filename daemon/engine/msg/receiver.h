@@ -32,7 +32,7 @@ struct receive {
 
 struct receiver {
     struct flow flow;
-    /* Receives: delivered <= announced <= taken from the ring. */
+    /* Receives: delivered <= those with a CTS <= taken from the ring. */
     uint64_t delivered, cts_count, taken;
     struct receive *receives[RECEIVE_SLOTS];
     /* Eager sends that came before their receives. */

@@ -93,7 +93,8 @@ static void start(struct flow *flow)
 
 static void free_send(struct sender *sender, struct outgoing *send)
 {
-    stage_discard(sender, send);
+    if (!list_is_empty(&send->ahead))
+        stage_discard(sender, send);
     mr_ref_put(send->ref);
     pool_give(&sender->flow.worker->sends, send);
 }
@@ -130,7 +131,7 @@ static bool acknowledge(struct sender *sender, uint64_t delivered)
             finish(sender, group->sends[i]);
         pool_give(&sender->flow.worker->groups, group);
         *slot = NULL;
-        /* A receive that an eager send has filled may never be announced. */
+        /* A receive that an eager send has filled may never get a CTS. */
         if (sender->cts_count == sender->acknowledged)
             sender->cts_count++;
         if (sender->first_open == sender->acknowledged)
@@ -179,6 +180,7 @@ static bool take_grant(struct sender *sender, const struct record *record, const
         grant.where.offset > send->size - grant.where.size)
         return false;
     send->ungranted -= grant.where.size;
+    sender->ungranted -= grant.where.size;
     tx_sched_queue_grant(sender, send, &grant);
     return true;
 }

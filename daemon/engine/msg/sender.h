@@ -14,7 +14,7 @@ enum {
 };
 
 struct outgoing {
-    /* In `unmatched`, then in `undescribed`. */
+    /* In `unmatched`, then in `unsent_headers`. */
     struct list in_queue;
     struct send_slot *slot;
     uint64_t sequence, taken_at;
@@ -53,8 +53,8 @@ struct sender {
     unsigned unfinished, matched;
     struct list unmatched, unsent_headers;
 
-    /* Receives: acknowledged <= first with a free buffer <= announced without a gap; and the end
-     * of those that were guessed at. */
+    /* Receives: acknowledged <= first with a free buffer <= first without a CTS; and the end of
+     * those that eager sends were meant for. */
     uint64_t acknowledged, first_open, cts_count, eager_count;
     struct group *groups[RECEIVE_SLOTS];
     bool may_send_eagerly;
@@ -67,6 +67,8 @@ struct sender {
     unsigned next_small_lane;
     /* Chunks that have gone out and that have landed, and the bytes between the two. */
     uint64_t chunks_out, chunks_arrived, in_flight;
+    /* The sum of its sends'. */
+    uint64_t ungranted;
 
     unsigned parts_ahead;
     bool peer_cuts_otherwise;

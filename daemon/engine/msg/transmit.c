@@ -2,12 +2,6 @@
 
 #include "daemon/engine/msg/stage.h"
 
-enum {
-    /* What one connection may have between its lanes and the receiver. */
-    WINDOW_BYTES = 16 << 20,
-    WINDOW_CHUNKS = 512,
-};
-
 void transmit_start(struct sender *sender)
 {
     const struct conn_epoch *epoch = sender->flow.epoch;
@@ -16,20 +10,6 @@ void transmit_start(struct sender *sender)
     /* So that connections do not all begin on the same lane. */
     for (unsigned i = 0; i < epoch->lane_count; i++)
         sender->lane_load[i] = (i + epoch->connection) % epoch->lane_count;
-    SHARED_SET(epoch->counters->first_write_awaited_since, 0);
-}
-
-bool transmit_is_ready(const struct sender *sender)
-{
-    return !list_is_empty(&sender->spans) && sender->in_flight < WINDOW_BYTES &&
-           sender->chunks_out - sender->chunks_arrived < WINDOW_CHUNKS && !sender->flow.stopped &&
-           !list_is_linked(&sender->flow.in_starved);
-}
-
-uint32_t transmit_next_length(const struct sender *sender)
-{
-    const struct span *span = LIST_FIRST(&sender->spans, struct span, in_sender);
-    return smaller(span->end - span->offset, span->chunk);
 }
 
 /* The lane that would finish first, had each rail run at its speed. */

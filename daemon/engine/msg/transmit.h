@@ -3,6 +3,12 @@
 
 #include "daemon/engine/msg/sender.h"
 
+enum {
+    /* What one connection may have between its lanes and the receiver. */
+    WINDOW_BYTES = 16 << 20,
+    WINDOW_CHUNKS = 512,
+};
+
 /* A stretch of a message, with a place to go. */
 struct span {
     struct list in_sender;
@@ -18,9 +24,20 @@ static inline uint32_t smaller(uint64_t a, uint32_t b)
     return a < b ? (uint32_t)a : b;
 }
 
+static inline bool transmit_is_ready(const struct sender *sender)
+{
+    return !list_is_empty(&sender->spans) && sender->in_flight < WINDOW_BYTES &&
+           sender->chunks_out - sender->chunks_arrived < WINDOW_CHUNKS && !sender->flow.stopped &&
+           !list_is_linked(&sender->flow.in_starved);
+}
+
+static inline uint32_t transmit_next_length(const struct sender *sender)
+{
+    const struct span *span = LIST_FIRST(&sender->spans, struct span, in_sender);
+    return smaller(span->end - span->offset, span->chunk);
+}
+
 void transmit_start(struct sender *sender);
-bool transmit_is_ready(const struct sender *sender);
-uint32_t transmit_next_length(const struct sender *sender);
 /* Sends the next chunk, and returns its length; or 0 if it has to wait for a staging buffer. */
 uint32_t transmit_chunk(struct sender *sender);
 void transmit_release(struct sender *sender);

@@ -149,7 +149,8 @@ bool tx_sched_take_ack(struct sender *sender, uint64_t arrived)
             bytes = bytes * (arrived - sender->chunks_arrived) /
                     (sender->chunks_out - sender->chunks_arrived);
         sender->chunks_arrived = arrived;
-        SHARED_SET(sender->flow.epoch->counters->first_write_awaited_since, 0);
+        flow_note_landed_write(&sender->flow, arrived < sender->chunks_out || sender->ungranted ||
+                                                  !list_is_empty(&sender->spans));
         refund(sender, bytes);
         tx_sched_send(sender);
     }

@@ -123,7 +123,7 @@ bool ofi_endpoint_prepare(struct ofi_endpoint *endpoint, enum fabric_role role, 
 static void break_bystanders(struct ofi_endpoint *endpoint, bool only_targets)
 {
     struct link_failure failure = {0};
-    error_set(&failure.why, ERROR_LINK,
+    error_set(&failure.why, ERROR_BYSTANDER,
               "%s: the endpoint was closed to stop another connection's writes",
               endpoint->queue->fabric->nic);
     ofi_endpoint_break(endpoint, only_targets, &failure);

@@ -32,6 +32,8 @@ enum fake_memory {
 /* Allocates `count` parts side by side on the current context's GPU. */
 uint64_t fake_gpu_allocate(enum fake_memory kind, size_t part_size, unsigned count);
 void fake_gpu_free(uint64_t address);
+/* As if a single part were freed, and the next allocation got its address. */
+void fake_gpu_renew(uint64_t address);
 /* Where a test can reach the bytes. */
 void *fake_gpu_bytes(uint64_t address);
 /* How many processes map a legacy allocation. */

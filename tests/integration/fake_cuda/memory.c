@@ -209,23 +209,37 @@ static int new_file(const char *name, size_t size)
     return fd;
 }
 
+static void allocate_part(uint64_t address, enum fake_memory kind, size_t size)
+{
+    struct memory memory = {.kind = kind, .gpu = current_gpu(), .fd = -1, .size = size};
+    if (kind == FAKE_VMM || kind == FAKE_VMM_UNSHAREABLE || kind == FAKE_VMM_BAD_FD)
+        memory.fd = new_file(memory.gpu ? "gpu1" : "gpu0", size);
+    else
+        memory.segment = shmget(IPC_PRIVATE, size, 0600);
+    map(address, keep(memory), true);
+    /* It goes with its last mapping, and until then others can still attach it. */
+    if (is_legacy(&memory))
+        shmctl(memory.segment, IPC_RMID, NULL);
+}
+
 uint64_t fake_gpu_allocate(enum fake_memory kind, size_t part_size, unsigned count)
 {
     LOCKED;
     uint64_t address;
     REQUIRE(fake_vmm_reserve(&address, part_size * count, 0, 0, 0) == CUDA_OK);
-    for (unsigned i = 0; i < count; i++) {
-        struct memory memory = {.kind = kind, .gpu = current_gpu(), .fd = -1, .size = part_size};
-        if (kind == FAKE_VMM || kind == FAKE_VMM_UNSHAREABLE || kind == FAKE_VMM_BAD_FD)
-            memory.fd = new_file(memory.gpu ? "gpu1" : "gpu0", part_size);
-        else
-            memory.segment = shmget(IPC_PRIVATE, part_size, 0600);
-        map(address + i * part_size, keep(memory), true);
-        /* It goes with its last mapping, and until then others can still attach it. */
-        if (is_legacy(&memory))
-            shmctl(memory.segment, IPC_RMID, NULL);
-    }
+    for (unsigned i = 0; i < count; i++)
+        allocate_part(address + i * part_size, kind, part_size);
     return address;
+}
+
+void fake_gpu_renew(uint64_t address)
+{
+    LOCKED;
+    const struct mapping *mapping = find_mapping(address);
+    REQUIRE(mapping);
+    struct memory old = *mapping->memory;
+    fake_vmm_unmap(address, old.size);
+    allocate_part(address, old.kind, old.size);
 }
 
 int fake_allocate(uint64_t *address, size_t size)

@@ -91,7 +91,8 @@ static void become_ferryd(const struct ferryd *ferryd)
     if (emu_running())
         emu_enter(ferryd->side);
     /* Opened first, since another user may not be able to reach the build directory. */
-    int program = open(BUILD_ROOT "/daemon/ferryd", O_RDONLY | O_CLOEXEC);
+    int program =
+        open(getenv("FERRY_TEST_FERRYD") ?: BUILD_ROOT "/daemon/ferryd", O_RDONLY | O_CLOEXEC);
     int log = fileno(open_log(ferryd));
     CHECK(dup2(log, STDOUT_FILENO) >= 0 && dup2(log, STDERR_FILENO) >= 0);
     CHECK(!ferryd->user || chown(ferryd->dir, ferryd->user, ferryd->user) == 0);

@@ -3,7 +3,7 @@
  *
  * They run with --loopback, unless there is an emulated fabric, where the near side is node 0 and
  * the far side node 1, or FERRY_TEST_NEAR and FERRY_TEST_FAR give each side's nics.include.
- * FERRY_TEST_BACKEND may then give nics.backend. */
+ * FERRY_TEST_BACKEND may then give nics.backend. FERRY_TEST_FERRYD names another program. */
 #pragma once
 
 #include "proto/local.pb-c.h"

@@ -33,7 +33,7 @@ void job_check(enum net_result result, const char *call, const char *file, int l
 
 void job_load(int version)
 {
-    if (!plugin_load(&job, PLUGIN_PATH, version))
+    if (!plugin_load(&job, getenv("FERRY_TEST_PLUGIN") ?: PLUGIN_PATH, version))
         FAIL("%s", job.error);
 }
 

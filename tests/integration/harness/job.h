@@ -11,7 +11,7 @@
 
 extern struct plugin job;
 
-/* Loads an ABI version, or for 0 the newest. */
+/* Loads an ABI version, or for 0 the newest. FERRY_TEST_PLUGIN names another plugin to load. */
 void job_load(int version);
 enum net_result job_init(void);
 /* Loads the newest unless one is loaded, and initialises it. */

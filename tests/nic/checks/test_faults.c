@@ -43,6 +43,16 @@ TEST(a_lost_packet_is_sent_again_and_a_held_one_passes)
     CHECK(!write_some(8) && clock_now() - start >= 30 * MILLISECOND && !emu_count(A, "timeouts"));
 }
 
+TEST(a_stray_packet_lands_after_its_queue_pair_has_failed)
+{
+    ends_start();
+    memset(a.memory, 1, BYTES);
+    emu_set(A, "stray=200ms hold=forever");
+    assert_int_equal(write_some(BYTES), IBV_WC_RETRY_EXC_ERR);
+    AWAIT(*(volatile uint8_t *)b.memory);
+    CHECK(!b.memory[BYTES - 1]);
+}
+
 TEST(a_write_can_land_and_still_fail)
 {
     ends_start();
@@ -183,6 +193,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         nic_test(retries_expire_at_the_true_timeout),
         nic_test(a_lost_packet_is_sent_again_and_a_held_one_passes),
+        nic_test(a_stray_packet_lands_after_its_queue_pair_has_failed),
         nic_test(a_write_can_land_and_still_fail),
         nic_test(a_port_reports_its_changes),
         nic_test(a_gid_that_goes_takes_its_connections),

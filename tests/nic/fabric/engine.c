@@ -8,6 +8,7 @@
 #include "daemon/base/alloc.h"
 #include "tests/nic/fabric/dma.h"
 #include "tests/nic/fabric/requester.h"
+#include "tests/nic/fabric/stray.h"
 
 /* Then it sleeps. A thread that only yielded would wait out a poller's time slice, where one that
  * is woken runs at once. */
@@ -81,8 +82,6 @@ static uint64_t turn(struct engine *engine, uint64_t now)
             if (rescan)
                 find_failures(context);
         }
-        uint64_t landing = dma_land(nic, now);
-        next = MIN(next, landing);
     }
     /* Those served go to the back, so that a turn cut short starves no one. */
     const struct list *last = engine->busy.previous;
@@ -96,6 +95,10 @@ static uint64_t turn(struct engine *engine, uint64_t now)
             list_append(&engine->busy, &qp->in_engine);
             next = MIN(next, due);
         }
+    }
+    for (struct nic *nic = engine->first; nic < engine->end; nic++) {
+        uint64_t arrival = strays_arrive(nic, now), landing = dma_land(nic, now);
+        next = MIN(next, MIN(arrival, landing));
     }
     return next;
 }

@@ -76,6 +76,7 @@ struct port {
 
 struct nic_settings {
     uint64_t present, command_delay, arp_wait, ece, ece_vendor, latency, shuffle, flush_delay;
+    uint64_t stray;
     uint64_t max_qp, max_pd, max_mr, max_cqe, max_qp_wr, max_srq_wr, max_inline;
     uint64_t srq_prefetch, dmabuf, peermem, refused_gpus, gpu_lag, gpu_lines, hollow, hollow_rate;
     int errors[FIRMWARE_COMMANDS], rtr_error;
@@ -106,8 +107,8 @@ struct nic {
     uint64_t wire_free_at;
 
     pthread_mutex_t held_lock;
-    struct list held_writes;
-    atomic_bool holds_writes;
+    struct list held_writes, strays;
+    atomic_bool holds_writes, has_strays;
 };
 
 /* A thread's name, and its firmware commands. */
@@ -179,7 +180,7 @@ struct receive {
 
 struct requester {
     /* Positions in the send queue. `offset` is within the request at `sent`. */
-    uint64_t acknowledged, sent, delayed, offset;
+    uint64_t acknowledged, sent, delayed, strayed, offset;
     uint32_t psn;
     uint64_t not_before, timer, held_until;
     unsigned timeouts, rnr_retries;

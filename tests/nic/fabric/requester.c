@@ -7,6 +7,7 @@
 #include "tests/nic/fabric/dma.h"
 #include "tests/nic/fabric/responder.h"
 #include "tests/nic/fabric/route.h"
+#include "tests/nic/fabric/stray.h"
 
 enum {
     REQUESTS_IN_A_TURN = 16,
@@ -200,6 +201,8 @@ static bool send_some(struct qp *qp, uint64_t now, uint8_t *buffer)
     uint64_t held_until = arrives ? route_held_until(qp->port, peer->port) : 0;
     requester->held_until = now < held_until && !requester->request_lost ? held_until : 0;
     requester->request_lost |= !arrives;
+    if (requester->held_until)
+        stray_send(qp, now);
     if (requester->request_lost || requester->held_until) {
         await_answer(qp, now);
         return false;

@@ -149,6 +149,7 @@ static const struct setting nic_settings[] = {
     {OF_NIC(ece), number_or_off, UINT32_MAX, "0x30000002"},
     {OF_NIC(ece_vendor), number, UINT32_MAX, "0x15b3"},
     {OF_NIC(latency), span, NEVER, "0"},
+    {OF_NIC(stray), span, NEVER, "0"},
     {OF_NIC(shuffle), on_or_off, NEVER, "off"},
     {OF_NIC(flush_delay), span, NEVER, "0"},
     {OF_NIC(srq_prefetch), number, PREFETCH_MAX, "0"},

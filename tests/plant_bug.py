@@ -5,6 +5,10 @@ from pathlib import Path
 BUGS = {
     # A new epoch begins while writes of the old one can still land.
     "fencing": ("lane->epoch->needs_fence", "false"),
+    # The same on verbs: the receiving queue pair is left open.
+    "verbs_fencing": (
+        "(void)fence;",
+        "if (fence && !link->in_command) { link->qp = NULL; link->connected = false; }"),
     # The receiver acknowledges a message as soon as it is described, before its data has landed.
     "acknowledgement": (
         "RECORD_ACK, receiver->delivered,",
