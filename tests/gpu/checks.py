@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import os
+import re
 import subprocess
 import time
 
@@ -13,6 +14,7 @@ from scene import GPU_SLACK_MIB, SIZES, Skip, gpu_mib_used, least_traffic, requi
 
 AUTO, STAGED = ("auto", "auto"), ("staged", "staged")
 KILLS_OF_EACH_DAEMON = training.DISTURBANCES_MAX // RANKS
+REBUILDS = 20
 # NCCL hands user buffers to the network only with these.
 USER_BUFFERS = {"NCCL_ALGO": "Ring", "NCCL_PROTO": "Simple"}
 
@@ -129,6 +131,29 @@ def killed_rank_leaks_nothing(scene):
     return f"the other rank got '{error.splitlines()[0]}'"
 
 
+def rebuilding_is_exact(scene):
+    with scene.with_daemons(STAGED):
+        with scene.job("abort_and_rebuild", USER_BUFFERS, rounds=REBUILDS) as job:
+            reused = min(job.finish())
+        scene.require_path(job)
+    require(reused, "no buffer got an earlier one's address, so this shows nothing")
+    # Before 2.24, NCCL registers a user's buffer with the network but does not reduce in it.
+    is_old = re.match(r"NCCL 2\.(1\d|2[0-3])\.", job.nccl_version())
+    return (f"{job.nccl_version()}; {REBUILDS} rounds, of which {reused} reused an address"
+            + ("" if is_old else f"; {require_user_buffers(job)}"))
+
+
+def one_end_registered(scene):
+    with scene.with_daemons(STAGED):
+        with scene.job("exchange_with_one_end_registered", sizes=(*SIZES[:-1], 8 * MIB)) as job:
+            if not all(job.finish()):
+                raise Skip("from 2.24, NCCL needs both ends registered or neither; see --nccl")
+        scene.require_path(job)
+        truncated = sum(stats["truncated_sends"] for stats in scene.stats())
+    require(truncated, "no send was truncated, so this shows nothing")
+    return f"{job.nccl_version()}; {truncated} sends truncated"
+
+
 def same_losses(scene, modes, disturbed=False):
     reference = training.losses_over_socket(scene)
     with scene.with_daemons(modes):
@@ -186,6 +211,8 @@ CHECKS = {
     "buffers/nccl-alloc": staged(nccl=USER_BUFFERS, register=True, memory="nccl"),
     "buffers/expandable": staged(nccl=USER_BUFFERS, register=True, memory="expandable"),
     "buffers/graphs": staged(replays=2),
+    "buffers/one-end": one_end_registered,
+    "buffers/rebuild": rebuilding_is_exact,
     "leaks/kill": killed_rank_leaks_nothing,
     "leaks/churn": churn_leaks_nothing,
     "training/host": functools.partial(same_losses, modes=AUTO),

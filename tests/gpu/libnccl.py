@@ -45,6 +45,13 @@ def call(name, *arguments):
     require(getattr(library(), name)(*arguments), name)
 
 
+def version():
+    """Such as 22203 for 2.22.3."""
+    code = c_int()
+    call("ncclGetVersion", byref(code))
+    return code.value
+
+
 @contextlib.contextmanager
 def allocated(count):
     """Yields a tensor of int32 from ncclMemAlloc."""
@@ -80,12 +87,16 @@ class Communicator:
         self.address = c_void_p()
         call("ncclCommInitRank", byref(self.address), 2, unique, rank.number)
 
-    @contextlib.contextmanager
-    def registered(self, tensor):
-        """After an exception the registration is left to `abort`."""
+    def register(self, tensor):
         handle = c_void_p()
         call("ncclCommRegister", self.address, start_of(tensor), c_size_t(tensor.nbytes),
              byref(handle))
+        return handle
+
+    @contextlib.contextmanager
+    def registered(self, tensor):
+        """After an exception the registration is left to `abort`."""
+        handle = self.register(tensor)
         yield
         torch.cuda.synchronize()
         call("ncclCommDeregister", self.address, handle)

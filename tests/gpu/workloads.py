@@ -186,6 +186,50 @@ def churn(rank, rounds, pause_after):
             _pause(rank)
 
 
+def _meet(rank):
+    rank.peer.send(None)
+    rank.peer.recv()
+
+
+def abort_and_rebuild(rank, rounds):
+    """Aborts with its buffer still registered. Returns how often an address came again."""
+    _use_gpu()
+    addresses = []
+    for number in range(rounds):
+        rank.step(f"round {number}")
+        communicator = libnccl.Communicator(rank)
+        with libnccl.allocated(4 * MIB) as buffer:
+            addresses.append(buffer.data_ptr())
+            communicator.register(buffer)
+            for salt in (2 * number, 2 * number + 1):
+                _checked_all_reduce(rank, communicator, buffer, salt)
+            _meet(rank)
+            # In two rounds of three, one rank is in a collective that the other never joins.
+            if number % 3 == rank.number:
+                communicator.all_reduce(*buffer.chunk(2))
+                time.sleep(0.05)
+            _meet(rank)
+            communicator.abort()
+    return rounds - len(set(addresses))
+
+
+def exchange_with_one_end_registered(rank, sizes):
+    """Returns False, having done nothing, if this NCCL does not allow that."""
+    if libnccl.version() >= 22400:
+        return False
+    with _communicator(rank) as (nccl, _), libnccl.allocated(16 * MIB) as buffer:
+        with nccl.registered(buffer) if rank.number == 0 else contextlib.nullcontext():
+            for salt, size in enumerate(sizes):
+                rank.step(f"send_recv of {size} bytes")
+                source, target = (half[:size // 4] for half in buffer.chunk(2))
+                start, result, expected = collectives.send_recv(rank, nccl, source, target, salt)
+                torch.cuda.synchronize()
+                start()
+                nccl.wait()
+                require_equal(result, expected)
+    return True
+
+
 def reduce_until_error(rank):
     """Tells the check once data flows. Returns the error that ended it."""
     buffer = torch.zeros(16 * MIB, dtype=torch.int32, device=_use_gpu())
