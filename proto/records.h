@@ -8,7 +8,9 @@
 #pragma once
 
 #include <assert.h>
+#include <stddef.h>
 #include <stdint.h>
+#include <string.h>
 
 static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "records are little-endian");
 
@@ -25,11 +27,16 @@ enum record_type {
     /* An inline message for a receive with no CTS yet. It holds only if that receive, and all
      * before it in this epoch, are regular (record_target_is_regular). */
     RECORD_EAGER = 8,
+    /* The sender has stopped looking at its board. Answer with a PONG, and send the next CTS or ACK
+     * in a packet. */
+    RECORD_DOZING = 9,
 };
 
 enum {
     RAILS_MAX = 8,
-    INLINE_MAX = 4096,
+    INLINE_MAX = 16 << 10,
+    /* In the index of an INLINE or EAGER: its send has completed, so its ACK is in no hurry. */
+    RECORD_RELEASED = 0x80,
     /* Messages are cut only at multiples of this, for LL128's sake. */
     CUT_ALIGNMENT = 128,
 };
@@ -91,19 +98,49 @@ static inline uint32_t record_padded(uint32_t length)
     return (length + 7) & ~7U;
 }
 
-/* Immediate data: the addressee's lane, and then either a granted staging buffer, or a buffer's
- * index below the low bits of its receive's number, which give the slot and its generation. */
+/* Immediate data: the addressee's lane, and then either a granted staging buffer, or two flags, the
+ * low bits of a receive's number, which give the slot and its generation, and a buffer's index. */
 enum {
     IMMEDIATE_LANE_SHIFT = 14,
     IMMEDIATE_STAGED = 1 << 13,
-    IMMEDIATE_RECEIVES = 1 << 10,
+    /* This write is the whole message, and no HEADER comes. */
+    IMMEDIATE_WHOLE = 1 << 12,
+    /* As RECORD_RELEASED. */
+    IMMEDIATE_RELEASED = 1 << 11,
+    IMMEDIATE_RECEIVES = 1 << 8,
     LANE_IDS = 1 << (32 - IMMEDIATE_LANE_SHIFT),
 };
 
-static inline uint32_t immediate_for_buffer(uint64_t receive, unsigned index)
+/* Where the fabric has them, a sender has a board: memory to which its receiver writes notices in
+ * place of ACK records, and of CTS records with one target. Receive N's has slot N % 32. */
+enum {
+    BOARD_ACK_SLOT = 32,
+    BOARD_SLOTS = 33,
+    NOTICE_RAILS = 5,
+};
+
+struct notice {
+    /* 1 + the number of the receive; in the last slot, how many notices have been written there. */
+    uint64_t number;
+    /* As in an ACK. */
+    uint64_t delivered, arrived;
+    struct record_target target;
+    uint64_t keys[NOTICE_RAILS];
+    /* A NIC may place the bytes in any order, and this shows whether all have come. */
+    uint64_t check;
+};
+
+static inline uint64_t notice_check(const struct notice *notice, uint64_t cookie)
 {
-    return (uint32_t)(receive % IMMEDIATE_RECEIVES) << 3 | index;
+    uint64_t sum = cookie, word;
+    for (size_t at = 0; at < offsetof(struct notice, check); at += sizeof word) {
+        memcpy(&word, (const char *)notice + at, sizeof word);
+        sum = (sum ^ word) * UINT64_C(0x9e3779b97f4a7c15);
+        sum ^= sum >> 32;
+    }
+    return sum;
 }
 
+static_assert(sizeof(struct notice) == 96, "released layout");
 static_assert(sizeof(struct record) == 24, "released layout");
 static_assert(sizeof(struct record_target) == 24, "released layout");

@@ -41,6 +41,9 @@ enum {
     SEND_SLOTS = SENDS_MAX + 1,
     MESSAGE_MAX = 1 << 30,
     ARENA_RINGS = 32768,
+    /* A job's region for copies of small sends. */
+    COPY_MAX = 16 << 10,
+    COPY_BLOCKS = 128,
 };
 
 /* Sends form a chain and not a circle: one that waits for its tag must not hold up the others. */
@@ -59,6 +62,9 @@ struct send_slot {
     /* The daemon's, cleared by the plugin before a post: the bytes left out because the receive was
      * smaller. From version 2. */
     uint32_t truncated;
+    /* Likewise: the send is from a copy and on its way, so the job may take it for complete. The
+     * slot and the copy are needed until it is `done`. From version 2. */
+    uint32_t released;
 };
 
 struct receive_buffer {
@@ -101,6 +107,8 @@ struct ring {
     uint32_t failure;
     /* An enum error_code, set with `error`; 0 from a daemon that has none. */
     uint32_t error_code;
+    /* The longest send that the daemon would like a copy of. From version 2. */
+    uint32_t copy_limit;
 
     /* What a daemon leaves for its successor. */
     alignas(CACHE_LINE) uint64_t send_cursor;

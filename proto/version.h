@@ -5,13 +5,14 @@
 #include <stdint.h>
 
 enum {
-    /* Plugin and daemon: client.proto and ring.h. Version 2 adds Listener, and truncates a send to
-     * its receive. */
+    /* Plugin and daemon: client.proto and ring.h. Version 2 adds Listener, truncates a send to
+     * its receive, and releases sends of which the plugin keeps a copy. */
     CLIENT_VERSION_OLDEST = 1,
     CLIENT_VERSION = 2,
-    /* Daemon and daemon: peer.proto and records.h. */
+    /* Daemon and daemon: peer.proto, records.h and stream.h. Version 2 has a TCP fabric of its
+     * own, and what records_v1.h says that version 1 lacks. */
     PEER_VERSION_OLDEST = 1,
-    PEER_VERSION = 1,
+    PEER_VERSION = 2,
 };
 
 /* 0 if there is none. */

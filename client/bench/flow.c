@@ -33,15 +33,15 @@ void flow_close(const struct flow *flow)
     buffer_close(flow->session, &flow->buffer);
 }
 
-void flow_begin(struct flow *flow, uint64_t stream, bool check_all)
+void flow_begin(struct flow *flow, uint64_t stream, enum checks checks)
 {
     flow->stream = stream;
-    flow->check_all = check_all;
+    flow->checks = checks;
     flow->posted = flow->completed = 0;
     flow->end = FLOW_ENDLESS;
     flow->written = false;
     /* Between its stamps, each message carries the bytes of the first one in its slot. */
-    for (unsigned slot = 0; flow->sends && !check_all && slot < flow->window; slot++) {
+    for (unsigned slot = 0; flow->sends && checks == CHECK_STAMPS && slot < flow->window; slot++) {
         pattern_fill(slot_of(flow, slot), flow->size, pattern_seed(stream, slot));
         watchdog_note_progress();
     }
@@ -51,9 +51,9 @@ static void *try_send(struct flow *flow)
 {
     char *slot = slot_of(flow, flow->posted);
     size_t size = flow->posted < flow->end ? flow->size : 0;
-    if (size && !flow->written)
-        (flow->check_all ? pattern_fill : pattern_stamp)(slot, size,
-                                                         pattern_seed(flow->stream, flow->posted));
+    if (size && !flow->written && flow->checks != CHECK_ONLY_LENGTHS)
+        (flow->checks == CHECK_ALL ? pattern_fill : pattern_stamp)(
+            slot, size, pattern_seed(flow->stream, flow->posted));
     void *request = NULL;
     require(plugin_isend(&flow->session->plugin, flow->buffer.comm, slot, size, 0,
                          flow->buffer.region, &request),
@@ -101,9 +101,9 @@ static void check_received(struct flow *flow, int size)
     size_t expected = message < flow->end ? flow->size : 0;
     if ((size_t)size != expected)
         fail("message %" PRIu64 " has %d bytes instead of %zu", message, size, expected);
-    if (size)
+    if (size && flow->checks != CHECK_ONLY_LENGTHS)
         require_intact(message,
-                       (flow->check_all ? pattern_check : pattern_check_stamps)(
+                       (flow->checks == CHECK_ALL ? pattern_check : pattern_check_stamps)(
                            slot_of(flow, message), size, pattern_seed(flow->stream, message)));
 }
 
@@ -131,7 +131,7 @@ bool flow_is_done(const struct flow *flow)
 
 void flow_check_rest(const struct flow *flow)
 {
-    if (flow->sends || flow->check_all)
+    if (flow->sends || flow->checks != CHECK_STAMPS)
         return;
     for (uint64_t message = flow->end - MIN(flow->end, flow->window); message < flow->end;
          message++) {

@@ -16,8 +16,7 @@ struct flow {
     struct buffer buffer;
 
     uint64_t stream;
-    /* Whether each message is written and checked whole, or only its stamps. */
-    bool check_all;
+    enum checks checks;
     /* These count the empty messages too. */
     uint64_t posted, completed;
     /* The number of the first empty message. The sender's owner sets it; the receiver learns it. */
@@ -32,7 +31,7 @@ void flow_open(struct flow *flow, const struct session *session, void *comm, boo
 void flow_close(const struct flow *flow);
 
 /* Both ends of a run take the same stream, which no other run has. */
-void flow_begin(struct flow *flow, uint64_t stream, bool check_all);
+void flow_begin(struct flow *flow, uint64_t stream, enum checks checks);
 /* Posts what the window allows, up to message number `limit`. Both return whether they got on. */
 bool flow_post(struct flow *flow, uint64_t limit);
 bool flow_poll(struct flow *flow);

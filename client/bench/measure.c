@@ -168,13 +168,13 @@ static struct measurement combine(const struct session *session, struct tally ow
 }
 
 static struct measurement run(struct traffic *traffic, driver drive, uint64_t duration,
-                              bool check_all)
+                              enum checks checks)
 {
     struct session *session = traffic->session;
     unsigned links = traffic->link_count;
     for (unsigned i = 0; i < 2 * links; i++)
         if (is_open(&traffic->flows[i]))
-            flow_begin(&traffic->flows[i], session->streams + i % links, check_all);
+            flow_begin(&traffic->flows[i], session->streams + i % links, checks);
     session->streams += links;
     session_meet(session);
 
@@ -196,8 +196,8 @@ static struct measurement run(struct traffic *traffic, driver drive, uint64_t du
 static struct measurement warm_up_and_run(struct traffic *traffic, driver drive)
 {
     const struct plan *plan = &traffic->session->plan;
-    run(traffic, drive, MIN(plan->duration_ns / 2, WARM_UP_MAX), true);
-    return run(traffic, drive, plan->duration_ns, plan->check_all);
+    run(traffic, drive, MIN(plan->duration_ns / 2, WARM_UP_MAX), plan->checks ?: CHECK_ALL);
+    return run(traffic, drive, plan->duration_ns, plan->checks);
 }
 
 struct measurement measure_latency(struct session *session, size_t size)

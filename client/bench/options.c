@@ -24,6 +24,7 @@ static const char help[] =
     "  -c, --connections N       connections that the bandwidth test uses at once (1)\n"
     "      --idle-connections N  also hold N unused connections, and time their set-up\n"
     "      --check-all           check every byte during the timing too\n"
+    "      --unchecked           check only lengths, for a NIC that moves no bytes\n"
     "      --private-memory      use private instead of shared anonymous memory\n"
     "\n"
     "Where (by default one thread drives both ends):\n"
@@ -46,6 +47,7 @@ enum {
     OPTION_SECONDS = 256,
     OPTION_IDLE_CONNECTIONS,
     OPTION_CHECK_ALL,
+    OPTION_UNCHECKED,
     OPTION_PRIVATE_MEMORY,
     OPTION_FORK,
     OPTION_SECOND_RUNTIME_DIR,
@@ -66,6 +68,7 @@ static const struct option long_options[] = {
     {"connections", required_argument, NULL, 'c'},
     {"idle-connections", required_argument, NULL, OPTION_IDLE_CONNECTIONS},
     {"check-all", no_argument, NULL, OPTION_CHECK_ALL},
+    {"unchecked", no_argument, NULL, OPTION_UNCHECKED},
     {"private-memory", no_argument, NULL, OPTION_PRIVATE_MEMORY},
     {"fork", no_argument, NULL, OPTION_FORK},
     {"second-runtime-dir", required_argument, NULL, OPTION_SECOND_RUNTIME_DIR},
@@ -126,7 +129,10 @@ static bool take_plan_option(struct plan *plan, int option, char *value)
         plan->idle_connections = parse_number("--idle-connections", value, 0, IDLE_CONNECTIONS_MAX);
         return true;
     case OPTION_CHECK_ALL:
-        plan->check_all = true;
+        plan->checks = CHECK_ALL;
+        return true;
+    case OPTION_UNCHECKED:
+        plan->checks = CHECK_ONLY_LENGTHS;
         return true;
     case OPTION_PRIVATE_MEMORY:
         plan->private_memory = true;

@@ -25,11 +25,17 @@ enum mode {
     MODE_CONNECT,
 };
 
+enum checks {
+    CHECK_STAMPS,
+    CHECK_ALL,
+    CHECK_ONLY_LENGTHS,
+};
+
 /* What both sides must agree on. The first side sends it as it is, so it has no padding. */
 struct plan {
     struct size_list sizes;
     uint64_t duration_ns;
-    uint32_t tests, window, connections, idle_connections, check_all, private_memory;
+    uint32_t tests, window, connections, idle_connections, checks, private_memory;
 };
 
 struct options {

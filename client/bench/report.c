@@ -21,7 +21,8 @@ static void describe_in_json(json_object *json, const struct session *session)
     json_put_text(json, "device", session->device.name);
     json_put_text(json, "mode", mode_names[session->options->mode]);
     json_put_text(json, "memory", plan->private_memory ? "private" : "shared");
-    json_put_bool(json, "check_all", plan->check_all != 0);
+    json_put_bool(json, "check_all", plan->checks == CHECK_ALL);
+    json_put_bool(json, "unchecked", plan->checks == CHECK_ONLY_LENGTHS);
     json_put_number(json, "window", plan->window);
     json_put_number(json, "connections", plan->connections);
     json_put_number(json, "idle_connections", plan->idle_connections);
@@ -153,7 +154,10 @@ void report_end(struct report *report)
     double cpu_seconds = (double)cpu_now(&(struct cpu_watch){0}).own / SECOND;
     if (report->table)
         printf("\n%sThis process used %.2f CPU seconds.\n",
-               report->printed_heading ? "All data checks passed. " : "", cpu_seconds);
+               report->printed_heading && report->session->plan.checks != CHECK_ONLY_LENGTHS
+                   ? "All data checks passed. "
+                   : "",
+               cpu_seconds);
     if (report->json) {
         json_put_real(report->json, "cpu_seconds", cpu_seconds);
         json_print_indented(report->json);

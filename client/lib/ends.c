@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "client/lib/copies.h"
 #include "client/lib/devices.h"
 #include "client/lib/memfd.h"
 
@@ -215,6 +216,7 @@ static struct end *start_attempt(struct client *client, unsigned device, const v
     if (end) {
         handle->attempt = end->nonce;
         list_append(&client->attempts, &end->in_attempts);
+        copies_prepare(end->device);
     }
     return end;
 }

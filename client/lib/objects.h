@@ -32,6 +32,8 @@ struct client_region {
     atomic_bool filling_shadow;
     uint64_t shadow_offset;
     struct gpu_export *gpu;
+    /* It is nothing but a shadow (copies.h). */
+    bool holds_copies;
     /* The one that it was first registered for. */
     const struct client_device *device;
 
@@ -90,6 +92,9 @@ struct client {
     /* One file holds all shadows, each at an offset that is never used again. */
     int shadows_fd;
     uint64_t shadows_size;
+    /* See copies.h. Each block has the slot of the last send that used it. */
+    _Atomic(struct client_region *) copies;
+    _Atomic(const struct send_slot *) copy_holders[COPY_BLOCKS];
     /* Why a daemon last refused a region that the one before it had held. */
     struct error lost_region;
     /* Ends whose connect has not finished. */
@@ -109,6 +114,8 @@ struct request {
     uint8_t kind, count;
     /* It lost a buffer while it was unfinished, so it can only fail. */
     bool cancelled;
+    /* A send that the daemon makes from a copy. */
+    bool copied;
     uint32_t size;
     /* For a send or a flush. */
     struct registration *registration;

@@ -33,3 +33,16 @@ uint64_t queue_flush(struct queue *queue, uint32_t region, uint64_t offset)
     queue_notify(queue);
     return queue->flushes;
 }
+
+void queue_reclaim_send_slots(struct queue *queue)
+{
+    unsigned kept = 0;
+    for (unsigned i = 0; i < queue->released_count; i++) {
+        uint16_t slot = queue->released_slots[i];
+        if (queue_is_sent(queue, slot, SHARED_GET(queue->ring->sends[slot].sequence)))
+            queue_free_send_slot(queue, slot);
+        else
+            queue->released_slots[kept++] = slot;
+    }
+    queue->released_count = kept;
+}

@@ -15,6 +15,9 @@ struct queue {
     /* A sender's free slots, in the order that they will be used. The first is spoken for. */
     uint16_t free_slots[SEND_SLOTS];
     unsigned first_free, free_count;
+    /* Slots whose sends were released, and which the daemon may still need. */
+    uint16_t released_slots[SEND_SLOTS];
+    unsigned released_count;
 };
 
 /* A range of a region. Region 0 goes with size 0. */
@@ -58,6 +61,7 @@ static inline uint64_t queue_send(struct queue *queue, const struct extent *mess
     SHARED_SET(slot->next_slot, queue_next_send_slot(queue));
     SHARED_SET(slot->matched, 0);
     SHARED_SET(slot->truncated, 0);
+    SHARED_SET(slot->released, 0);
     SHARED_PUBLISH(slot->sequence, ++queue->posted);
     queue_notify(queue);
     return queue->posted;
@@ -72,6 +76,20 @@ static inline void queue_free_send_slot(struct queue *queue, unsigned slot)
 {
     queue->free_slots[(queue->first_free + queue->free_count++) % SEND_SLOTS] = (uint16_t)slot;
 }
+
+static inline bool queue_is_released(const struct queue *queue, unsigned slot)
+{
+    return SHARED_ACQUIRE(queue->ring->sends[slot].released);
+}
+
+/* In place of queue_free_send_slot, for a send that may not be done. */
+static inline void queue_release_send_slot(struct queue *queue, unsigned slot)
+{
+    queue->released_slots[queue->released_count++] = (uint16_t)slot;
+}
+
+/* Frees those of them that are done by now. */
+void queue_reclaim_send_slots(struct queue *queue);
 
 static inline struct receive_slot *queue_receive_slot(const struct queue *queue, uint64_t sequence)
 {

@@ -31,6 +31,7 @@ static enum send_result tell(struct object *object, struct client_platform *plat
     if (region->shadow) {
         message.kind = FERRY__REGION__KIND__SHADOW;
         message.offset = region->shadow_offset;
+        message.holds_copies = region->holds_copies;
     }
     return platform->send(platform, &request, &region->client->shadows_fd, region->shadow != NULL);
 }
@@ -124,6 +125,20 @@ struct client_region *region_open(const struct client_device *device, const stru
                                      .device = device};
     session_add(&device->client->session, &region->object, &region_ops);
     return region;
+}
+
+struct client_region *region_open_for_copies(const struct client_device *device)
+{
+    struct error ignored;
+    struct memory memory = {.size = (size_t)COPY_BLOCKS * COPY_MAX};
+    struct client_region *region = region_open(device, &memory, NULL, &ignored);
+    if (!region)
+        return NULL;
+    region->holds_copies = true;
+    if (take_shadow(&region->object, &ignored))
+        return region;
+    region_discard(region);
+    return NULL;
 }
 
 void region_discard(struct client_region *region)

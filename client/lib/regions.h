@@ -9,3 +9,5 @@ struct client_region *region_open(const struct client_device *device, const stru
                                   struct gpu_export *gpu, struct error *error);
 /* Closes one that has no registration, and leaves it to the session. */
 void region_discard(struct client_region *region);
+/* NULL if there is no room for it, which a job can do without. */
+struct client_region *region_open_for_copies(const struct client_device *device);

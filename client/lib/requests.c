@@ -3,6 +3,7 @@
 
 #include <string.h>
 
+#include "client/lib/copies.h"
 #include "client/lib/ends.h"
 #include "proto/ordered_copy.h"
 
@@ -52,6 +53,12 @@ static inline bool is_alive(const struct end *end, struct error *error)
     return !SHARED_GET(end->queue.ring->failure) || explain_failure(end, error);
 }
 
+static bool wants_copy(const struct end *sender, const struct buffer *message)
+{
+    return message->size && message->size <= SHARED_GET(sender->queue.ring->copy_limit) &&
+           !message->registration->region->gpu;
+}
+
 bool client_send(struct end *sender, const struct buffer *message, struct request **request,
                  struct error *error)
 {
@@ -67,8 +74,11 @@ bool client_send(struct end *sender, const struct buffer *message, struct reques
         !locate(message, message->size, &extent, error))
         return false;
     if (!queue_can_send(queue))
+        queue_reclaim_send_slots(queue);
+    if (!queue_can_send(queue))
         return true;
-    struct registration *held = hold(message);
+    bool copied = wants_copy(sender, message) && copies_take(sender, message->address, &extent);
+    struct registration *held = copied ? NULL : hold(message);
     if (held && held->region->filling_shadow) {
         let_go(&held);
         return true;
@@ -76,12 +86,16 @@ bool client_send(struct end *sender, const struct buffer *message, struct reques
     if (held && held->region->shadow)
         memcpy(held->region->shadow + extent.offset, message->address, extent.size);
 
-    struct request *send = *request = &sender->requests[queue_next_send_slot(queue)];
+    unsigned slot = queue_next_send_slot(queue);
+    struct request *send = *request = &sender->requests[slot];
     send->end = sender;
     send->kind = REQUEST_SEND;
     send->size = extent.size;
+    send->copied = copied;
     SHARED_SET(send->registration, held);
     send->sequence = queue_send(queue, &extent);
+    if (copied)
+        copies_entrust(sender->client, &extent, &queue->ring->sends[slot]);
     return true;
 }
 
@@ -184,8 +198,11 @@ static void finish_receive(struct receive_request *receive, int *sizes)
 static inline bool daemon_is_done(const struct request *request)
 {
     const struct end *end = request->end;
-    if (request->kind == REQUEST_SEND)
-        return queue_is_sent(&end->queue, (unsigned)(request - end->requests), request->sequence);
+    if (request->kind == REQUEST_SEND) {
+        unsigned slot = (unsigned)(request - end->requests);
+        return (request->copied && queue_is_released(&end->queue, slot)) ||
+               queue_is_sent(&end->queue, slot, request->sequence);
+    }
     return request->kind == REQUEST_RECEIVE ? queue_is_received(&end->queue, request->sequence)
                                             : queue_is_flushed(&end->queue, request->sequence);
 }
@@ -234,7 +251,8 @@ bool client_test(struct request *request, bool *done, int *sizes, struct error *
         finish_receive((struct receive_request *)request, sizes);
     } else if (request->kind == REQUEST_SEND) {
         uint32_t size = sent_size(request);
-        queue_free_send_slot(&end->queue, (unsigned)(request - end->requests));
+        (request->copied ? queue_release_send_slot
+                         : queue_free_send_slot)(&end->queue, (unsigned)(request - end->requests));
         if (sizes)
             *sizes = (int)size;
     }

@@ -40,10 +40,8 @@ struct object {
     uint32_t id;
     /* A daemon that may still be alive has heard of it. */
     bool told;
-    /* Some daemon has held it. */
-    bool accepted;
-    /* May be read without the lock. */
-    atomic_bool refused;
+    /* Some daemon has held it. These two may be read without the lock. */
+    atomic_bool accepted, refused;
     struct error *refusal;
     uint64_t asked_at;
 

@@ -205,7 +205,8 @@ static void after_fork_in_child(void)
     absence = (struct error){ERROR_USAGE, FORKED_CHILD};
     generation++;
     communicators = 0;
-    has_waited = has_counted_placeholder = false;
+    has_waited = false;
+    has_counted_placeholder = false;
     init_lock = report_lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
 }
 

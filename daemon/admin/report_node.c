@@ -67,7 +67,8 @@ void report_status(struct report *report, struct node *node)
         status->host_memory_reason = node->host_memory_why.text;
     if (getrlimit(RLIMIT_MEMLOCK, &locked) == 0 && locked.rlim_cur != RLIM_INFINITY)
         status->memlock_bytes = locked.rlim_cur;
-    status->libfabric_version = (char *)node->discovery->libfabric_version;
+    status->libfabric_version = (char *)(node->legacy.traits ? node->legacy.traits->library_version
+                                                             : node->discovery->libfabric_version);
     lack_of_fds(node);
     find_problems(report, node, status);
     find_warnings(report, node, status);

@@ -32,3 +32,8 @@ void *alloc_copy(const void *bytes, size_t size)
     void *copy = or_exit(malloc(size ? size : 1));
     return size ? memcpy(copy, bytes, size) : copy;
 }
+
+void *alloc_aligned(size_t size)
+{
+    return memset(or_exit(aligned_alloc(size, size)), 0, size);
+}

@@ -14,3 +14,5 @@ __attribute__((returns_nonnull)) void *alloc_zeroed(size_t count, size_t size);
 __attribute__((returns_nonnull)) void *alloc_grow(void *old, size_t old_count, size_t count,
                                                   size_t size);
 __attribute__((returns_nonnull)) void *alloc_copy(const void *bytes, size_t size);
+/* Zeroed, and aligned to its size. */
+void *alloc_aligned(size_t size);

@@ -26,6 +26,8 @@ struct plan {
     struct plan_details {
         unsigned missing_count;
         struct planned_rail missing[RAILS_MAX];
+        /* A receiver's: the back end that the Offer named. */
+        char backend[sizeof((struct fabric_traits *)NULL)->backend];
         bool has_lanes;
         struct {
             uint32_t id;
@@ -109,7 +111,6 @@ struct probe {
 struct connection {
     struct node *node;
     uint64_t number;
-    bool sends;
     uint8_t token[TOKEN_SIZE];
     /* The sender's name for it; 0 while a receiver only listens. */
     uint64_t nonce;
@@ -117,9 +118,10 @@ struct connection {
     struct listener *listener;
     struct list in_listener;
     uint64_t peer_incarnation;
-    uint32_t epoch_number;
+    /* Of the last Offer. */
+    uint32_t epoch_number, peer_version;
     int traffic_class;
-    bool truncates;
+    bool sends, truncates;
 
     /* NULL once the job has closed it, while the peer is yet to be told. */
     struct job *job;
@@ -139,12 +141,14 @@ struct connection {
     enum conn_state state;
     /* What it has begun of an epoch is to be given up. Set until it is idle again. */
     bool abandoned;
+    bool left_writes, asked_for_nics;
     /* `plan` is the present epoch's, and `next_plan` waits for that one to go. */
     struct plan *plan, *next_plan;
     struct conn_epoch *epoch;
     struct completion completion;
-    bool left_writes, asked_for_nics;
     unsigned unproven_lanes, failed_opens;
+    /* A receiver's place in the round of spare NICs, which it keeps however many tries it takes. */
+    unsigned spare_turn;
     /* When it last began to run. */
     uint64_t proven_at;
     bool has_worked, was_degraded;
@@ -156,6 +160,8 @@ struct connection {
     struct recovery recovery;
     struct teardown *teardown;
     bool close_wanted;
+    /* While it lingers (linger.h): what the peer will be told. */
+    const char *lingers_for;
     struct list in_woken, in_deferred, in_timed;
 };
 

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "daemon/conn/linger.h"
 #include "daemon/conn/recovery.h"
 #include "daemon/job/devices.h"
 #include "daemon/job/step.h"
@@ -96,7 +97,7 @@ void ends_request(struct job *job, const Ferry__End *request)
     if (!connection)
         connection = open_end(job, request, &why);
     if (connection && request->close)
-        connection_close(connection, "it closed the connection");
+        linger_and_close(connection, "it closed the connection");
     else if (connection)
         job_accept(job, request->id);
     else if (request->close)

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "daemon/conn/legacy.h"
 #include "daemon/conn/recovery.h"
 #include "daemon/engine/msg/positions.h"
 #include "daemon/node/placement.h"
@@ -72,6 +73,7 @@ static struct conn_epoch *build_epoch(struct connection *connection, const struc
     epoch->job_ctx = connection->job->job_ctx;
     epoch->connection = connection->number;
     epoch->sends = connection->sends;
+    epoch->legacy = connection_is_legacy(connection);
     epoch->truncates = connection->truncates;
     epoch->cookie = plan->cookie;
     epoch->traffic_class = connection->traffic_class;

@@ -70,9 +70,12 @@ static void take_offer(struct connection *connection, struct peer *peer,
         recovery_restart(connection);
     else
         connection_abandon_epoch(connection);
+    connection->peer_version = peer->version;
     connection->traffic_class = message->offer->traffic_class;
     connection->truncates = message->offer->truncates;
     connection->peer_has_worked = message->offer->has_worked;
+    if (connection->peer_has_worked && !connection->spare_turn)
+        connection->spare_turn = ++connection->node->last_spare_turn;
 
     struct fault fault = {.rail = -1};
     connection->next_plan = offer_to_plan(connection, message->offer, &fault.why);

@@ -7,6 +7,9 @@
 
 #include "daemon/base/log.h"
 #include "daemon/conn/epoch.h"
+#include "daemon/conn/legacy.h"
+#include "daemon/conn/linger.h"
+#include "daemon/conn/offer.h"
 #include "daemon/conn/outbound.h"
 #include "daemon/conn/recovery.h"
 #include "daemon/conn/teardown.h"
@@ -44,7 +47,11 @@ static enum conn_state idle(struct connection *connection)
     peer_dial_if_due(connection->peer);
     if (!peer_is_ready(connection->peer))
         return CONN_IDLE;
-    outbound_offer(connection);
+    connection->peer_version = connection->peer->version;
+    const char *backend = legacy_backend(connection);
+    if (!backend)
+        return CONN_IDLE;
+    outbound_offer(connection, backend);
     return CONN_OFFERED;
 }
 
@@ -72,9 +79,19 @@ static bool has_nics(struct connection *connection)
     return false;
 }
 
+static bool has_backend(struct connection *connection)
+{
+    const char *backend = legacy_backend(connection);
+    struct error why;
+    if (!backend || connection->sends || offer_has_backend(connection, backend, &why))
+        return backend;
+    connection_fail(connection, &why);
+    return false;
+}
+
 static enum conn_state planned(struct connection *connection)
 {
-    if (!has_nics(connection) || recovery_leave_unsafe_nics(connection))
+    if (!has_backend(connection) || !has_nics(connection) || recovery_leave_unsafe_nics(connection))
         return CONN_PLANNED;
     epoch_build(connection);
     connection->completion.failed = false;
@@ -234,13 +251,14 @@ static bool waits_for_a_time(const struct connection *connection)
 {
     if (connection->teardown)
         return !connection->teardown->peer_done;
-    return recovery_is_pending(connection);
+    return connection->lingers_for || recovery_is_pending(connection);
 }
 
 void connection_run(struct connection *connection)
 {
     recovery_check_deadline(connection);
     while (!connection->completion.pending && connection->state != CONN_CLOSED) {
+        linger_check(connection);
         bool gives_up = connection->abandoned && connection->state <= CONN_RUNNING;
         enum conn_state next =
             gives_up ? give_up(connection) : states[connection->state].step(connection);

@@ -1,6 +1,6 @@
 conn = declare_dependency(
   link_with: static_library('conn',
-    'connection.c', 'deadline.c', 'ends.c', 'epoch.c', 'inbound.c', 'listener.c', 'machine.c',
-    'offer.c', 'outbound.c', 'probe.c', 'recovery.c', 'teardown.c',
+    'connection.c', 'deadline.c', 'ends.c', 'epoch.c', 'inbound.c', 'legacy.c', 'listener.c',
+    'linger.c', 'machine.c', 'offer.c', 'outbound.c', 'probe.c', 'recovery.c', 'teardown.c',
     dependencies: [job, peer]),
   dependencies: [job, peer])

@@ -144,16 +144,28 @@ static bool keeps_order(const struct rail_set *set, enum write_order order, stru
     return true;
 }
 
+static bool differ_in_fabric(enum nic_kind senders, const char *senders_backend, enum nic_kind own,
+                             const char *own_backend, struct error *why)
+{
+    return failed(why, ERROR_MISMATCH,
+                  "the sender's node uses %s through %.48s, but the receiver's uses %s through %s; "
+                  "give both the same nics.backend and kind of NIC",
+                  nic_kind_name(senders), senders_backend, nic_kind_name(own), own_backend);
+}
+
 static bool has_same_fabric(const struct node *node, const Ferry__Offer *offer, struct error *why)
 {
     const struct nic *nic = node->nics;
-    return (offer->fabric == nic->info.kind &&
-            strcmp(offer->backend, nic->fabric->traits.backend) == 0) ||
-           failed(why, ERROR_MISMATCH,
-                  "the sender's node uses %s through %.48s, but the receiver's uses %s through %s; "
-                  "give both the same nics.backend and kind of NIC",
-                  nic_kind_name(offer->fabric), offer->backend, nic_kind_name(nic->info.kind),
-                  nic->fabric->traits.backend);
+    return offer->fabric == nic->info.kind ||
+           differ_in_fabric(offer->fabric, offer->backend, nic->info.kind,
+                            nic->fabric->traits.backend, why);
+}
+
+bool offer_has_backend(const struct connection *connection, const char *backend, struct error *why)
+{
+    const char *offered = connection->plan->details->backend;
+    enum nic_kind kind = connection->node->nics->info.kind;
+    return strcmp(offered, backend) == 0 || differ_in_fabric(kind, offered, kind, backend, why);
 }
 
 static struct plan *plan_new(void)
@@ -189,12 +201,13 @@ struct plan *offer_to_plan(const struct connection *connection, const Ferry__Off
         return NULL;
     read_avoided(offer, &own, avoid);
     /* Each node begins elsewhere, or all of a sender's peers would take its first spare. */
-    own.turn = (uint16_t)node->incarnation + node->plans_made++;
+    own.turn = (uint16_t)node->incarnation + connection->spare_turn;
     if (!rails_pair(&theirs, &own, avoid, order, &pairing, why))
         return NULL;
 
     struct plan *plan = plan_new();
     plan->cookie = node_random(node);
+    snprintf(plan->details->backend, sizeof plan->details->backend, "%s", offer->backend);
     plan->rail_count = pairing.count;
     plan->lane_count =
         pairing.count * fewest(fewest(offer->lanes_per_rail, LANES_MAX / pairing.count),

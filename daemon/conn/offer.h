@@ -24,3 +24,5 @@ struct plan *offer_to_plan(const struct connection *connection, const Ferry__Off
 /* NULL if the Answer is not valid. */
 struct plan *answer_to_plan(const struct connection *connection, const Ferry__Answer *answer);
 bool plan_take_lanes(struct plan *plan, Ferry__Lane *const *lanes, size_t count);
+/* Whether the Offer behind a receiver's plan named this back end. */
+bool offer_has_backend(const struct connection *connection, const char *backend, struct error *why);

@@ -61,7 +61,7 @@ static Ferry__PeerMessage in_reply_to(const Ferry__PeerMessage *received,
     return message;
 }
 
-void outbound_offer(struct connection *connection)
+void outbound_offer(struct connection *connection, const char *backend)
 {
     struct node *node = connection->node;
     struct rail_set own;
@@ -81,7 +81,7 @@ void outbound_offer(struct connection *connection)
     Ferry__Offer offer = FERRY__OFFER__INIT;
     offer.incarnation = connection->peer_incarnation;
     offer.fabric = node->nics[0].info.kind;
-    offer.backend = node->nics[0].fabric->traits.backend;
+    offer.backend = (char *)backend;
     offer.n_rails = own.count;
     offer.rails = list;
     offer.device_rails = own.device_count;

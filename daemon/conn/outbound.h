@@ -4,7 +4,7 @@
 #include "daemon/conn/connection.h"
 
 /* Begins a new epoch. */
-void outbound_offer(struct connection *connection);
+void outbound_offer(struct connection *connection, const char *backend);
 void outbound_answer(struct connection *connection);
 void outbound_confirm(struct connection *connection);
 /* `suspect` is the plan's rail that stopped answering, or -1. */

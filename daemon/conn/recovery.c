@@ -243,6 +243,8 @@ void recovery_note_running(struct connection *connection)
                    connection->peer_name);
     }
     connection->was_degraded = plan->degraded;
+    if (!plan->degraded)
+        connection->spare_turn = 0;
     connection->proven_at = node_now(node);
     deadline_forget(connection);
 }

@@ -1,5 +1,6 @@
 #include "daemon/control/control.h"
 
+#include "daemon/conn/linger.h"
 #include "daemon/conn/listener.h"
 #include "daemon/conn/machine.h"
 #include "daemon/conn/probe.h"
@@ -38,7 +39,7 @@ bool control_start(struct node *node, unsigned cores, struct copier *copier, str
 {
     struct engine_options options = {.spin = node->settings.engine.spin,
                                      .stall = node_stall(node),
-                                     .chunk = node->settings.engine.chunk,
+                                     .stay_awake = node->settings.engine.stay_awake,
                                      .control = &node->mailbox,
                                      .copier = copier};
     for (unsigned i = 0; i < node->discovery->count; i++) {
@@ -46,6 +47,7 @@ bool control_start(struct node *node, unsigned cores, struct copier *copier, str
         if (found->fabric && node_add_nic(node, found))
             options.fabrics[node->nic_count - 1] = found->fabric;
     }
+    options.chunk = placement_chunk(node);
     options.worker_count = placement_worker_count(node, cores);
     node->engine = engine_new(&options, why);
     if (!node->engine)
@@ -69,7 +71,8 @@ void control_stop(struct node *node)
 
 bool control_is_idle(const struct node *node)
 {
-    return list_is_empty(&node->jobs) && !node->prober && list_is_empty(&node->timed);
+    return list_is_empty(&node->jobs) && !node->prober && list_is_empty(&node->timed) &&
+           !node->legacy.loading;
 }
 
 static void run_peer(struct peer *peer)
@@ -93,7 +96,7 @@ static void run_job(struct job *job)
     if (job->has_news) {
         LIST_EACH (struct connection, connection, &job->connections, in_job) {
             if (job_is_ending(job))
-                connection_close(connection, job->end_reason.text);
+                linger_and_close(connection, job->end_reason.text);
             else
                 recovery_leave_unsafe_nics(connection);
             wake_among_many(connection, &woken);

@@ -1,6 +1,5 @@
 #include "daemon/discover/discover.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -11,6 +10,7 @@
 #include "daemon/fabric/explain.h"
 #include "daemon/fabric/ofi/library.h"
 #include "daemon/fabric/ofi/ofi.h"
+#include "daemon/fabric/tcp/tcp.h"
 #include "daemon/fabric/verbs/verbs.h"
 
 #define NODE_DIRECTORY "/dev/infiniband"
@@ -43,7 +43,7 @@ static struct fabric *open_fabric(const struct search *search,
 {
     const struct nic_info *info = &candidate->info;
     if (info->kind == NIC_TCP)
-        return ofi_tcp_open(info, why);
+        return tcp_open(info);
     if (info->kind == NIC_EFA && search->options->backend == BACKEND_VERBS) {
         error_set(why, ERROR_NIC, "EFA works only through libfabric, but nics.backend is verbs");
         return NULL;
@@ -138,9 +138,7 @@ void discovery_run_in(struct discovery *found, const struct nic_options *options
     or_exit(topology_read(&search.topology, sysfs_copy));
     open_nics(&search);
     topology_free(&search.topology);
-    if (libfabric.version)
-        snprintf(found->libfabric_version, sizeof found->libfabric_version, "%u.%u",
-                 FI_MAJOR(libfabric.version()), FI_MINOR(libfabric.version()));
+    ofi_describe_version(found->libfabric_version, sizeof found->libfabric_version);
 }
 
 void discovery_run(struct discovery *found, const struct nic_options *options)

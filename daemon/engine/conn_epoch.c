@@ -36,6 +36,7 @@ static void flow_start(struct worker_cmd *cmd)
     flow->worker = cmd->worker;
     flow->epoch = epoch;
     flow->ring = epoch->ring;
+    flow->has_board = epoch_has_board(epoch, lane_traits(epoch->lanes));
     flow->longest_write = longest_write(cmd->worker->engine, epoch);
     flow->worker_ctx = worker_ctx_of(cmd->worker, epoch->job_ctx);
     list_append(&flow->worker_ctx->flows, &flow->in_worker_ctx);

@@ -63,7 +63,7 @@ static void handle_event(struct worker *worker, const struct fabric_event *event
         lanes_take_packet(worker, event->packet, event->length);
         break;
     case FABRIC_REMOTE_WRITE:
-        lanes_take_write(worker, event->immediate);
+        lanes_take_write(worker, event->immediate, event->length);
         break;
     case FABRIC_DONE:
         chunk_done(worker, event->context, event->failed);
@@ -91,7 +91,8 @@ static bool poll_fabrics(struct worker *worker)
         unsigned count = ops->poll(nic->queue, events, EVENT_BATCH);
         for (unsigned i = 0; i < count; i++)
             handle_event(worker, &events[i]);
-        any |= count > 0;
+        any |= count > 0 || nic->queue->progressed;
+        nic->queue->progressed = false;
         if (count == EVENT_BATCH)
             drained = false;
         else if (!nic->endpoints)

@@ -14,6 +14,8 @@
 /* One that takes longer than this met a thread that never yields back. Against that, sleeping is
  * quicker, because a thread that wakes may preempt. */
 #define HOGGED_CORE_YIELD (1500 * MICROSECOND)
+/* One that takes longer than this was no mere interrupt: someone has work for the core. */
+#define WANTED_CORE_YIELD (100 * MICROSECOND)
 #define SHARED_CORE_MEMORY (2 * MILLISECOND)
 #define HOGGED_CORE_MEMORY (20 * MILLISECOND)
 /* How long to poll between yields on a core that seems to be ours alone. */
@@ -24,7 +26,7 @@ struct thread {
     pthread_t id;
     struct message stop;
     bool stopping;
-    uint64_t yield_at, shared_until, hogged_until;
+    uint64_t yield_at, shared_until, wanted_until, hogged_until;
     struct message poke;
     atomic_bool poked;
 };
@@ -57,17 +59,29 @@ static void yield(struct thread *thread)
     uint64_t after = clock_now();
     if (after - before > SHARED_CORE_YIELD)
         thread->shared_until = after + SHARED_CORE_MEMORY;
+    if (after - before > WANTED_CORE_YIELD)
+        thread->wanted_until = after + SHARED_CORE_MEMORY;
     if (after - before > HOGGED_CORE_YIELD)
         thread->hogged_until = after + HOGGED_CORE_MEMORY;
     thread->yield_at = after < thread->shared_until ? 0 : after + YIELD_INTERVAL;
+}
+
+/* A job that posted a moment ago is probably computing, and will soon be back. */
+static bool should_sleep(const struct thread *thread, uint64_t idle)
+{
+    const struct worker *worker = thread->worker;
+    const struct engine_options *options = &worker->engine->options;
+    if (worker->now < thread->hogged_until)
+        return idle >= YIELD_INTERVAL;
+    return idle >= options->spin && (worker->now - worker->posted_at >= options->stay_awake ||
+                                     worker->now < thread->wanted_until);
 }
 
 static void rest(struct thread *thread)
 {
     struct worker *worker = thread->worker;
     uint64_t idle = worker->now - worker->active_at;
-    if (idle >=
-        (worker->now < thread->hogged_until ? YIELD_INTERVAL : worker->engine->options.spin)) {
+    if (should_sleep(thread, idle)) {
         uint64_t until = worker_prepare_sleep(worker);
         if (until)
             wait_until(worker, until);

@@ -21,12 +21,16 @@
 
 enum {
     FABRIC_PACKET_MAX = 8192,
+    FABRIC_LONG_PACKET_MAX = 32 << 10,
+    FABRIC_BOARD_SIZE = 4096,
     FABRIC_ADDRESS_MAX = 160,
 };
 
 struct fabric_traits {
-    /* "verbs", or "libfabric" and the provider. Both ends of a link must have the same. */
+    /* "verbs", "tcp", or "libfabric" and the provider. Both ends of a link must have the same. */
     char backend[48];
+    /* Of a legacy back end's library. */
+    char library_version[16];
     enum write_order order;
     /* The CPU moves the bytes, so more workers move more. */
     bool cpu_bound;
@@ -37,6 +41,12 @@ struct fabric_traits {
      * link_connect and link_close only begin their work, and each that does not fail at once ends
      * in one FABRIC_SETTLED. Until then the link must be left alone. */
     bool settles_later;
+    /* These three hold for all but legacy links. A packet may have FABRIC_LONG_PACKET_MAX bytes. */
+    bool long_packets;
+    /* FABRIC_REMOTE_WRITE has the write's length. */
+    bool tells_lengths;
+    /* A link can have a board: memory at the writer, which the target fills with write_board. */
+    bool has_boards;
     size_t max_write;
     /* For how long the NIC itself sends a lost packet again; 0 if that is unknown. */
     uint64_t retry_time;
@@ -75,6 +85,8 @@ struct fabric_memory {
     uint64_t proposed_key;
     /* A dma-buf goes through traits.data_direct_path, if there is one. Its job always flushes. */
     bool data_direct;
+    /* Its pages cannot be taken away, so the CPU may read them unguarded. */
+    bool sealed;
 };
 
 /* A peer writes to byte N with `key` and `remote_base + N`. For the same memory, remote_base is
@@ -89,6 +101,8 @@ struct fabric_queue {
     struct fabric *fabric;
     /* Readable after `arm` once there is something to poll; -1 if the provider has none. */
     int wait_fd;
+    /* Set when the CPU has moved bytes, which may bring no event yet. The worker clears it. */
+    bool progressed;
 };
 
 struct fabric_endpoint {
@@ -106,6 +120,8 @@ struct fabric_link {
     /* Set by link_connect. Links with the same route reach the same remote queue: a packet sent
      * on one serves all, and survives that link's closing while another keeps the route. */
     struct fabric_route *route;
+    /* A writer's, if it was opened with one: FABRIC_BOARD_SIZE bytes that start as zeroes. */
+    const void *board;
 };
 
 struct fabric_route {
@@ -124,6 +140,10 @@ struct fabric_link_options {
     enum fabric_role role;
     /* NCCL's value for the communicator, or -1 for the node's. */
     int traffic_class;
+    /* The other end is an old daemon; see load_legacy. */
+    bool legacy;
+    /* Both ends must say the same. */
+    bool with_board;
     /* Returned in FABRIC_BROKEN and FABRIC_SETTLED. */
     void *context;
 };
@@ -137,6 +157,8 @@ struct fabric_write {
     uint64_t remote_address;
     uint64_t remote_key;
     void *context;
+    /* Its job has little in flight, so it should not wait behind other writes. Only a hint. */
+    bool urgent;
 };
 
 enum fabric_post {
@@ -150,7 +172,7 @@ enum fabric_post {
 enum fabric_event_kind {
     /* `packet` and `length`, valid until the queue's next poll or endpoint_close. */
     FABRIC_PACKET,
-    /* A peer's write is in place. Only `immediate` is known. */
+    /* A peer's write is in place. `immediate` is known, and `length` with traits.tells_lengths. */
     FABRIC_REMOTE_WRITE,
     /* The write or flush with this `context` no longer uses local memory. Exactly one comes for
      * each post, even after its link or endpoint has closed. For a write it proves no delivery. */
@@ -183,6 +205,10 @@ struct fabric_ops {
      * and once a second. True if links opened earlier are now stale, as after a GID has moved. */
     bool (*refresh)(struct fabric *fabric, struct nic_info *info);
     void (*close)(struct fabric *fabric);
+    /* NULL unless old daemons drive this kind of NIC through another back end. It loads that one,
+     * which is slow, so it runs off the control thread and the workers. Legacy links may be opened
+     * once it has succeeded. The traits that it returns have the name that those daemons use. */
+    const struct fabric_traits *(*load_legacy)(struct fabric *fabric, struct error *why);
 
     /* `holder` names the client in the error when the NIC's resources run out. */
     struct fabric_domain *(*domain_open)(struct fabric *fabric, const char *holder,
@@ -223,9 +249,13 @@ struct fabric_ops {
      * and unfinished writes may go on reading local memory until their FABRIC_DONE. */
     void (*link_close)(struct fabric_link *link, bool fence);
 
-    /* Copies up to FABRIC_PACKET_MAX bytes. A receiver short of buffers delays it, never drops. */
+    /* Copies the packet. A receiver short of buffers delays it, and never drops it. */
     enum fabric_post (*send)(struct fabric_link *link, const void *packet, uint32_t length);
     enum fabric_post (*write)(struct fabric_link *link, const struct fabric_write *write);
+    /* On a target with a board: copies up to 128 bytes there, and raises no event at either end. A
+     * link's copies land in order, but the bytes of one in any. */
+    enum fabric_post (*write_board)(struct fabric_link *link, uint32_t offset, const void *bytes,
+                                    uint32_t length);
     /* On a target: reads a byte of `mr` through the NIC, after which a GPU sees landed writes. */
     enum fabric_post (*flush)(struct fabric_link *link, struct fabric_mr *mr, uint64_t offset,
                               void *context);

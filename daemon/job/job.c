@@ -68,12 +68,16 @@ static void retire(struct job *job)
 /* Connections use devices and regions, so they go first. Each wakes the job as it does. */
 static void wind_down(struct job *job)
 {
-    if (!list_is_empty(&job->connections))
+    if (!list_is_empty(&job->connections)) {
+        /* Those that linger may do so for long, and must not keep a dead job's memory. */
+        if (job->region_count && job->lingering == job->connection_ids.count)
+            regions_release_all(job, true);
         return;
+    }
     if (!list_is_empty(&job->devices))
         devices_remove_all(job);
     else if (!list_is_empty(&job->regions) || job->nics)
-        regions_release_all(job);
+        regions_release_all(job, false);
     else
         retire(job);
 }

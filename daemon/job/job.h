@@ -44,7 +44,9 @@ struct job {
     /* An earlier daemon had it. If this one cannot give it all that it had, that is the reason. */
     bool resumed;
     struct error replay_refusal;
-    bool welcomed;
+    bool welcomed, has_copies;
+    /* Its connections that are closed but for sends which it takes for complete. */
+    unsigned lingering;
     /* See heartbeat.h. */
     struct job_clock {
         bool has_spoken, suspended;

@@ -33,7 +33,8 @@ struct removal {
     struct list regions;
     /* Told once they are gone, if id is not 0. */
     uint32_t id;
-    bool was_refused;
+    /* With `is_last`, the job's NICs are closed too. */
+    bool was_refused, is_last;
     struct error why;
 };
 
@@ -44,6 +45,8 @@ struct extension {
 
 static bool charge(struct job *job, const struct region *region, struct error *why)
 {
+    if (region->holds_copies)
+        return true;
     const uint64_t amounts[RESOURCES] = {
         [RESOURCE_PINNED_BYTES] = region->length, [RESOURCE_REGISTRATIONS] = 1};
     for (unsigned resource = 0; resource < RESOURCES; resource++) {
@@ -60,6 +63,8 @@ static bool charge(struct job *job, const struct region *region, struct error *w
 
 static void refund(struct job *job, const struct region *region)
 {
+    if (region->holds_copies)
+        return;
     user_give_back(job->node, job->owner.uid, RESOURCE_PINNED_BYTES, region->length);
     user_give_back(job->node, job->owner.uid, RESOURCE_REGISTRATIONS, 1);
     job->region_count--;
@@ -71,7 +76,7 @@ static void free_regions(struct job *job)
     struct removal *removal = job->task;
     while (!list_is_empty(&removal->regions))
         region_free(LIST_POP(&removal->regions, struct region, in_client), &job->owner);
-    if (removal->id || removal->was_refused)
+    if (!removal->is_last)
         return;
     EACH_NIC (nic, job->nics)
         job->node->nics[nic].fabric->ops->domain_close(job->job_ctx->domains[nic]);
@@ -84,7 +89,7 @@ static void finish_removal(struct job *job)
         job_refuse(job, removal->id, &removal->why);
     else if (removal->id)
         job_confirm_gone(job, removal->id);
-    else
+    else if (removal->is_last)
         job->nics = 0;
     free(removal);
 }
@@ -101,6 +106,7 @@ static void take_out(struct job *job, struct removal *removal, struct region *re
 {
     if (region == job->staging)
         job->staging = NULL;
+    job->has_copies &= !region->holds_copies;
     map_remove(&job->region_ids, region->id);
     list_remove(&region->in_client);
     list_append(&removal->regions, &region->in_client);
@@ -120,11 +126,13 @@ void regions_release(struct job *job, uint32_t id)
     job_await(job, free_retired);
 }
 
-void regions_release_all(struct job *job)
+void regions_release_all(struct job *job, bool keeps_copies)
 {
-    job->task = NEW(struct removal);
+    struct removal *removal = job->task = NEW(struct removal);
+    removal->is_last = !keeps_copies;
     LIST_EACH (struct region, region, &job->regions, in_client)
-        take_out(job, job->task, region);
+        if (!keeps_copies || !region->holds_copies)
+            take_out(job, removal, region);
     job_await(job, free_retired);
 }
 
@@ -209,9 +217,13 @@ static void finish_addition(struct job *job)
         keep(job, job->staging = addition->staging);
         staging_stock(job->job_ctx, job->staging->length);
     }
-    job->record.mechanisms[addition->region->mechanism]++;
-    job->node->totals.mechanisms[addition->region->mechanism]++;
-    job->node->totals.cache_misses++;
+    if (addition->region->holds_copies) {
+        job->has_copies = true;
+    } else {
+        job->record.mechanisms[addition->region->mechanism]++;
+        job->node->totals.mechanisms[addition->region->mechanism]++;
+        job->node->totals.cache_misses++;
+    }
     job_accept(job, addition->region->id);
     free_addition(addition);
 }
@@ -247,7 +259,10 @@ static bool choose_mechanism(const struct job *job, const Ferry__Region *request
     if (!request->id || request->id == STAGING_REGION_ID || !request->length ||
         map_get(&job->region_ids, request->id) || request->n_allocations > FRAME_MAX_FDS ||
         request->kind > FERRY__REGION__KIND__GPU ||
-        (request->dmabuf && request->kind != FERRY__REGION__KIND__GPU))
+        (request->dmabuf && request->kind != FERRY__REGION__KIND__GPU) ||
+        (request->holds_copies &&
+         (job->has_copies || request->kind != FERRY__REGION__KIND__SHADOW ||
+          request->length > (uint64_t)COPY_BLOCKS * COPY_MAX)))
         return failed(why, ERROR_BAD_REQUEST, "the request to register memory is not valid");
     if (!job->nics)
         return failed(why, ERROR_NIC, "the job has no NIC open: %s", job->nic_error.text);
@@ -287,9 +302,10 @@ static uint64_t needed_nics(const struct job *job, const Ferry__Region *request,
 }
 
 static struct region *new_charged_region(struct job *job, uint32_t id, enum mechanism mechanism,
-                                         uint64_t length, struct error *why)
+                                         uint64_t length, bool holds_copies, struct error *why)
 {
     struct region *region = region_new(id, length, job->nic_count);
+    region->holds_copies = holds_copies;
     region->mechanism = mechanism;
     region->memory.proposed_key = node_random(job->node);
     if (charge(job, region, why))
@@ -322,7 +338,8 @@ void regions_add(struct job *job, const Ferry__Region *request, struct frame *fr
         return;
     }
     if (!choose_mechanism(job, request, &mechanism, &why) ||
-        !(region = new_charged_region(job, request->id, mechanism, request->length, &why))) {
+        !(region = new_charged_region(job, request->id, mechanism, request->length,
+                                      request->holds_copies, &why))) {
         job_refuse(job, request->id, &why);
         return;
     }
@@ -336,7 +353,7 @@ void regions_add(struct job *job, const Ferry__Region *request, struct frame *fr
     }
     if (mechanism == MECHANISM_GPU_STAGED && !job->staging &&
         !(addition->staging = new_charged_region(job, STAGING_REGION_ID, MECHANISM_STAGING_POOL,
-                                                 job->node->settings.gpu.staging, &why)))
+                                                 job->node->settings.gpu.staging, false, &why)))
         undo_addition(job, &why);
     else
         job_offload(job, import_and_register, share_addition);

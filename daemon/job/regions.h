@@ -9,4 +9,5 @@ void regions_release(struct job *job, uint32_t id);
 /* Opens the NICs that the job wants and lacks, and registers its regions there. */
 void regions_extend(struct job *job);
 /* Also closes its domains. */
-void regions_release_all(struct job *job);
+/* With `keeps_copies`, what lingering connections need stays. */
+void regions_release_all(struct job *job, bool keeps_copies);

@@ -12,7 +12,7 @@ void job_prepare_steps(struct job *job);
 
 /* These answer the request with that id, unless the job is ending. */
 void job_accept(struct job *job, uint32_t id);
-void job_refuse(struct job *job, uint32_t id, const struct error *why);
+void job_refuse(struct job *job, uint32_t id, const struct error *cause);
 /* Host memory cannot be mapped, but a bounce buffer will do. */
 void job_ask_for_bounce(struct job *job, uint32_t id, const struct error *why);
 /* An End that closes touches no buffer any more, though it is not yet gone. */

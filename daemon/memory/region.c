@@ -114,7 +114,8 @@ bool region_import(struct region *region, struct memory_owner *owner, const Ferr
 {
     if (region->mechanism == MECHANISM_HOST_MAPPED)
         return map_owners_pages(region, owner, request->address, why);
-    if (region->mechanism == MECHANISM_HOST_BOUNCE)
+    region->memory.sealed = region->mechanism == MECHANISM_HOST_BOUNCE;
+    if (region->memory.sealed)
         return sealed_check(fd_count ? fds[0] : -1, request->offset, request->length, why) &&
                map_pages(region, fds[0], request->offset, why);
     return import_gpu(region, owner, request, fds, fd_count, why);

@@ -35,6 +35,8 @@ struct region {
     uint32_t id;
     enum mechanism mechanism;
     uint64_t length;
+    /* It has the plugin's copies of small sends, and none of the job's own memory. */
+    bool holds_copies;
     /* Its first byte, if the CPU can reach it: only through guard.h. */
     uint8_t *host;
     /* Its first byte in the daemon's CUDA address space, if it was imported there. */

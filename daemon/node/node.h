@@ -71,17 +71,30 @@ enum lack {
     LACKS,
 };
 
+/* The back end for old daemons (conn/legacy.h). */
+struct legacy_fabric {
+    /* NULL until it is loaded. */
+    const struct fabric_traits *traits;
+    /* While this is set, another thread owns the rest. */
+    bool loading;
+    struct work_item item;
+    unsigned nic_count;
+    const struct fabric_traits *loaded;
+    struct error why;
+};
+
 struct node {
     struct platform *platform;
     struct settings settings;
     const struct discovery *discovery;
     struct nic nics[NICS_MAX];
     unsigned nic_count;
+    struct legacy_fabric legacy;
     struct engine *engine;
     /* Where each worker runs, or -1. */
     int worker_numa_nodes[WORKERS_MAX];
-    /* Plans that were made, so that failovers take turns with the spare NICs. */
-    unsigned plans_made;
+    /* Failovers take turns with the spare NICs. */
+    unsigned last_spare_turn;
     /* Nothing is known of GPUDirect yet, and a trial is under way. */
     bool awaits_gpu_trial;
     struct mailbox mailbox;

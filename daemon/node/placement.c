@@ -30,8 +30,15 @@ unsigned placement_worker_count(const struct node *node, unsigned cores)
     return count < 1 ? 1 : count > MOST_WORKERS_BY_DEFAULT ? MOST_WORKERS_BY_DEFAULT : count;
 }
 
+/* NCCL's longest messages have 1 MiB, and a NIC should get each in one write. */
+uint64_t placement_chunk(const struct node *node)
+{
+    return node->settings.engine.chunk ?: is_cpu_bound(node) ? 512 << 10 : 1 << 20;
+}
+
 static unsigned worker_count(const struct node *node)
 {
+    assert(node->engine->options.worker_count > 0);
     return node->engine->options.worker_count;
 }
 

@@ -16,3 +16,5 @@ unsigned placement_home(const struct node *node, unsigned nic);
 unsigned placement_lanes_per_rail(const struct node *node);
 /* Its rails and shared_nic must be set. */
 void placement_assign_lanes(const struct node *node, struct conn_epoch *epoch);
+/* The longest write. */
+uint64_t placement_chunk(const struct node *node);

@@ -11,7 +11,9 @@
 
 #include "daemon/base/alloc.h"
 #include "daemon/control/dispatch.h"
+#include "daemon/fabric/tcp/tcp.h"
 #include "daemon/server/foreign_fds.h"
+#include "daemon/server/stream_port.h"
 
 #ifndef SO_PEERPIDFD
 #define SO_PEERPIDFD 77
@@ -51,6 +53,10 @@ struct channel {
     bool full;
     int dial_error;
     uint64_t opened_at;
+    /* It came in at the peer port, and is sent nothing until it has shown that it is no stream. */
+    bool undecided, only_streams;
+    struct stream_frame hello;
+    size_t hello_size;
 };
 
 static void on_socket(uv_poll_t *poll, int status, int events);
@@ -78,7 +84,7 @@ static void watch(struct channel *channel)
         return;
     if (may_read(channel))
         turns_queue(&channel->channels->turns, party_of(channel), &channel->turn);
-    if (channel->writer.queued_bytes && !channel->full)
+    if (channel->writer.queued_bytes && !channel->full && !channel->undecided)
         list_ensure(&channel->channels->unflushed, &channel->in_unflushed);
     int events = (channel->muted ? 0 : UV_READABLE) | (channel->full ? UV_WRITABLE : 0);
     if (events != channel->watched)
@@ -116,12 +122,37 @@ static void serve_request(struct channel *channel)
         report_begin(&channel->channels->reports, &channel->report, channel->client, query);
 }
 
+/* Reads the first word. If that begins a stream's hello, it reads the rest and ends the channel,
+ * which hands the socket on. */
+static enum frame_status read_first_frame(struct channel *channel)
+{
+    struct stream_frame *hello = &channel->hello;
+    while (channel->hello_size < sizeof *hello) {
+        size_t have = channel->hello_size;
+        size_t wanted = have < sizeof hello->type ? sizeof hello->type : sizeof *hello;
+        ssize_t got = recv(channel->socket, (uint8_t *)hello + have, wanted - have, 0);
+        if (got <= 0)
+            return got < 0 && (errno == EAGAIN || errno == EINTR) ? FRAME_AGAIN : FRAME_CLOSED;
+        channel->hello_size += (size_t)got;
+        if (channel->hello_size != sizeof hello->type || tcp_is_hello(hello->type))
+            continue;
+        if (channel->only_streams)
+            return FRAME_GARBAGE;
+        memcpy(channel->reader.header, hello, sizeof hello->type);
+        channel->reader.have = sizeof hello->type;
+        channel->undecided = false;
+        return frame_read(&channel->reader, channel->socket);
+    }
+    return FRAME_CLOSED;
+}
+
 static void read_frame(struct turn *turn)
 {
     struct channel *channel = CONTAINER_OF(turn, struct channel, turn);
     if (!may_read(channel))
         return;
-    enum frame_status status = frame_read(&channel->reader, channel->socket);
+    enum frame_status status = channel->undecided ? read_first_frame(channel)
+                                                  : frame_read(&channel->reader, channel->socket);
     /* A frame with fds arrives whole. Half of one would hold them outside any limit. */
     if (status == FRAME_AGAIN && !channel->reader.frame.fd_count) {
         channel->has_input = channel->muted = false;
@@ -253,7 +284,7 @@ static void tune_channel(int socket)
     setsockopt(socket, IPPROTO_TCP, TCP_USER_TIMEOUT, &(int){UNACKNOWLEDGED_LIMIT_MS}, sizeof(int));
 }
 
-void channel_accept_peer(struct channels *channels, int socket)
+void channel_accept_peer(struct channels *channels, int socket, bool only_streams)
 {
     struct sockaddr_storage system = {0};
     struct socket_address from = {0};
@@ -261,6 +292,8 @@ void channel_accept_peer(struct channels *channels, int socket)
     socket_address_from_system((struct sockaddr *)&system, &from);
     tune_channel(socket);
     struct channel *channel = channel_new(channels, socket, &ferry__peer_message__descriptor);
+    channel->undecided = true;
+    channel->only_streams = only_streams;
     channel->peer = peer_accept(channels->node, channel, &from);
 }
 
@@ -328,11 +361,14 @@ void channel_hang_up(struct channel *channel)
     list_remove(&channel->turn.in_party);
     list_remove(&channel->in_unflushed);
     report_end(&channel->report);
-    frame_flush(&channel->writer, channel->socket);
+    if (!channel->undecided)
+        frame_flush(&channel->writer, channel->socket);
     frame_writer_clear(&channel->writer);
     uv_close((uv_handle_t *)&channel->socket_poll, on_closed);
     if (channel->reader.screen)
         foreign_socket_close(channel->socket);
+    else if (channel->hello_size == sizeof channel->hello)
+        stream_port_admit(channel->channels->node, channel->socket, &channel->hello);
     else
         close(channel->socket);
     if (channel->pidfd >= 0) {

@@ -21,7 +21,8 @@ struct channels {
 /* These take the socket. */
 void channel_accept_client(struct channels *channels, int socket, bool is_admin,
                            bool is_on_reserve);
-void channel_accept_peer(struct channels *channels, int socket);
+/* It may turn out to be a data stream, and with `only_streams` it must. */
+void channel_accept_peer(struct channels *channels, int socket, bool only_streams);
 struct channel *channel_dial(struct channels *channels, const struct socket_address *address,
                              struct peer *peer);
 

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <netinet/in.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -122,8 +123,7 @@ static bool listen_locally(struct runtime_dir *dir, enum listener which, struct 
            failed(why, ERROR_SYSTEM, "cannot listen on %s: %s", path, strerror(errno));
 }
 
-/* Sets the address's port to the one that it got. */
-static int listen_at(struct socket_address *address)
+int listen_at(struct socket_address *address, bool may_be_absent)
 {
     struct sockaddr_storage system;
     socklen_t size = socket_address_to_system(address, &system);
@@ -131,6 +131,7 @@ static int listen_at(struct socket_address *address)
     if (fd < 0)
         return -1;
     setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int));
+    setsockopt(fd, IPPROTO_IP, IP_FREEBIND, &(int){may_be_absent}, sizeof(int));
     int result = -1;
     for (int attempt = 0; attempt < CLAIM_ATTEMPTS; attempt++, usleep(CLAIM_PAUSE_US))
         if ((result = bind(fd, (struct sockaddr *)&system, size)) == 0 || errno != EADDRINUSE)
@@ -157,12 +158,12 @@ static bool listen_for_peers(struct runtime_dir *dir, const struct settings *set
     dir->had_daemon = last;
     if (last && !address.port) {
         address.port = last;
-        if ((*fd = listen_at(&address)) < 0) {
+        if ((*fd = listen_at(&address, false)) < 0) {
             log_warning("port %u is taken, so jobs that were running cannot resume", last);
             address.port = 0;
         }
     }
-    if (*fd < 0 && (*fd = listen_at(&address)) < 0)
+    if (*fd < 0 && (*fd = listen_at(&address, false)) < 0)
         return failed(why, ERROR_SYSTEM,
                       "cannot listen for peers on %s: %s; choose another peers.listen",
                       socket_address_format(&address, text), strerror(errno));

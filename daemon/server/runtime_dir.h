@@ -27,6 +27,10 @@ bool runtime_dir_open(struct runtime_dir *dir, const char *path, const struct se
                       struct error *why);
 void runtime_dir_close(struct runtime_dir *dir);
 
+/* Returns a listening socket, or -1 with errno set, and sets the address's port to the one that it
+ * got. With `may_be_absent`, no interface need have the address yet. */
+int listen_at(struct socket_address *address, bool may_be_absent);
+
 /* Small numbers that outlive the daemon. One that was never saved is 0. */
 unsigned runtime_dir_load(const struct runtime_dir *dir, const char *name);
 void runtime_dir_save(const struct runtime_dir *dir, const char *name, unsigned value);

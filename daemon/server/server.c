@@ -292,7 +292,8 @@ static bool serve(struct server *server, struct error *why)
         !(server->metrics = metrics_http_start(&server->loop, &node->settings.metrics.listen,
                                                render_metrics, node, why)))
         return false;
-    if (!(server->threads = threads_start(node->engine, cores, why)))
+    if (!listeners_open(&server->listeners, why) ||
+        !(server->threads = threads_start(node->engine, cores, why)))
         return false;
     watch_everything(server);
     announce(node);
@@ -383,6 +384,7 @@ enum server_end server_run(const struct server_parts *parts, struct error *why)
     }
     stop_copier(server);
     offload_stop(server->offload);
+    listeners_close(&server->listeners);
     turns_free(&server->channels.turns);
     reserve_free(&server->channels.reserve);
     *parts->settings = node->settings;

@@ -133,14 +133,18 @@ const struct key settings_keys[] = {
     KEY(engine, spin, DURATION, "1ms", RANGE("0", "1h"),
         .meaning = "How long an idle worker polls before it sleeps. A longer time costs "
                    "processor time, and spares the next message a wake-up."),
+    KEY(engine, stay_awake, DURATION, "100ms", RANGE("0", "1h"),
+        .meaning = "How long after a job's last request its worker goes on polling, so that the "
+                   "next step pays for no wake-up. It stops sooner if its core is wanted."),
     KEY(engine, stall, DURATION, "auto", RANGE("1ms", "1h"), WORDS(word_auto),
         .meaning = "How long a rail may stay silent before Ferry gives it up. auto is 750ms, "
                    "except that with verbs a rail that has worked gets as long as the NIC "
                    "resends, up to seven eighths of `peers.deadline`, in case the cause is "
                    "congestion."),
-    KEY(engine, chunk, SIZE, "512KiB", RANGE("128", "64MiB"), .step = 128,
+    KEY(engine, chunk, SIZE, "auto", RANGE("128", "64MiB"), WORDS(word_auto), .step = 128,
         .meaning = "The largest single write, which must be a multiple of 128 bytes. Longer "
-                   "messages are cut up and spread over the connection's rails and workers."),
+                   "messages are cut up and spread over the connection's rails and workers. auto "
+                   "is 512KiB on TCP, and 1MiB on RDMA."),
 
     KEY(memory, map_host, SWITCH, "yes",
         .meaning = "Map jobs' host memory where privileges allow. With no, it is always copied."),

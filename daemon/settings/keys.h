@@ -46,7 +46,7 @@ struct key {
 };
 
 enum {
-    KEY_COUNT = 38
+    KEY_COUNT = 39
 };
 
 extern const struct key settings_keys[KEY_COUNT];

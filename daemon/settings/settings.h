@@ -58,7 +58,7 @@ struct settings {
         /* Workers get one each, in turn. Empty leaves them to the scheduler. */
         cpu_set_t cores;
         /* How long an idle worker polls before it sleeps. */
-        uint64_t spin;
+        uint64_t spin, stay_awake;
         /* How long a lane may confirm nothing before its rail is suspected. 0 is auto. */
         uint64_t stall;
         /* The largest single write. A multiple of 128. */

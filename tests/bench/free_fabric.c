@@ -13,17 +13,17 @@ enum {
 
 static struct fabric fabric;
 static struct fabric_domain domain = {&fabric};
-static struct fabric_queue queue = {&fabric, -1};
+static struct fabric_queue queue = {.fabric = &fabric, .wait_fd = -1};
 static struct fabric_endpoint endpoint = {&queue};
 static struct fabric_mr mr = {.fabric = &fabric};
 static struct fabric_route route;
-static struct fabric_link link = {&endpoint, &route};
+static struct fabric_link link = {.endpoint = &endpoint, .route = &route};
 
 static struct fabric_event events[EVENTS];
 static uint64_t packets[PACKETS][FABRIC_PACKET_MAX / sizeof(uint64_t)];
 static unsigned added, taken, packets_used;
 static enum free_role role;
-static atomic_uint lane_to_announce;
+static atomic_uint lane_awaiting_cts;
 
 static struct fabric_domain *domain_open(struct fabric *unused, const char *holder,
                                          struct error *why)
@@ -88,10 +88,10 @@ static uint32_t add_record(uint8_t *packet, struct record record, const void *bo
 
 void free_fabric_announce(uint32_t lane)
 {
-    lane_to_announce = lane;
+    lane_awaiting_cts = lane;
 }
 
-static uint32_t add_announcement(uint8_t *packet, uint32_t lane, uint64_t receive)
+static uint32_t add_cts(uint8_t *packet, uint32_t lane, uint64_t receive)
 {
     static const struct {
         struct record_target target;
@@ -103,10 +103,10 @@ static uint32_t add_announcement(uint8_t *packet, uint32_t lane, uint64_t receiv
 
 static void announce(void)
 {
-    uint32_t lane = atomic_exchange(&lane_to_announce, 0), length = 0;
+    uint32_t lane = atomic_exchange(&lane_awaiting_cts, 0), length = 0;
     void *packet = packets[packets_used++ % PACKETS];
     for (unsigned receive = 0; receive < RECEIVE_SLOTS; receive++)
-        length += add_announcement((uint8_t *)packet + length, lane, receive);
+        length += add_cts((uint8_t *)packet + length, lane, receive);
     events[added++ % EVENTS] =
         (struct fabric_event){.kind = FABRIC_PACKET, .packet = packet, .length = length};
 }
@@ -115,16 +115,16 @@ static unsigned poll(struct fabric_queue *unused, struct fabric_event *out, unsi
 {
     unsigned count = 0;
     (void)unused;
-    if (lane_to_announce)
+    if (lane_awaiting_cts)
         announce();
     while (count < capacity && taken != added)
         out[count++] = events[taken++ % EVENTS];
     return count;
 }
 
-static uint32_t answer_announcement(uint8_t *answer, struct record record)
+static uint32_t answer_cts(uint8_t *answer, struct record record)
 {
-    uint32_t name = immediate_for_buffer(record.number, 0);
+    uint32_t name = record.number % IMMEDIATE_RECEIVES * GROUP_MAX;
     events[added++ % EVENTS] = (struct fabric_event){
         .kind = FABRIC_REMOTE_WRITE, .immediate = record.lane << IMMEDIATE_LANE_SHIFT | name};
     record.type = RECORD_HEADER;
@@ -134,7 +134,7 @@ static uint32_t answer_announcement(uint8_t *answer, struct record record)
 }
 
 /* Like the engine's receiver: one acknowledgement for a packet, and then the new receives. Small
- * messages need none, since they go on as guesses. */
+ * messages need none, since they go eagerly. */
 static uint32_t answer_sends(uint8_t *answer, const struct record *last, unsigned count)
 {
     uint64_t delivered = last->number + 1;
@@ -143,7 +143,7 @@ static uint32_t answer_sends(uint8_t *answer, const struct record *last, unsigne
     uint32_t size = add_record(answer, ack, &(struct record_ack){were_written ? delivered : 0},
                                sizeof(struct record_ack));
     for (; were_written && count; count--)
-        size += add_announcement(answer + size, last->lane, delivered - count + RECEIVE_SLOTS);
+        size += add_cts(answer + size, last->lane, delivered - count + RECEIVE_SLOTS);
     return size;
 }
 
@@ -155,7 +155,7 @@ static uint32_t answer_packet(uint8_t *answer, const uint8_t *packet, uint32_t l
     for (uint32_t at = 0; at < length; at += record_padded(record.length)) {
         memcpy(&record, packet + at, sizeof record);
         if (record.type == RECORD_CTS) {
-            size += answer_announcement(answer + size, record);
+            size += answer_cts(answer + size, record);
         } else if (record.type >= RECORD_HEADER) {
             last_send = record;
             sends++;

@@ -35,8 +35,9 @@ def test_targets_use_medians_and_the_fastest_socket(tmp_path):
     ferry = "GB/s at 64M nccl/ferry 9 (0.5 CPU s/GB)"
     assert verdicts(result) == [
         f"{ferry} nccl/socket 3 (0.7 CPU s/GB) 3x >= 3x met",
-        f"{ferry} nccl/socket 1,1,4,4 10 (2 CPU s/GB) 0.9x >= 1.1x MISSED",
-        "us at 8 nccl/ferry 36 nccl/socket 30 1.2x <= 1.1x MISSED",
+        f"{ferry} nccl/socket 1,1,4,4 10 (2 CPU s/GB) 0.9x >= 1.4x MISSED",
+        "CPU s/GB at 64M nccl/ferry 0.5 nccl/socket 1,1,4,4 2 0.25x <= 1x met",
+        "us at 8 nccl/ferry 36 nccl/socket 30 1.2x <= 1x MISSED",
     ]
 
 

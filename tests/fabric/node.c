@@ -102,7 +102,8 @@ void node_close_newest_link(struct client *client)
 
 struct fabric_link *node_link(struct client *client, enum fabric_role role, int traffic_class)
 {
-    struct fabric_link_options wanted = {role, traffic_class, client};
+    struct fabric_link_options wanted = {
+        .role = role, .traffic_class = traffic_class, .context = client};
     assert_true(client->link_count < COUNT_OF(client->links));
     struct fabric_link *link =
         ops->link_open(client->endpoint, &wanted, &client->addresses[client->link_count], &why);

@@ -9,14 +9,17 @@
 
 #include "common/clock.h"
 #include "daemon/base/alloc.h"
+#include "tests/fabric/port.h"
 
 enum {
     PAIRS_MAX = 10016,
     PATIENCE_SECONDS = 120,
+    URGENT_BYTES = 100000,
 };
 
 const struct fabric_ops *ops;
 static struct end ends[2];
+bool with_boards;
 struct end *near = &ends[0], *far = &ends[1];
 
 static struct discovery found;
@@ -24,6 +27,7 @@ static struct discovered_nic *nics[2];
 static struct pair *pairs[PAIRS_MAX];
 static unsigned pair_count;
 static uint64_t deadline;
+static bool legacy;
 
 static struct discovered_nic *find_usable(const char *name)
 {
@@ -37,6 +41,26 @@ static struct discovered_nic *find_usable(const char *name)
     return NULL;
 }
 
+static bool start_tcp(const char *variant)
+{
+    struct discovered_nic *nic = nics[0];
+    struct error why;
+    if (strcmp(variant, "ipv6") == 0) {
+        nic->fabric->ops->close(nic->fabric);
+        subnet_parse("::1", &nic->info.subnet);
+        nic->fabric = tcp_open(&nic->info);
+    }
+    legacy = strcmp(variant, "legacy") == 0;
+    if (legacy && !nic->fabric->ops->load_legacy(nic->fabric, &why)) {
+        fprintf(stderr, "%s\n", why.text);
+        return false;
+    }
+    if (port_open(nic))
+        return true;
+    printf("1..0 # SKIP cannot listen on loopback with %s\n", variant);
+    exit(strcmp(variant, "ipv6") != 0);
+}
+
 static bool start(int argc, char **argv)
 {
     static struct nic_options options = {.include.count = 2,
@@ -44,8 +68,8 @@ static bool start(int argc, char **argv)
                                          .retry_count = 6,
                                          .ack_timeout = 16,
                                          .ece = true};
-    if (argc != 1 && argc != 4) {
-        fprintf(stderr, "usage: %s [verbs|libfabric NIC NIC]\n", argv[0]);
+    if (argc == 3 || argc > 4) {
+        fprintf(stderr, "usage: %s [ipv6 | legacy | verbs NIC NIC | libfabric NIC NIC]\n", argv[0]);
         return false;
     }
     if (argc == 4)
@@ -58,6 +82,8 @@ static bool start(int argc, char **argv)
         if (!nics[i])
             return false;
     }
+    if (rig_is_tcp() && !start_tcp(argc == 2 ? argv[1] : "ipv4"))
+        return false;
     ops = nics[0]->fabric->ops;
     printf("# %s %s\n", nics[0]->fabric->traits.backend, found.libfabric_version);
     return true;
@@ -67,6 +93,7 @@ int rig_run(int argc, char **argv, const char *name, const struct CMUnitTest *te
 {
     cmocka_set_test_filter(getenv("FERRY_TEST_FILTER"));
     int status = start(argc, argv) ? _cmocka_run_group_tests(name, tests, count, NULL, NULL) : 1;
+    port_close();
     discovery_close(&found);
     return status;
 }
@@ -74,6 +101,11 @@ int rig_run(int argc, char **argv, const char *name, const struct CMUnitTest *te
 bool rig_is_tcp(void)
 {
     return nics[0]->info.kind == NIC_TCP;
+}
+
+bool rig_is_own_tcp(void)
+{
+    return rig_is_tcp() && !legacy;
 }
 
 bool rig_is_verbs(void)
@@ -152,7 +184,11 @@ static bool settle(struct side *side, struct error *why)
 void rig_open(struct side *side, struct end *end, enum fabric_role role)
 {
     struct error why;
-    struct fabric_link_options options = {.role = role, .traffic_class = -1, .context = side};
+    struct fabric_link_options options = {.role = role,
+                                          .traffic_class = -1,
+                                          .legacy = legacy,
+                                          .with_board = with_boards,
+                                          .context = side};
     *side = (struct side){.end = end};
     side->link = must(ops->link_open(end->endpoint, &options, &side->address, &why), &why);
     if (!settle(side, &why))
@@ -234,6 +270,7 @@ static void note(struct end *end, const struct fabric_event *event)
         end->landings++;
         end->landed[event->immediate % IMMEDIATES]++;
         end->last_immediate = event->immediate;
+        end->last_length = event->length;
         break;
     case FABRIC_DONE:
         assert_ptr_equal(event->context, end);
@@ -252,6 +289,7 @@ static void note(struct end *end, const struct fabric_event *event)
 unsigned rig_poll(struct end *end, unsigned capacity)
 {
     struct fabric_event events[64];
+    port_serve();
     ops->submit(end->queue);
     unsigned count = ops->poll(end->queue, events, capacity);
     assert_true(count <= capacity);
@@ -295,6 +333,7 @@ struct fabric_write rig_plan(struct pair *pair, uint64_t offset, uint32_t length
         .remote_address = pair->target.end->mr->remote_base + offset,
         .remote_key = pair->target.end->mr->key,
         .context = pair->writer.end,
+        .urgent = length <= URGENT_BYTES,
     };
 }
 
@@ -323,4 +362,9 @@ void rig_prove(struct pair *pair)
     RIG_UNTIL(near->packets + far->packets >= packets + 2 &&
               target->landed[IMMEDIATES - 1] > landed && writer->done == writer->posted);
     assert_false(pair->writer.broken || pair->target.broken);
+}
+
+struct fabric_traits rig_traits(void)
+{
+    return legacy ? (struct fabric_traits){0} : near->queue->fabric->traits;
 }

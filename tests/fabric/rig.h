@@ -25,7 +25,7 @@ struct end {
     unsigned landings;
     /* By immediate, modulo IMMEDIATES. */
     unsigned landed[IMMEDIATES];
-    uint32_t last_immediate;
+    uint32_t last_immediate, last_length;
     /* Writes and flushes. */
     unsigned posted, done, failed;
 };
@@ -48,8 +48,11 @@ struct pair {
 
 extern const struct fabric_ops *ops;
 extern struct end *near, *far;
+/* For the links that are opened next. */
+extern bool with_boards;
 
-/* The arguments are [verbs|libfabric NIC NIC], and the default is TCP on loopback.
+/* With no arguments it is TCP on loopback. `ipv6` is the same on ::1, and `legacy` with the links
+ * that old daemons get. Otherwise they are verbs or libfabric, and two NICs.
  * FERRY_TEST_FILTER may hold a pattern for the tests' names. Returns main's status. */
 int rig_run(int argc, char **argv, const char *name, const struct CMUnitTest *tests, size_t count);
 
@@ -83,5 +86,9 @@ enum fabric_post rig_post(struct pair *pair, const struct fabric_write *write);
 /* Passes a write and a packet each way. */
 void rig_prove(struct pair *pair);
 
+/* Of the links that the rig opens. */
+struct fabric_traits rig_traits(void);
 bool rig_is_tcp(void);
+/* TCP, and not through libfabric. */
+bool rig_is_own_tcp(void);
 bool rig_is_verbs(void);

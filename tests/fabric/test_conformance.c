@@ -57,10 +57,33 @@ TEST(writes_land_in_place_with_their_immediates)
         assert_int_equal(rig_write(pair, offset, lengths[i], 0xfedc0000 + i), FABRIC_POSTED);
         RIG_UNTIL(far->landings == i + 1 && near->done == i + 1);
         assert_int_equal(far->last_immediate, 0xfedc0000 + i);
+        if (rig_traits().tells_lengths)
+            assert_int_equal(far->last_length, lengths[i]);
         assert_int_equal(memcmp(far->memory + offset, near->memory + offset, lengths[i]), 0);
         assert_int_equal(far->memory[offset - 1] | far->memory[offset + lengths[i]], 0);
     }
     assert_int_equal(near->failed, 0);
+}
+
+TEST(a_board_is_written_in_order_and_with_no_event)
+{
+    if (!rig_traits().has_boards) {
+        print_message("# SKIP a_board_is_written_in_order_and_with_no_event: needs verbs\n");
+        return;
+    }
+    with_boards = true;
+    struct pair *pair = rig_pair(near, far);
+    with_boards = false;
+    const volatile uint64_t *board = pair->writer.link->board;
+    enum {
+        LAST = FABRIC_BOARD_SIZE / 8 - 1,
+        COPIES = 1000
+    };
+    for (uint64_t number = 1; number <= COPIES; number++)
+        RIG_UNTIL(ops->write_board(pair->target.link, LAST * 8, &number, 8) == FABRIC_POSTED);
+    RIG_UNTIL(board[LAST] == COPIES);
+    assert_int_equal(board[LAST - 1] | near->packets | near->landings | far->done, 0);
+    rig_prove(pair);
 }
 
 TEST(a_burst_of_writes_lands_once_each)
@@ -183,7 +206,7 @@ TEST(a_late_fence_spares_newer_targets)
     rig_close(&first->target, true);
     struct pair *newer = rig_pair(near, far);
     rig_turn();
-    assert_int_equal(second->target.broken, !rig_is_verbs());
+    assert_int_equal(second->target.broken, !rig_is_verbs() && !rig_is_own_tcp());
     rig_close(&second->target, true);
     rig_prove(newer);
 }
@@ -396,6 +419,7 @@ int main(int argc, char **argv)
         rig_test(packets_of_every_size_pass_both_ways),
         rig_test(a_receiver_short_of_buffers_loses_nothing),
         rig_test(writes_land_in_place_with_their_immediates),
+        rig_test(a_board_is_written_in_order_and_with_no_event),
         rig_test(a_burst_of_writes_lands_once_each),
         rig_test(both_ends_can_share_an_endpoint),
         rig_test(a_flush_completes),

@@ -1,4 +1,5 @@
-/* Discovery of emulated NICs. TCP is the real libfabric, on loopback. */
+/* Discovery of emulated NICs. TCP is the real one, on loopback. */
+#include <dlfcn.h>
 #include <linux/capability.h>
 #include <signal.h>
 #include <sys/stat.h>
@@ -119,9 +120,11 @@ TEST(tcp_by_choice_is_no_fallback_and_takes_no_signal_or_thread)
     node_discover();
     assert_true(found.nics[0].left_out);
     assert_string_equal(found.tcp_fallback.text, "");
-    assert_string_not_equal(found.libfabric_version, "");
-    struct client *client = node_client(1, "pid 7");
-    must(node_connect(client, client), &why);
+    assert_string_equal(found.libfabric_version, "");
+    assert_null(dlopen("libfabric.so.1", RTLD_NOW | RTLD_NOLOAD));
+    struct fabric *fabric = found.nics[1].fabric;
+    const struct fabric_traits *legacy = fabric->ops->load_legacy(fabric, &why);
+    assert_says(legacy ? legacy->backend : why.text, "libfabric ");
 
     for (size_t i = 0; i < COUNT_OF(signals); i++) {
         struct sigaction action;

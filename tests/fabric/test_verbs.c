@@ -147,7 +147,7 @@ static uint64_t routable_bytes(unsigned nic, enum adaptive_routing setting)
 {
     options.adaptive_routing = setting;
     options.include.count = 1;
-    strcpy(options.include.names[0], nic ? "b" : "a");
+    options.include.names[0][0] = nic ? 'b' : 'a';
     node_discover();
     struct client *client = node_client(nic, "pid 7");
     struct fabric_link *link = must(node_connect(client, client), &why);

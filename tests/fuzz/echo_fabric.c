@@ -22,6 +22,7 @@ struct link {
     struct fabric_route route;
     struct list in_all;
     uint64_t number, remote;
+    _Alignas(uint64_t) uint8_t board[FABRIC_BOARD_SIZE];
 };
 
 struct mr {
@@ -51,10 +52,11 @@ void echo_reset(void)
 
 void echo_inject(struct fabric_queue *queue, const struct fabric_event *event)
 {
-    struct arrival *arrival = alloc_zeroed(1, sizeof *arrival + event->length);
+    size_t size = event->kind == FABRIC_PACKET ? event->length : 0;
+    struct arrival *arrival = alloc_zeroed(1, sizeof *arrival + size);
     arrival->event = *event;
-    if (event->length)
-        arrival->event.packet = memcpy(arrival->packet, event->packet, event->length);
+    if (size)
+        arrival->event.packet = memcpy(arrival->packet, event->packet, size);
     list_append(&((struct queue *)queue)->waiting, &arrival->in_queue);
 }
 
@@ -107,7 +109,7 @@ static void mr_close(struct fabric_mr *mr)
 static struct fabric_queue *queue_open(struct fabric *fabric, struct error *why)
 {
     (void)why;
-    return open_copy(&(struct queue){.base = {fabric, -1}}, sizeof(struct queue));
+    return open_copy(&(struct queue){.base = {.fabric = fabric, .wait_fd = -1}}, sizeof(struct queue));
 }
 
 static void free_arrivals(struct list *arrivals)
@@ -168,9 +170,11 @@ static struct fabric_link *link_open(struct fabric_endpoint *endpoint,
                                      const struct fabric_link_options *options,
                                      struct fabric_address *local, struct error *why)
 {
-    (void)options, (void)why;
+    (void)why;
     struct link shape = {.base.endpoint = endpoint, .number = ++all.last_link};
     struct link *link = open_copy(&shape, sizeof shape);
+    if (options->with_board && options->role == FABRIC_WRITER)
+        link->base.board = link->board;
     list_append(&all.links, &link->in_all);
     local->length = sizeof link->number;
     memcpy(local->bytes, &link->number, local->length);
@@ -196,12 +200,28 @@ static void link_close(struct fabric_link *link, bool fence)
     close_object(link);
 }
 
-static struct fabric_queue *far_queue(const struct fabric_link *from)
+static struct link *far_link(const struct fabric_link *from)
 {
     LIST_EACH (struct link, link, &all.links, in_all)
         if (link->number == ((const struct link *)from)->remote && !all.mute)
-            return link->base.endpoint->queue;
+            return link;
     return NULL;
+}
+
+static struct fabric_queue *far_queue(const struct fabric_link *from)
+{
+    const struct link *far = far_link(from);
+    return far ? far->base.endpoint->queue : NULL;
+}
+
+static enum fabric_post write_board(struct fabric_link *link, uint32_t offset, const void *bytes,
+                                    uint32_t length)
+{
+    struct link *far = far_link(link);
+    REQUIRE(offset + length <= FABRIC_BOARD_SIZE);
+    if (far)
+        memcpy(far->board + offset, bytes, length);
+    return FABRIC_POSTED;
 }
 
 static enum fabric_post send_packet(struct fabric_link *link, const void *packet, uint32_t length)
@@ -243,7 +263,8 @@ static enum fabric_post write_remote(struct fabric_link *link, const struct fabr
             continue;
         memmove(to, from, write->length);
         echo_inject(far, &(struct fabric_event){.kind = FABRIC_REMOTE_WRITE,
-                                                .immediate = write->immediate});
+                                                .immediate = write->immediate,
+                                                .length = write->length});
         break;
     }
     return flush(link, write->mr, write->offset, write->context);
@@ -268,10 +289,11 @@ static const struct fabric_ops ops = {
     .link_close = link_close,
     .send = send_packet,
     .write = write_remote,
+    .write_board = write_board,
     .flush = flush,
 };
 
-const struct fabric echo_fabric = {
+struct fabric echo_fabric = {
     .ops = &ops,
     .traits = {.backend = KNOWN_BACKEND, .order = ORDER_LL, .cpu_bound = true, .max_write = 8192},
     .event_fd = -1,

@@ -4,7 +4,8 @@
 
 #include "daemon/fabric/fabric.h"
 
-extern const struct fabric echo_fabric;
+/* A fuzzer may change its traits before world_start. */
+extern struct fabric echo_fabric;
 
 /* As if from the network. A packet is copied. */
 void echo_inject(struct fabric_queue *queue, const struct fabric_event *event);

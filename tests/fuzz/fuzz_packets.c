@@ -1,4 +1,4 @@
-/* Packets and immediates from the fabric, into a live sender and receiver. */
+/* Packets, immediates and notices from the fabric, into a live sender and receiver. */
 #include <string.h>
 
 #include "daemon/conn/connection.h"
@@ -31,6 +31,18 @@ static uint32_t make_record(uint8_t *out, const struct lane *lane, struct input 
     return record_padded(record.length);
 }
 
+/* Its check is right, so that the sender takes it. */
+static void write_notice(const struct lane *lane, struct input *input)
+{
+    uint64_t words[sizeof(struct notice) / sizeof(uint64_t)];
+    struct notice notice;
+    for (size_t i = 0; i < COUNT_OF(words); i++)
+        words[i] = input_number(input);
+    memcpy(&notice, words, sizeof notice);
+    notice.check = notice_check(&notice, lane->epoch->cookie);
+    ((struct notice *)lane->link->board)[input_byte(input) % BOARD_SLOTS] = notice;
+}
+
 static void arrive(const struct lane *lane, unsigned choice, struct input *input)
 {
     uint8_t packet[FABRIC_PACKET_MAX] = {0};
@@ -38,6 +50,7 @@ static void arrive(const struct lane *lane, unsigned choice, struct input *input
     if (choice == 0) {
         event.kind = FABRIC_REMOTE_WRITE;
         event.immediate = lane->id << IMMEDIATE_LANE_SHIFT ^ (uint32_t)(input_number(input) - 1);
+        event.length = (uint32_t)input_number(input);
     } else {
         event.length = make_record(packet, lane, input);
     }
@@ -52,12 +65,17 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size)
 {
     struct input input = {bytes, size};
     struct player player;
+    unsigned kind = input_byte(&input);
+    echo_fabric.traits.tells_lengths = kind & 1;
+    echo_fabric.traits.has_boards = (kind & 3) == 3;
     world_start();
     player_join(&player, 1, KNOWN_PORT);
     while (input.left) {
         unsigned choice = input_byte(&input) % 16;
         const struct lane *lane = choice < 7 ? choose_lane(&player, &input) : NULL;
-        if (lane)
+        if (lane && lane->link->board && choice >= 5)
+            write_notice(lane, &input);
+        else if (lane)
             arrive(lane, choice, &input);
         else if (choice < 13)
             player_post(&player, &input);

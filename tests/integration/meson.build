@@ -22,7 +22,8 @@ shared_module('nccl-env-deaf', 'env_plugin.c')
 # tests/nic runs them on the emulated NIC too.
 integration_tests = {}
 foreach name : ['abi', 'aborts', 'attach', 'cache_model', 'gpu_direct', 'gpu_sharing',
-                'gpu_staged', 'listeners', 'memory', 'messages', 'nccl_ways', 'threads']
+                'gpu_staged', 'listeners', 'memory', 'messages', 'nccl_ways', 'small_sends',
+                'threads']
   program = executable('test_' + name, 'test_' + name + '.c',
     dependencies: name in gpu_drivers ? [gpu_scene, gpu_drivers[name]] : scene)
   integration_tests += {name: program}

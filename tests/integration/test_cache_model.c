@@ -33,10 +33,19 @@ static bool abandons, releases_in_any_order;
 static uint8_t *arena, model[ARENA];
 static bool is_mapped[BLOCKS];
 static struct buffer outside;
+static struct blocks {
+    size_t first, last;
+} recent;
 
 static size_t pick(size_t least, size_t most)
 {
     return least + (size_t)random() % (most - least + 1);
+}
+
+/* Faults need several moves on the same memory, so most begin in the blocks of a recent one. */
+static size_t pick_block(void)
+{
+    return pick(0, 3) ? pick(recent.first, recent.last) : pick(0, BLOCKS - 1);
 }
 
 static size_t offset_of(const struct buffer *buffer)
@@ -52,12 +61,13 @@ static void require_bytes(const uint8_t *bytes, const uint8_t *expected, size_t 
 
 static void begin_communicator(struct communicator *communicator)
 {
-    OK(job_init());
     *communicator = (struct communicator){job, loop_open()};
 }
 
 static void release(struct held *one)
 {
+    size_t offset = offset_of(&one->buffer);
+    recent = (struct blocks){offset / BLOCK, (offset + one->buffer.size - 1) / BLOCK};
     buffer_deregister(&one->buffer);
     *one = held[--held_count];
 }
@@ -65,11 +75,14 @@ static void release(struct held *one)
 /* Whole blocks nest often, and odd ranges share pages. */
 static void register_some(void)
 {
-    size_t first = pick(0, BLOCKS - 1), last = first;
+    size_t first = pick_block(), last = first;
     if (held_count == HELD_MAX || !is_mapped[first])
         return;
-    for (size_t more = pick(0, 7); more && last + 1 < BLOCKS && is_mapped[last + 1]; more--)
+    for (size_t more = pick(0, 1) ? pick(1, 7) : 0;
+         more && last + 1 < BLOCKS && is_mapped[last + 1]; more--)
         last++;
+    if (last > first)
+        recent = (struct blocks){first, last};
     size_t start = first * BLOCK, end = (last + 1) * BLOCK;
     if (!pick(0, 3)) {
         start += pick(0, BLOCK / 2 - 1);
@@ -108,7 +121,7 @@ static void replace(size_t first, size_t count, int protection, int sharing)
 /* Only memory that no registration names may go. */
 static void replace_some(void)
 {
-    size_t first = pick(0, BLOCKS - 1), count = 0, most = pick(1, BLOCKS - first), way = pick(0, 7);
+    size_t first = pick_block(), count = 0, most = pick(1, BLOCKS - first), way = pick(0, 7);
     while (count < most && !is_registered(first + count))
         count++;
     if (count)
@@ -127,8 +140,11 @@ static void rebuild_some(void)
             held[i] = held[--held_count];
     loop_close(communicator->loop);
     /* Before version 11 there is no finalize. */
-    if (pick(0, 3))
-        OK(plugin_finalize(&communicator->plugin));
+    job = communicator->plugin;
+    if (pick(0, 3)) {
+        OK(plugin_finalize(&job));
+        OK(job_init());
+    }
     begin_communicator(communicator);
 }
 
@@ -164,8 +180,10 @@ static void run_seed(void)
     CHECK(arena != MAP_FAILED);
     replace(0, BLOCKS, PROT_READ | PROT_WRITE, MAP_SHARED);
     job_load(0);
-    for (unsigned i = 0; i < COMMUNICATORS; i++)
+    for (unsigned i = 0; i < COMMUNICATORS; i++) {
+        OK(job_init());
         begin_communicator(&communicators[i]);
+    }
     outside = buffer_new(communicators[0].loop.sender, &shared_memory, ARENA);
     for (step = 0; step < STEPS; step++)
         moves[pick(0, COUNT(moves) - 1)]();

@@ -78,7 +78,9 @@ static void start_before_the_daemon(void)
     assert_int_equal(count_devices(), 1);
     /* NCCL holds a lock during an init, so only the first may wait. */
     setenv("FERRY_TIMEOUT", "3600", 1);
+    OK(plugin_finalize(&job));
     OK(job_init());
+    OK(plugin_finalize(&job));
     rank_pause();
     OK(job_init());
     OK(plugin_properties(&job, 0, &properties));

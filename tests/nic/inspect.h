@@ -28,13 +28,13 @@ struct emu_qp {
     char nic[EMU_NAME_SIZE];
     pid_t pid;
     uint32_t qp_num;
+    bool ece_set;
     /* Each attribute as last set, with the present qp_state and the granted cap. */
     struct ibv_qp_attr attr;
-    bool ece_set;
+    uint64_t send_requests, doorbells;
     struct ibv_ece ece;
     /* Of its shared receive queue: the size, 0 if it has none, and the receives waiting there. */
     unsigned srq_size, srq_receives;
-    uint64_t send_requests, doorbells;
     /* The latest requests, oldest first; fewer if the send queue is shorter. */
     unsigned recent_count;
     struct emu_request recent[EMU_RECENT_REQUESTS];

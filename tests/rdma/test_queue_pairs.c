@@ -13,7 +13,7 @@ static void bulk_is_routed_adaptively_with_ece_agreed(void)
     emu_start("ib", "--set 0/*,ece=0x30000006 --set 1/*,ece=0x30000003");
     START_DAEMONS();
     struct traffic *traffic = traffic_start((struct traffic_plan){.size = MIB});
-    assert_int_equal(emu_count("*", "write_bytes"), MIB);
+    assert_int_equal(emu_count("0/*", "write_bytes"), MIB);
     assert_int_equal(emu_qps("*", qps, COUNT(qps)), 2);
     for (int i = 0; i < 2; i++)
         CHECK(qps[i].ece_set && qps[i].ece.options == 0x30000002);
@@ -34,6 +34,81 @@ static void a_connection_can_use_several_queue_pairs(void)
         assert_int_equal(written, MIB / 4);
     }
     traffic_finish(traffic);
+}
+
+static void a_message_is_one_write_and_its_cts_takes_no_receive(void)
+{
+    enum {
+        MESSAGES = 400
+    };
+    emu_start("ib", "--cuda fake");
+    near = with_fake_gpus(FERRYD_NEW(NEAR, "engine.stall=1h"));
+    far = with_fake_gpus(FERRYD_NEW(FAR, "engine.stall=1h"));
+    scene_prepare();
+    const struct memory_kind *kinds[] = {&shared_memory, &vmm_memory};
+    for (unsigned i = 0; i < 2; i++) {
+        emu_set("*", "zero_counters");
+        scene_stream(near, far,
+                     &(struct stream){.count = MESSAGES, .size_max = 64 * KIB, .memory = kinds[i]},
+                     kinds[i]);
+        /* Sends are left out: on a busy machine the sender dozes, and that takes packets. */
+        uint64_t writes = emu_count("0/*", "writes_with_immediate"),
+                 all_sends = emu_count("*", "sends");
+        CHECK(writes + emu_count("0/*", "writes") <= MESSAGES && emu_count("1/*", "writes"));
+        CHECK(emu_count("*", "completions") <= 2 * (writes + all_sends) + MESSAGES / 4);
+    }
+}
+
+static uint64_t ticks_used(const struct ferryd *ferryd)
+{
+    char path[64], text[1024] = "";
+    snprintf(path, sizeof path, "/proc/%d/stat", ferryd->pid);
+    FILE *file = fopen(path, "re");
+    CHECK(file && fgets(text, sizeof text, file) && fclose(file) == 0);
+    char *at = strrchr(text, ')');
+    for (int field = 2; field < 14; field++)
+        at = strchr(at + 1, ' ');
+    uint64_t user = strtoull(at, &at, 10);
+    return user + strtoull(at, NULL, 10);
+}
+
+static bool takes_no_time(const struct ferryd *ferryd)
+{
+    uint64_t before = ticks_used(ferryd);
+    clock_sleep_ms(300);
+    return ticks_used(ferryd) == before;
+}
+
+static void send_in_vain(void *sender)
+{
+    struct buffer message = buffer_new(sender, &shared_memory, 100 * KIB);
+    buffer_fill(&message, 1);
+    void *send = job_send(sender, &message, 0);
+    rank_pause();
+    job_wait(send);
+    buffer_free(&message);
+}
+
+static void receive_when_told(void *receiver)
+{
+    struct buffer room = buffer_new(receiver, &shared_memory, 100 * KIB);
+    rank_pause();
+    job_wait(job_receive(receiver, &room, 0));
+    buffer_check(&room, 1);
+    buffer_free(&room);
+}
+
+static void a_hung_job_keeps_no_core_busy_and_goes_on_when_it_can(void)
+{
+    emu_start("ib", NULL);
+    START_DAEMONS();
+    struct pair pair = scene_start(send_in_vain, receive_when_told);
+    rank_await(pair.sender);
+    rank_await(pair.receiver);
+    AWAIT(takes_no_time(near) && takes_no_time(far));
+    rank_resume(pair.receiver);
+    rank_resume(pair.sender);
+    pair_finish(pair);
 }
 
 static void start_with_nccls_variables(void)
@@ -223,6 +298,8 @@ int main(int argc, char **argv)
     static const struct test_case cases[] = {
         CASE_IF(bulk_is_routed_adaptively_with_ece_agreed, needs_own_fabric),
         CASE_IF(a_connection_can_use_several_queue_pairs, needs_own_fabric),
+        CASE_IF(a_message_is_one_write_and_its_cts_takes_no_receive, needs_own_fabric),
+        CASE_IF(a_hung_job_keeps_no_core_busy_and_goes_on_when_it_can, needs_own_fabric),
         CASE_IF(a_job_is_told_which_variables_are_ignored, needs_own_fabric),
         CASE_IF(no_worker_waits_for_the_firmware, needs_own_fabric),
         CASE_IF(closing_connections_queries_no_port, needs_own_fabric),

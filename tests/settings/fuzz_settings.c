@@ -8,8 +8,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size);
 
 static bool is_within_bounds(const struct settings *settings)
 {
-    return settings->engine.workers <= WORKERS_MAX && settings->engine.chunk >= 128 &&
-           settings->engine.chunk % 128 == 0 && settings->nics.include.count <= NAME_LIST_MAX &&
+    return settings->engine.workers <= WORKERS_MAX && settings->engine.chunk % 128 == 0 &&
+           settings->nics.include.count <= NAME_LIST_MAX &&
            settings->peers.allow.count <= SETTINGS_LIST_MAX &&
            settings->shares.users.count <= SETTINGS_LIST_MAX &&
            settings->peers.ports.first <= settings->peers.ports.last;

@@ -78,7 +78,7 @@ static void defaults(void **state)
                  .ece = true,
                  .data_direct = true},
         .peers = {.deadline = 30 * SECOND},
-        .engine = {.spin = MILLISECOND, .chunk = 512 << 10},
+        .engine = {.spin = MILLISECOND, .stay_awake = 100 * MILLISECOND},
         .memory = {true},
         .gpu = {GPU_MODE_AUTO, 64 << 20},
         .limits = {UINT64_C(4) << 40, 262144, 131072, 4096, 1 << 30, 1024},
@@ -107,7 +107,7 @@ static void every_key_reaches_its_field(void **state)
                  .adaptive_routing = ADAPTIVE_ROUTING_OFF},
         .expected_nics = 8,
         .peers = {.allow = {.count = 2}, .ports = {7000, 7010}, .deadline = 120 * SECOND},
-        .engine = {4, .spin = 50 * MICROSECOND, 1500 * MILLISECOND, 1 << 20},
+        .engine = {4, .spin = 50 * MICROSECOND, 2 * SECOND, 1500 * MILLISECOND, 1 << 20},
         .gpu = {GPU_MODE_STAGED, 8 << 20},
         .limits = {UINT64_C(3) << 29, 11, 12, 13, 4096, 15},
         .shares = {{2, {{"batch", 1}, {"serve", 1000}}}, {1, {{"1001", 5}}}},
@@ -123,18 +123,19 @@ static void every_key_reaches_its_field(void **state)
     subnet_parse("fd00::/8", &expected.peers.allow.subnets[1]);
     socket_address_parse("127.0.0.1:9483", &expected.metrics.listen);
 
-    load("[nics]\ninclude=mlx5_0,mlx5_1:2\nexclude=Eth0\nbackend=verbs\nexpected=8\n"
-         "gid_subnet=10.1.0.0/16\npkey=0x8001\nservice_level=3\ntraffic_class=106\n"
-         "retry_count=5\nack_timeout=18\nrelaxed_ordering=no\n"
-         "queue_pairs=4\nadaptive_routing=no\nece=no\ndata_direct=no\n"
-         "[peers]\nlisten=[::]:7000\nadvertise=fd00::5\nallow=10.0.0.0/8,fd00::/8\n"
-         "ports=7000-7010\ndeadline=2min\n"
-         "[engine]\nworkers=4\ncores=2 - 3, 1023\nspin=50us\nstall=1.5s\nchunk=1MiB\n"
-         "[memory]\nmap_host=no\n[gpu]\nmode=staged\nstaging=8MiB\n"
-         "[limits]\npinned_bytes=1.5GiB\nregistrations=11\nconnections=12\nfds=13\n"
-         "message_size=4096\nstrangers=15\n"
-         "[shares]\nclasses=batch:1,serve:1000\nusers=1001:5\n"
-         "[metrics]\nlisten=127.0.0.1:9483\n[log]\nlevel=debug\n");
+    load(
+        "[nics]\ninclude=mlx5_0,mlx5_1:2\nexclude=Eth0\nbackend=verbs\nexpected=8\n"
+        "gid_subnet=10.1.0.0/16\npkey=0x8001\nservice_level=3\ntraffic_class=106\n"
+        "retry_count=5\nack_timeout=18\nrelaxed_ordering=no\n"
+        "queue_pairs=4\nadaptive_routing=no\nece=no\ndata_direct=no\n"
+        "[peers]\nlisten=[::]:7000\nadvertise=fd00::5\nallow=10.0.0.0/8,fd00::/8\n"
+        "ports=7000-7010\ndeadline=2min\n"
+        "[engine]\nworkers=4\ncores=2 - 3, 1023\nspin=50us\nstay_awake=2s\nstall=1.5s\nchunk=1MiB\n"
+        "[memory]\nmap_host=no\n[gpu]\nmode=staged\nstaging=8MiB\n"
+        "[limits]\npinned_bytes=1.5GiB\nregistrations=11\nconnections=12\nfds=13\n"
+        "message_size=4096\nstrangers=15\n"
+        "[shares]\nclasses=batch:1,serve:1000\nusers=1001:5\n"
+        "[metrics]\nlisten=127.0.0.1:9483\n[log]\nlevel=debug\n");
     assert_loaded_is(&expected);
     assert_string_equal(gpu_mode_name(loaded.gpu.mode), "staged");
     assert_string_equal(gpu_mode_name(GPU_MODE_OFF), "off");

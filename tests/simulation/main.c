@@ -100,7 +100,7 @@ static void print_tally(const struct tally *tally)
     SHOW(moved_addresses), SHOW(pings);
     SHOW(aborts), SHOW(job_deaths), SHOW(past_deadline), SHOW(failed_ends);
     SHOW(shadows_filled), SHOW(refused_replays), SHOW(truncations), SHOW(suspensions);
-    SHOW(closes_beside), SHOW(quick_faults);
+    SHOW(released_sends), SHOW(closes_beside), SHOW(quick_faults);
     SHOW(failovers), SHOW(failbacks), SHOW(digest);
 }
 

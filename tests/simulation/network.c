@@ -117,7 +117,8 @@ static struct fabric_queue *queue_open(struct fabric *fabric, struct error *why)
     (void)why;
     fabric_enter(fabric)->queues++;
     struct sim_queue *queue = WORLD_NEW(struct sim_queue);
-    queue->base = (struct fabric_queue){fabric, habits.has_wait_fd ? file_new_event() : -1};
+    queue->base = (struct fabric_queue){.fabric = fabric,
+                                        .wait_fd = habits.has_wait_fd ? file_new_event() : -1};
     queue->owner = running;
     return &queue->base;
 }
@@ -144,7 +145,7 @@ void queue_notify_of(struct sim_queue *queue, struct fabric_event event, const v
 {
     if (!queue->owner || queue->owner->process->dead)
         return;
-    struct notice *notice = alloc_zeroed(1, sizeof *notice + event.length);
+    struct notice *notice = alloc_zeroed(1, sizeof *notice + (bytes ? event.length : 0));
     notice->event = event;
     if (bytes)
         notice->event.packet = notice->event.error = memcpy(notice->bytes, bytes, event.length);
@@ -304,6 +305,8 @@ static struct fabric_link *link_open(struct fabric_endpoint *endpoint,
     link->endpoint->links++;
     fabric->objects++;
     link->local = local;
+    if (options->with_board && options->role == FABRIC_WRITER)
+        link->base.board = link->board = world_alloc(FABRIC_BOARD_SIZE);
     run_command(link, finish_opening);
     return &link->base;
 }
@@ -332,6 +335,8 @@ static bool link_connect(struct fabric_link *base, const struct fabric_address *
                       "the link's endpoint was cancelled while it was being set up");
     memcpy(&link->remote, remote->bytes, sizeof(void *));
     require(link->remote->options.role != link->options.role, "a link's ends have one role");
+    require(link->remote->options.with_board == link->options.with_board,
+            "only one of a link's ends has a board");
     link->route = find_route(link);
     link->route->links++;
     base->route = &link->route->base;
@@ -406,20 +411,25 @@ static const struct fabric_ops ops = {
     .link_close = link_close,
     .send = transit_send,
     .write = transit_write,
+    .write_board = transit_write_board,
     .flush = transit_flush,
 };
 
 struct fabric *card_open(struct card *card)
 {
     struct sim_fabric *fabric = WORLD_NEW(struct sim_fabric);
-    fabric->base = (struct fabric){.ops = &ops,
-                                   .traits = {.backend = "simulation",
-                                              .order = habits.order,
-                                              .cpu_bound = habits.like_tcp,
-                                              .registers_on_worker = habits.like_tcp,
-                                              .settles_later = habits.settles_later,
-                                              .max_write = habits.max_write},
-                                   .event_fd = -1};
+    fabric->base =
+        (struct fabric){.ops = &ops,
+                        .traits = {.backend = "simulation",
+                                   .order = habits.order,
+                                   .cpu_bound = habits.like_tcp,
+                                   .registers_on_worker = habits.like_tcp,
+                                   .settles_later = habits.settles_later,
+                                   .long_packets = habits.like_tcp && habits.tells_lengths,
+                                   .tells_lengths = habits.tells_lengths,
+                                   .has_boards = habits.has_boards,
+                                   .max_write = habits.max_write},
+                        .event_fd = -1};
     fabric->card = card;
     fabric->process = running->process;
     return card->fabric = &fabric->base;

@@ -14,6 +14,8 @@ struct habits {
     /* One like verbs opens, connects and closes links some time after the call. */
     bool settles_later;
     bool has_wait_fd;
+    /* As the traits. */
+    bool tells_lengths, has_boards;
     /* NICs on different subnets reach each other. */
     bool routed;
     enum write_order order;

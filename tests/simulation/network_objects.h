@@ -64,6 +64,9 @@ struct sim_link {
     struct sim_link *remote;
     struct sim_route *route;
     bool closed, broken, fenced;
+    uint8_t *board;
+    /* Writes to the other end's board, which end in order. */
+    uint64_t notices_posted, notices_ended;
     /* Does the rest of the call that has yet to settle. */
     struct task command;
     struct fabric_address *local;
@@ -82,6 +85,8 @@ void route_break(struct sim_link *link, bool unreachable, const char *error);
 
 enum fabric_post transit_send(struct fabric_link *link, const void *packet, uint32_t length);
 enum fabric_post transit_write(struct fabric_link *link, const struct fabric_write *write);
+enum fabric_post transit_write_board(struct fabric_link *link, uint32_t offset, const void *bytes,
+                                     uint32_t length);
 enum fabric_post transit_flush(struct fabric_link *link, struct fabric_mr *mr, uint64_t offset,
                                void *context);
 void transit_submit(struct fabric_queue *base);

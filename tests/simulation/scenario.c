@@ -4,6 +4,7 @@
 
 #include "daemon/base/alloc.h"
 #include "daemon/conn/connection.h"
+#include "proto/version.h"
 #include "tests/simulation/faults.h"
 #include "tests/simulation/stream.h"
 
@@ -25,11 +26,15 @@ enum {
 static struct rank *ranks[MACHINES_MAX][RANKS_PER_MACHINE];
 /* Connections stay open after their last message, until they have been seen to be healthy. */
 static bool stays_open;
+/* The daemons speak the oldest protocol. */
+static bool are_old;
 
 static void pick_habits(void)
 {
     habits.like_tcp = one_in(2);
     habits.settles_later = !habits.like_tcp && !one_in(4);
+    habits.tells_lengths = !one_in(4);
+    habits.has_boards = habits.settles_later && habits.tells_lengths;
     habits.holds_writes = one_in(3);
     habits.has_wait_fd = !one_in(6);
     habits.routed = one_in(2);
@@ -46,6 +51,7 @@ static void add_machine(unsigned cards, uint32_t chunk)
     machine->settings.peers.deadline = DEADLINE;
     machine->settings.engine.stall = STALL;
     machine->settings.engine.chunk = chunk;
+    machine->claimed_version = are_old ? PEER_VERSION_OLDEST : 0;
     machine->settings.memory.map_host = !one_in(8);
     machine->settings.engine.spin = one_in(8) ? pick_scale(MICROSECOND, 300 * MICROSECOND) : 0;
     machine->settings.gpu.staging = pick(1, 5) << 20;
@@ -96,6 +102,7 @@ static void build_cluster(void)
     uint32_t chunk = (uint32_t)pick_scale(1, 4096) * CUT_ALIGNMENT;
     unsigned cards = (unsigned)pick(1, CARDS_MAX);
     pick_habits();
+    are_old = one_in(12);
     for (unsigned left = one_in(3) ? 3 : 2; left; left--)
         add_machine(cards, chunk);
     for (uint64_t left = pick_scale(1, MOST_STREAMS); left; left--)
@@ -172,6 +179,7 @@ static void close_beside_others(void)
             stream_add(pick_rank((unsigned)pick(0, machine_count - 1)), neighbour->rank);
         brief->sender.cards = brief->receiver.cards = neighbour->cards;
         brief->sender.next_post_at = world.now + 2 * ORDEAL;
+        brief->receiver.window = 2;
         script_uniform(brief, 2, 2 * INLINE_MAX);
         cluster_run_for(ORDEAL / count);
         side_abort(one_in(4) ? &brief->sender : &brief->receiver, ABORT_BY_CLOSING);
@@ -249,8 +257,10 @@ static void outlast_deadline(uint64_t limit)
         const struct stream *stream = streams[i];
         /* A receiver that has everything has no request left to fail. */
         bool all_delivered = stream->receiver.finished == stream->receive_count;
-        require(stream_is_complete(stream) ||
-                    (stream->sender.failed_at && (all_delivered || stream->receiver.failed_at)),
+        /* Nor has a sender whose copies were all released. */
+        bool all_sent = stream->sender.finished == stream->letter_count;
+        require(stream_is_complete(stream) || ((all_sent || stream->sender.failed_at) &&
+                                               (all_delivered || stream->receiver.failed_at)),
                 "stream %u: only one end has failed", i);
         check_error(&stream->sender, &stream->receiver, cut_at);
         check_error(&stream->receiver, &stream->sender, cut_at);

@@ -108,6 +108,7 @@ static bool is_done(struct request *request, int *sizes)
 static void post_sends(struct side *side)
 {
     struct stream *stream = side->stream;
+    queue_reclaim_send_slots(&side->end->queue);
     while (queue_can_send(&side->end->queue) && may_post(side, stream->letter_count)) {
         unsigned index = stream->order[side->posted++];
         struct letter *letter = &stream->letters[index];
@@ -126,11 +127,16 @@ static void test_sends(struct side *side)
     for (unsigned at = side->finished; at < side->posted; at++) {
         struct letter *letter = &stream->letters[stream->order[at]];
         int size;
+        bool copied = !letter->sent && letter->send->copied;
         if (!letter->sent && is_done(letter->send, &size)) {
-            require((uint32_t)size == letter->size, "stream %u: a send of %u bytes reports %d",
-                    stream->number, letter->size, size);
+            /* An eager copy is released before its receive is known. */
+            require((uint32_t)size == letter->size ||
+                        (copied && !habits.has_boards &&
+                         (uint32_t)size == letter->size + letter->excess),
+                    "stream %u: a send of %u bytes reports %d", stream->number, letter->size, size);
             world.tally.truncations += letter->excess > 0;
-            require(stream_is_delivered(stream, letter->receive),
+            world.tally.released_sends += copied;
+            require(copied || stream_is_delivered(stream, letter->receive),
                     "stream %u: the send of message %u completes before it is delivered",
                     stream->number, stream->order[at]);
             trace("stream %u: message %u is sent", stream->number, stream->order[at]);

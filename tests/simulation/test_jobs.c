@@ -74,7 +74,7 @@ static void a_suspension_does_not_count_as_the_daemons_absence(void **state)
     cluster_begin(1);
     struct rank *rank = start_local_stream()->sender.rank;
     rank->machine->downtime = HOUR + DEADLINE / 2;
-    process_kill(machine_process(rank->machine));
+    machine_stop_daemon(rank->machine);
     cluster_run_for(SECOND);
     rank_suspend(rank);
     cluster_run_for(HOUR);
@@ -93,7 +93,7 @@ static void memory_that_can_no_longer_be_mapped_moves_to_a_shadow(void **state)
     const struct stream *stream = start_slow_stream(nodes);
     for (unsigned i = 0; i < machine_count; i++) {
         machines[i]->settings.memory.map_host = false;
-        process_kill(machine_process(machines[i]));
+        machine_stop_daemon(machines[i]);
     }
     finish_stream(stream);
     assert_true(stream->sender.shadow && stream->receiver.shadow);

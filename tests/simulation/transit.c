@@ -15,6 +15,7 @@
 enum operation_kind {
     OPERATION_PACKET,
     OPERATION_WRITE,
+    OPERATION_NOTICE,
     OPERATION_FLUSH,
 };
 
@@ -30,6 +31,9 @@ struct operation {
     /* Keys are checked once, at the start. */
     struct sim_mr *target;
     uint32_t landed;
+    /* A notice's place among its link's. */
+    uint64_t turn;
+    bool waits_its_turn;
     /* Why it is about to fail. */
     const char *error;
     bool unreachable, cancelled;
@@ -63,6 +67,14 @@ static void detach(struct operation *operation, bool failed)
     give_back_source(operation, failed);
 }
 
+static void end_notice(struct sim_link *link)
+{
+    link->notices_ended++;
+    LIST_EACH (struct operation, next, &in_transit, in_transit)
+        if (next->link == link && next->waits_its_turn && next->turn <= link->notices_ended)
+            timer_set(&next->timer, world.now + 1);
+}
+
 static void finish(struct operation *operation, bool failed)
 {
     give_back_source(operation, failed);
@@ -70,6 +82,8 @@ static void finish(struct operation *operation, bool failed)
     list_remove(&operation->in_transit);
     list_remove(&operation->in_unsubmitted);
     operation->link->operations--;
+    if (operation->kind == OPERATION_NOTICE)
+        end_notice(operation->link);
     free(operation->copy);
     free(operation);
 }
@@ -130,6 +144,25 @@ static void deliver_packet(struct operation *operation)
     }
 }
 
+/* Either part of it may come first. */
+static void land_notice(struct operation *operation)
+{
+    const struct sim_link *remote = operation->link->remote;
+    uint32_t length = operation->write.length, from = 0, to = length;
+    if (remote->closed || remote->broken) {
+        meet_closed_door(operation);
+        return;
+    }
+    if (!operation->landed++ && one_in(4))
+        *(one_in(2) ? &from : &to) = (uint32_t)pick(1, length - 1);
+    memcpy(remote->board + operation->write.remote_address + from, operation->copy + from,
+           to - from);
+    if (to - from < length)
+        timer_set(&operation->timer, world.now + latency());
+    else
+        finish(operation, false);
+}
+
 static struct sim_mr *find_target(const struct sim_endpoint *endpoint,
                                   const struct fabric_write *write)
 {
@@ -168,9 +201,11 @@ static void land_piece(struct operation *operation)
         return;
     }
     trace("link %u: a write of %u bytes lands", remote->number, write->length);
-    queue_notify_of(
-        remote->endpoint->queue,
-        (struct fabric_event){.kind = FABRIC_REMOTE_WRITE, .immediate = write->immediate}, NULL);
+    queue_notify_of(remote->endpoint->queue,
+                    (struct fabric_event){.kind = FABRIC_REMOTE_WRITE,
+                                          .immediate = write->immediate,
+                                          .length = habits.tells_lengths ? write->length : 0},
+                    NULL);
     finish(operation, false);
 }
 
@@ -185,6 +220,8 @@ static void arrive(struct timer *timer)
         finish(operation, true);
     } else if (operation->kind == OPERATION_FLUSH) {
         finish(operation, link->broken);
+    } else if (operation->kind == OPERATION_NOTICE && operation->turn > link->notices_ended) {
+        operation->waits_its_turn = true;
     } else if (meets_outage(operation, from) || meets_outage(operation, to)) {
         return;
     } else if (!habits.routed && !subnet_contains(&from->info.subnet, &to->info.subnet.address)) {
@@ -193,6 +230,8 @@ static void arrive(struct timer *timer)
         meet_closed_door(operation);
     } else if (operation->kind == OPERATION_PACKET) {
         deliver_packet(operation);
+    } else if (operation->kind == OPERATION_NOTICE) {
+        land_notice(operation);
     } else {
         land_piece(operation);
     }
@@ -231,7 +270,9 @@ static enum fabric_post post(struct fabric_link *base, enum operation_kind kind,
     struct operation *operation = NEW(struct operation);
     *operation =
         (struct operation){.timer.fire = arrive, .kind = kind, .link = link, .write = *write};
-    if (kind == OPERATION_PACKET) {
+    if (kind == OPERATION_NOTICE)
+        operation->turn = link->notices_posted++;
+    if (kind == OPERATION_NOTICE || packet) {
         operation->copy = alloc_copy(packet, write->length);
     } else {
         struct sim_mr *mr = operation->source = SIM(mr, write->mr);
@@ -250,8 +291,8 @@ static enum fabric_post post(struct fabric_link *base, enum operation_kind kind,
 
 static void trace_records(const struct sim_link *link, const uint8_t *packet, uint32_t length)
 {
-    static const char *const names[] = {"?",     "ping",     "pong",   "announce", "ack",
-                                        "grant", "describe", "inline", "guess"};
+    static const char *const names[] = {"?",     "ping",   "pong",   "cts",   "ack",
+                                        "grant", "header", "inline", "eager", "dozing"};
     struct record record;
     for (uint32_t at = 0; at < length; at += record_padded(record.length)) {
         memcpy(&record, packet + at, sizeof record);
@@ -263,7 +304,10 @@ static void trace_records(const struct sim_link *link, const uint8_t *packet, ui
 
 enum fabric_post transit_send(struct fabric_link *link, const void *packet, uint32_t length)
 {
-    require(length && length <= FABRIC_PACKET_MAX, "a packet has %u bytes", length);
+    bool may_be_long =
+        link->endpoint->queue->fabric->traits.long_packets && !SIM(link, link)->options.legacy;
+    require(length && length <= (may_be_long ? FABRIC_LONG_PACKET_MAX : FABRIC_PACKET_MAX),
+            "a packet has %u bytes", length);
     enum fabric_post result =
         post(link, OPERATION_PACKET, &(struct fabric_write){.length = length}, packet);
     if (world.tracing && result == FABRIC_POSTED)
@@ -277,6 +321,16 @@ enum fabric_post transit_write(struct fabric_link *link, const struct fabric_wri
     require(write->length && write->length <= habits.max_write,
             "a write has %u bytes, and the fabric takes 1 to %zu", write->length, habits.max_write);
     return post(link, OPERATION_WRITE, write, NULL);
+}
+
+enum fabric_post transit_write_board(struct fabric_link *link, uint32_t offset, const void *bytes,
+                                     uint32_t length)
+{
+    require(SIM(link, link)->remote->board && offset + length <= FABRIC_BOARD_SIZE,
+            "a notice has no place on a board");
+    trace("%s link %u: a notice at %u", running->process->name, SIM(link, link)->number, offset);
+    return post(link, OPERATION_NOTICE,
+                &(struct fabric_write){.length = length, .remote_address = offset}, bytes);
 }
 
 enum fabric_post transit_flush(struct fabric_link *link, struct fabric_mr *mr, uint64_t offset,

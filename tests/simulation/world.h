@@ -12,7 +12,8 @@ struct tally {
     uint64_t crashes, crashes_in_calls, restarts, freezes, outages, lost_rails, broken_links;
     uint64_t moved_addresses, channel_faults, shortages, pings, aborts, job_deaths;
     uint64_t past_deadline, failed_ends, failovers, failbacks;
-    uint64_t shadows_filled, refused_replays, truncations, suspensions, closes_beside, quick_faults;
+    uint64_t shadows_filled, refused_replays, truncations, suspensions, released_sends,
+        closes_beside, quick_faults;
     /* Of every step's time, to show that a replay is exact. */
     uint64_t digest;
 };

@@ -17,6 +17,9 @@ foreach name : ['bad_callers', 'bad_memory', 'health', 'kills', 'operating', 'ou
   test(name, program, depends: [ferryd, plugin], suite: 'survival', kwargs: tap)
 endforeach
 
+test('streams', executable('test_streams', 'test_streams.c', dependencies: survival),
+  depends: [ferryd, plugin], suite: 'survival', kwargs: tap)
+
 test('mappings', executable('test_mappings', 'test_mappings.c', dependencies: [survival, memory]),
   suite: 'survival', kwargs: tap)
 

@@ -175,13 +175,14 @@ static void shrink_under_traffic(void)
 
 static void shrinking_mapped_memory_under_traffic(void)
 {
-    /* Copied by the engine, by libfabric, and by the kernel. */
-    static const size_t sizes[] = {100, 5000, MIB};
+    /* Copied by the engine, by the fabric, and by the kernel. The plugin itself reads a small send,
+     * so shrinking that harms only the job. */
+    static const size_t sizes[] = {100, 20000, MIB};
     struct rank *ranks[6];
     bystander_arrive();
     for (unsigned i = 0; i < 6; i++) {
         message_size = sizes[i / 2];
-        shrinks_source = i % 2;
+        shrinks_source = i % 2 && message_size > COPY_MAX;
         ranks[i] = rank_start(near, shrink_under_traffic);
     }
     for (unsigned i = 0; i < 6; i++)

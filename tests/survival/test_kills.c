@@ -119,9 +119,7 @@ static void jobs_outlive_random_kills(void)
     }
     load_finish(load);
     const Ferry__Status *status = ferryd_report(daemons[NEAR])->status;
-    printf("# %u kills in %u rounds, on %s%s%s\n", kills, rounds, status->fabric,
-           ferryd_on_tcp() ? " with libfabric " : "",
-           ferryd_on_tcp() ? status->libfabric_version : "");
+    printf("# %u kills in %u rounds, on %s\n", kills, rounds, status->fabric);
     print_pauses("traffic flows", first, timed);
     print_pauses("every connection does", until_all, timed);
     test_free(first);

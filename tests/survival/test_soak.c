@@ -9,7 +9,7 @@
 
 enum {
     PAIRS_AT_ONCE = 5,
-    /* malloc's heaps do not shrink to the byte, and libfabric 1.17 leaks a little. */
+    /* malloc's heaps do not shrink to the byte. */
     SLACK_KIB = 4096,
     SLACK_BYTES_PER_CLIENT = 1024,
 };
@@ -123,9 +123,8 @@ static void the_daemons_return_to_their_baseline(void)
     for (enum side side = NEAR; side <= FAR; side++) {
         AWAIT(holdings_of(daemons[side]).fds <= before[side].fds);
         struct holdings after = holdings_of(daemons[side]);
-        printf("# libfabric %s, %u clients on two daemons: %ju KiB and %ju fds, then %ju and %ju\n",
-               ferryd_report(daemons[side])->status->libfabric_version, clients_wanted,
-               (uintmax_t)before[side].memory_kib, (uintmax_t)before[side].fds,
+        printf("# %u clients on two daemons: %ju KiB and %ju fds, then %ju and %ju\n",
+               clients_wanted, (uintmax_t)before[side].memory_kib, (uintmax_t)before[side].fds,
                (uintmax_t)after.memory_kib, (uintmax_t)after.fds);
         assert_int_equal(after.mappings, 0);
         /* Under ASan, freed memory is held back, and leaks are found when the daemon exits. */

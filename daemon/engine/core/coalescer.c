@@ -14,7 +14,7 @@ struct coalescer {
     uint64_t due, delay;
     /* A packet that the fabric has not taken yet. */
     void *held;
-    uint32_t held_length;
+    uint32_t held_length, packet_capacity;
 };
 
 void coalescer_join(struct lane *lane)
@@ -23,6 +23,8 @@ void coalescer_join(struct lane *lane)
     if (!route->coalescer) {
         struct coalescer *coalescer = route->coalescer = NEW(struct coalescer);
         coalescer->route = route;
+        coalescer->packet_capacity =
+            lane_has_long_packets(lane) ? FABRIC_LONG_PACKET_MAX : FABRIC_PACKET_MAX;
     }
     lane->coalescer = route->coalescer;
     list_append(&lane->coalescer->lanes, &lane->in_coalescer);
@@ -105,7 +107,7 @@ static bool flush(struct worker *worker, struct coalescer *coalescer)
         coalescer->held = NULL;
     }
     for (unsigned i = 0; i < PACKETS_PER_TURN && !list_is_empty(&coalescer->pending_lanes); i++) {
-        struct packet packet = {.bytes = worker->packet};
+        struct packet packet = {.bytes = worker->packet, .capacity = coalescer->packet_capacity};
         compose(worker, coalescer, &packet);
         if (packet.length && !post(worker, coalescer, packet.bytes, packet.length)) {
             coalescer->held = alloc_copy(packet.bytes, packet.length);

@@ -6,7 +6,7 @@
 
 struct packet {
     uint8_t *bytes;
-    uint32_t length;
+    uint32_t length, capacity;
     /* A record was left out for lack of room. */
     bool full;
 };
@@ -24,7 +24,7 @@ static inline void *packet_add(struct packet *packet, struct lane *lane, enum re
                                uint64_t number, unsigned index, size_t body_size)
 {
     uint32_t length = (uint32_t)(sizeof(struct record) + body_size), padded = record_padded(length);
-    if (packet->length + padded > FABRIC_PACKET_MAX) {
+    if (packet->length + padded > packet->capacity) {
         packet->full = true;
         return NULL;
     }

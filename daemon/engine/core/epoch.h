@@ -79,6 +79,8 @@ struct conn_epoch {
     bool truncates;
     uint64_t cookie;
     int traffic_class;
+    /* The peer speaks protocol 1 (proto/records_v1.h), and has the fabric's legacy back end. */
+    bool legacy;
     /* The first rail's NIC may change from epoch to epoch; jobs share the device's first NIC. */
     unsigned shared_nic;
     unsigned rail_count;
@@ -120,4 +122,21 @@ struct conn_epoch {
 static inline unsigned lane_nic(const struct lane *lane)
 {
     return lane->epoch->rails[lane->rail].nic;
+}
+
+/* For a lane that is open. */
+static inline const struct fabric_traits *lane_traits(const struct lane *lane)
+{
+    return &lane->link->endpoint->queue->fabric->traits;
+}
+
+static inline bool lane_has_long_packets(const struct lane *lane)
+{
+    return lane_traits(lane)->long_packets && !lane->epoch->legacy;
+}
+
+static inline bool epoch_has_board(const struct conn_epoch *epoch,
+                                   const struct fabric_traits *traits)
+{
+    return traits->has_boards && !epoch->legacy && epoch->ring;
 }

@@ -3,6 +3,8 @@
 #include <inttypes.h>
 
 #define COOLS_AFTER (200 * MICROSECOND)
+/* Dozing costs three packets. */
+#define DOZES_AFTER (2 * MILLISECOND)
 
 enum {
     /* Below this, a second lane costs more than it saves. */
@@ -21,10 +23,14 @@ void flow_heat(struct flow *flow)
 
 static bool poll_ring(struct flow *flow)
 {
-    if (!flow->ops->poll(flow))
-        return false;
-    flow->posted_at = flow->worker->active_at = flow->worker->now;
-    return true;
+    struct worker *worker = flow->worker;
+    bool posted = flow->ops->poll(flow);
+    bool noticed = flow->awaits_notice && !flow->stopped && flow->ops->read_board(flow);
+    if (posted)
+        worker->posted_at = worker->now;
+    if (posted || noticed)
+        flow->posted_at = worker->active_at = worker->now;
+    return posted || noticed;
 }
 
 static bool cool(struct flow *flow)
@@ -34,6 +40,8 @@ static bool cool(struct flow *flow)
     if (poll_ring(flow))
         return false;
     list_remove(&flow->in_hot);
+    if (flow->awaits_notice && !flow->stopped)
+        flow->ops->doze(flow);
     return true;
 }
 
@@ -51,7 +59,8 @@ static void feed_starved(struct worker *worker)
 void flows_poll(struct worker *worker)
 {
     LIST_EACH (struct flow, flow, &worker->hot_flows, in_hot)
-        if (!poll_ring(flow) && !flow->stopped && worker->now - flow->posted_at > COOLS_AFTER)
+        if (!poll_ring(flow) && !flow->stopped &&
+            worker->now - flow->posted_at > (flow->awaits_notice ? DOZES_AFTER : COOLS_AFTER))
             cool(flow);
     feed_starved(worker);
 }

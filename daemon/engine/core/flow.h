@@ -1,13 +1,15 @@
 /* What senders and receivers have in common. A flow belongs to its epoch's home worker.
  *
  * The worker polls the ring of a hot flow on every turn. A flow that has posted nothing for a while
- * cools, and its plugin then rings the doorbell. */
+ * cools, and its plugin then rings the doorbell. The same goes for a sender's board: once the flow
+ * has cooled, the receiver sends a packet instead. */
 #pragma once
 
 #include "daemon/engine/core/cmd.h"
 #include "daemon/engine/core/coalescer.h"
 #include "daemon/engine/core/fault.h"
 #include "daemon/engine/core/job_ctx.h"
+#include "proto/records_v1.h"
 
 struct flow {
     const struct flow_ops *ops;
@@ -21,6 +23,9 @@ struct flow {
     size_t longest_write;
     /* It has failed or been halted, and touches neither the ring nor the lanes again. */
     bool stopped;
+    bool has_board;
+    /* A sender's: it expects something on its board. */
+    bool awaits_notice;
     /* Copies that the copier has, and a halt that waits for them. */
     unsigned copies;
     struct worker_cmd *halt;
@@ -32,13 +37,17 @@ struct flow_ops {
     void (*start)(struct flow *flow);
     /* Takes new requests from the ring. False if there were none. */
     bool (*poll)(struct flow *flow);
+    /* A sender's: the first takes all notices that have come, and is false if there were none. The
+     * second has the receiver send a packet in place of its next. */
+    bool (*read_board)(struct flow *flow);
+    void (*doze)(struct flow *flow);
     /* Tries again to get staging buffers. */
     void (*feed)(struct flow *flow);
     /* False if the record is not valid. `body` may be unaligned. */
     bool (*take_record)(struct flow *flow, const struct record *record, const uint8_t *body,
                         size_t size);
     /* A receiver's. False if the peer had no right to make that write. */
-    bool (*take_write)(struct flow *flow, unsigned rail, uint32_t name);
+    bool (*take_write)(struct flow *flow, unsigned rail, uint32_t name, uint32_t length);
     /* A receiver's: one rail has finished its flush. */
     void (*flushed)(struct flow *flow);
     void (*compose)(struct flow *flow, struct packet *packet);
@@ -73,6 +82,12 @@ static inline struct flow *flow_on(const struct lane *lane)
 {
     struct flow *flow = lane == lane->epoch->lanes ? lane->epoch->flow : NULL;
     return flow && !flow->stopped ? flow : NULL;
+}
+
+/* The receives that a write's immediate data can tell apart. */
+static inline uint32_t flow_immediate_receives(const struct flow *flow)
+{
+    return flow->epoch->legacy ? V1_IMMEDIATE_RECEIVES : IMMEDIATE_RECEIVES;
 }
 
 static inline void flow_wait_for(struct flow *flow, enum waiting waiting)

@@ -11,7 +11,7 @@
 struct remote_write {
     struct message message;
     struct lane *lane;
-    uint32_t immediate;
+    uint32_t immediate, length;
 };
 
 static bool take_id(struct lane_table *table, struct lane *lane)
@@ -58,8 +58,13 @@ static bool open_link(struct worker *worker, struct lane *lane, struct error *wh
     struct fabric_endpoint *endpoint = ep_slot_take(worker, epoch->job_ctx, lane_nic(lane), why);
     if (!endpoint)
         return false;
-    struct fabric_link_options options = {epoch->sends ? FABRIC_WRITER : FABRIC_TARGET,
-                                          epoch->traffic_class, lane};
+    struct fabric_link_options options = {
+        .role = epoch->sends ? FABRIC_WRITER : FABRIC_TARGET,
+        .traffic_class = epoch->traffic_class,
+        .legacy = epoch->legacy,
+        .with_board =
+            lane == epoch->lanes && epoch_has_board(epoch, &endpoint->queue->fabric->traits),
+        .context = lane};
     lane->link = endpoint->queue->fabric->ops->link_open(endpoint, &options, &lane->address, why);
     if (!lane->link)
         ep_slot_give_back(worker, epoch->job_ctx, lane_nic(lane));
@@ -187,15 +192,16 @@ static void take_record(struct worker *worker, const struct record *record, cons
         ping(worker, lane);
     lane->heard = true;
 
+    /* A ping asks what has come, and a pong may answer a DOZING. */
+    struct flow *flow = flow_on(lane);
+    if (flow && flow->has_board && lane->epoch->sends && record->type <= RECORD_PONG)
+        flow->ops->read_board(flow);
     if (record->type == RECORD_PING) {
         lane->owes_pong = true;
         coalescer_schedule(worker, lane, 0);
     } else if (record->type == RECORD_PONG) {
         take_pong(worker, lane, record->number);
-    } else {
-        struct flow *flow = flow_on(lane);
-        if (!flow)
-            return;
+    } else if (flow) {
         lane->received++;
         if (!flow->ops->take_record(flow, record, body, record->length - sizeof *record))
             conn_epoch_fail(worker, lane->epoch, ERROR_PEER_PROTOCOL,
@@ -214,13 +220,13 @@ void lanes_take_packet(struct worker *worker, const uint8_t *bytes, uint32_t len
     }
 }
 
-static void take_write(struct lane *lane, uint32_t immediate)
+static void take_write(struct lane *lane, uint32_t immediate, uint32_t length)
 {
     struct flow *flow = flow_on(lane->epoch->lanes);
     if (!flow)
         return;
     flow->worker->active_at = flow->worker->now;
-    if (!flow->ops->take_write(flow, lane->rail, immediate % (1 << IMMEDIATE_LANE_SHIFT)))
+    if (!flow->ops->take_write(flow, lane->rail, immediate % (1 << IMMEDIATE_LANE_SHIFT), length))
         conn_epoch_fail(flow->worker, lane->epoch, ERROR_PEER_PROTOCOL,
                         "the peer wrote to a buffer that it was not given");
 }
@@ -228,11 +234,11 @@ static void take_write(struct lane *lane, uint32_t immediate)
 static void take_write_at_home(struct message *message)
 {
     struct remote_write *write = CONTAINER_OF(message, struct remote_write, message);
-    take_write(write->lane, write->immediate);
+    take_write(write->lane, write->immediate, write->length);
     free(write);
 }
 
-void lanes_take_write(struct worker *worker, uint32_t immediate)
+void lanes_take_write(struct worker *worker, uint32_t immediate, uint32_t length)
 {
     struct lane *lane = find_lane(worker, immediate >> IMMEDIATE_LANE_SHIFT);
     if (!lane || lane->epoch->sends)
@@ -243,12 +249,13 @@ void lanes_take_write(struct worker *worker, uint32_t immediate)
         staging_demote(worker, lane->epoch->job_ctx, immediate % IMMEDIATE_STAGED);
     unsigned home = lane->epoch->lanes[0].worker;
     if (home == worker->index) {
-        take_write(lane, immediate);
+        take_write(lane, immediate, length);
         return;
     }
     struct remote_write *write = NEW(struct remote_write);
     write->lane = lane;
     write->immediate = immediate;
+    write->length = length;
     mailbox_post(&worker->engine->workers[home]->mailbox, &write->message, take_write_at_home);
 }
 

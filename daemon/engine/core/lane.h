@@ -15,7 +15,7 @@ void lane_close(struct worker_cmd *cmd);
 void lane_settled(struct lane *lane, const char *error);
 
 void lanes_take_packet(struct worker *worker, const uint8_t *bytes, uint32_t length);
-void lanes_take_write(struct worker *worker, uint32_t immediate);
+void lanes_take_write(struct worker *worker, uint32_t immediate, uint32_t length);
 void lanes_tick(struct worker *worker);
 /* Call it when every completion from before the last closing has been polled. */
 void lanes_recycle_ids(struct worker *worker);

@@ -21,7 +21,7 @@ enum {
 struct engine_options {
     unsigned worker_count;
     struct fabric *fabrics[NICS_MAX];
-    uint64_t spin, stall, chunk;
+    uint64_t spin, stay_awake, stall, chunk;
     /* Where results and reports go. */
     struct mailbox *control;
     /* NULL unless GPU memory is staged. */

@@ -46,6 +46,8 @@ struct worker {
     unsigned index;
     /* The time at the start of this turn, and that of the last turn that saw traffic. */
     uint64_t now, active_at;
+    /* When a job last posted a request to it. */
+    uint64_t posted_at;
     uint64_t tick_at;
     /* An epoll set of the doorbells' eventfds. */
     int doorbells_fd;
@@ -56,7 +58,7 @@ struct worker {
     struct list due_coalescers, blocked_lanes, watched_lanes, quiesces;
     struct pool chunks, sends, groups, spans, receives;
     struct worker_nic nics[NICS_MAX];
-    alignas(8) uint8_t packet[FABRIC_PACKET_MAX];
+    alignas(8) uint8_t packet[FABRIC_LONG_PACKET_MAX];
 
     struct engine_counters counters;
     uint64_t bytes_posted;

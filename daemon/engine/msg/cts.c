@@ -1,5 +1,6 @@
 #include "daemon/engine/msg/cts.h"
 
+#include "daemon/engine/msg/board.h"
 #include "daemon/engine/msg/grants.h"
 
 static void write_target(const struct receiver *receiver, void *out, const struct incoming *buffer)
@@ -11,13 +12,45 @@ static void write_target(const struct receiver *receiver, void *out, const struc
     receiver_complete_target(receiver, out, incoming_is_staged(buffer) ? NULL : buffer->ref);
 }
 
-void cts_compose(struct flow *flow, struct packet *packet)
+static bool owes_ack(const struct receiver *receiver)
 {
-    struct receiver *receiver = receiver_of(flow);
-    struct lane *lane = flow->epoch->lanes;
-    assert(receiver->delivered <= receiver->cts_count && receiver->cts_count <= receiver->taken);
-    if (receiver->told_delivered != receiver->delivered ||
-        receiver->told_arrived != receiver->arrived) {
+    return receiver->told_delivered != receiver->delivered ||
+           receiver->told_arrived != receiver->arrived;
+}
+
+/* Every notice acknowledges too. */
+static bool post_notice(struct receiver *receiver, unsigned slot, struct notice *notice)
+{
+    notice->delivered = receiver->delivered;
+    notice->arrived = receiver->arrived;
+    if (!board_write(&receiver->flow, slot, notice))
+        return false;
+    receiver->told_delivered = receiver->delivered;
+    receiver->told_arrived = receiver->arrived;
+    return true;
+}
+
+/* What does not fit the board, or the fabric does not take, is left for a packet. */
+static void post_notices(struct receiver *receiver)
+{
+    for (; receiver->cts_count < receiver->taken; receiver->cts_count++) {
+        const struct receive *receive = receiver_find(receiver, receiver->cts_count);
+        struct notice notice = {.number = receive->number + 1};
+        if (receive->count > 1 || receiver->flow.epoch->rail_count > NOTICE_RAILS)
+            return;
+        write_target(receiver, (char *)&notice + offsetof(struct notice, target), receive->buffers);
+        if (!post_notice(receiver, receive->number % RECEIVE_SLOTS, &notice))
+            return;
+    }
+    if (owes_ack(receiver) && post_notice(receiver, BOARD_ACK_SLOT,
+                                          &(struct notice){.number = receiver->ack_notices + 1}))
+        receiver->ack_notices++;
+}
+
+static void add_records(struct receiver *receiver, struct packet *packet)
+{
+    struct lane *lane = receiver->flow.epoch->lanes;
+    if (owes_ack(receiver)) {
         struct record_ack *ack =
             packet_add(packet, lane, RECORD_ACK, receiver->delivered, 0, sizeof *ack);
         if (!ack)
@@ -36,4 +69,15 @@ void cts_compose(struct flow *flow, struct packet *packet)
             write_target(receiver, targets + i * each, &receive->buffers[i]);
     }
     grants_compose(receiver, packet);
+}
+
+void cts_compose(struct flow *flow, struct packet *packet)
+{
+    struct receiver *receiver = receiver_of(flow);
+    uint32_t length_before = packet->length;
+    assert(receiver->delivered <= receiver->cts_count && receiver->cts_count <= receiver->taken);
+    if (flow->has_board && !receiver->sender_dozes)
+        post_notices(receiver);
+    add_records(receiver, packet);
+    receiver->sender_dozes &= packet->length == length_before;
 }

@@ -28,6 +28,14 @@ static void count_bytes(struct flow *flow, const struct incoming *buffer)
     flow_count_message(flow, buffer->size);
 }
 
+static uint64_t ack_delay(const struct receiver *receiver, const struct receive *receive)
+{
+    if (receive->released == receive->count &&
+        receiver->delivered - receiver->told_delivered < RECEIVE_SLOTS / 4)
+        return UNHURRIED_DELAY;
+    return receiver->flow.has_board ? 0 : DELIVERY_ACK_DELAY;
+}
+
 static void deliver_in_order(struct receiver *receiver)
 {
     struct flow *flow = &receiver->flow;
@@ -40,8 +48,8 @@ static void deliver_in_order(struct receiver *receiver)
             SHARED_SET(slot->buffers[i].received, receive->buffers[i].size);
         }
         SHARED_PUBLISH(slot->done, ++receiver->delivered);
+        flow_schedule_tx(flow, ack_delay(receiver, receive));
         receive_free(receiver, receive);
-        flow_schedule_tx(flow, DELIVERY_ACK_DELAY);
     }
     if (receiver->cts_count < receiver->delivered)
         receiver->cts_count = receiver->delivered;

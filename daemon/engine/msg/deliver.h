@@ -5,6 +5,8 @@
 
 /* An acknowledgement waits just long enough for a prompt reply to ride in. */
 #define DELIVERY_ACK_DELAY (2 * MICROSECOND)
+/* For what no one is waiting for. */
+#define UNHURRIED_DELAY (50 * MICROSECOND)
 
 /* Call it when part of a message has come. False if more has come than its header said. Delivering
  * frees the receive, so `buffer` must not be used afterwards. */

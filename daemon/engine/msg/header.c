@@ -17,11 +17,17 @@ static bool fill_record(struct flow *flow, const struct outgoing *send, void *bo
 
 void headers_compose(struct flow *flow, struct packet *packet)
 {
-    LIST_EACH (struct outgoing, send, &sender_of(flow)->unsent_headers, in_queue) {
+    struct sender *sender = sender_of(flow);
+    /* A packet for a receiver that has yet to connect would stall the lane until it is resent. */
+    if (sender->owes_dozing && flow->epoch->lanes->heard &&
+        packet_add(packet, flow->epoch->lanes, RECORD_DOZING, 0, 0, 0))
+        sender->owes_dozing = false;
+    LIST_EACH (struct outgoing, send, &sender->unsent_headers, in_queue) {
         uint32_t length_before = packet->length;
         size_t size = send->record == RECORD_HEADER ? sizeof(struct record_header) : send->size;
-        void *body =
-            packet_add(packet, flow->epoch->lanes, send->record, send->receive, send->index, size);
+        unsigned flags = send->released && send->record != RECORD_HEADER ? RECORD_RELEASED : 0;
+        void *body = packet_add(packet, flow->epoch->lanes, send->record, send->receive,
+                                send->index | flags, size);
         if (!body)
             return;
         if (!fill_record(flow, send, body)) {

@@ -1,11 +1,22 @@
 #include "daemon/engine/msg/match.h"
 
 #include "daemon/engine/msg/stage.h"
+#include "daemon/engine/msg/transmit.h"
 #include "daemon/engine/msg/tx_sched.h"
 
 static bool fits_inline(const struct sender *sender, const struct outgoing *send)
 {
     return !send->size || (send->size <= sender->inline_limit && send->ref->region->host);
+}
+
+/* An eager send may yet be truncated, and the job could not be told. So it is released only if it
+ * would have fitted every receive so far. */
+static void release_if_copied(struct sender *sender, struct outgoing *send)
+{
+    send->released = send->ref && send->ref->region->holds_copies && !sender->flow.epoch->legacy &&
+                     (send->record != RECORD_EAGER || send->size <= sender->least_capacity);
+    if (send->released)
+        SHARED_PUBLISH(send->slot->released, 1);
 }
 
 static void bind(struct sender *sender, struct outgoing *send, uint64_t receive, unsigned index,
@@ -20,7 +31,10 @@ static void bind(struct sender *sender, struct outgoing *send, uint64_t receive,
     sender->matched++;
     /* Before anything leaves: from this a successor learns whether the send was delivered. */
     SHARED_SET(send->slot->matched, receive + 1);
+    release_if_copied(sender, send);
     list_remove(&send->in_queue);
+    if (!record)
+        return;
     list_append(&sender->unsent_headers, &send->in_queue);
     flow_schedule_tx(&sender->flow, 0);
 }
@@ -45,18 +59,25 @@ static void match(struct sender *sender, struct outgoing *send, uint64_t receive
     const struct target *target = &(*sender_group(sender, receive))->targets[index];
     if (send->size > target->where.size && !truncate_send(sender, send, target->where.size))
         return;
-    if (!send->size || (fits_inline(sender, send) && target->where.flags & TARGET_TAKES_INLINE)) {
+    bool is_staged = target->where.flags & TARGET_STAGED;
+    /* With a board, a write costs no more than a packet, and spares the receiver a copy. */
+    bool prefers_inline = is_staged || !sender->flow.has_board;
+    if (!send->size || (prefers_inline && fits_inline(sender, send) &&
+                        target->where.flags & TARGET_TAKES_INLINE)) {
         bind(sender, send, receive, index, RECORD_INLINE);
         return;
     }
-    bind(sender, send, receive, index, RECORD_HEADER);
+    uint32_t chunk = is_staged ? 0 : transmit_chunk_length(sender, send);
+    bool is_whole = sender->writes_whole_messages && chunk >= send->size;
+    bind(sender, send, receive, index, is_whole ? 0 : RECORD_HEADER);
     send->unwritten = send->size;
     flow_await_write(&sender->flow);
-    if (target->where.flags & TARGET_STAGED) {
+    if (is_staged) {
         sender->ungranted += send->ungranted = send->size;
         stage_ahead(sender, send);
     } else {
-        send->chunks = tx_sched_queue_message(sender, send, target);
+        send->chunks = chunk < send->size ? (send->size - 1) / chunk + 1 : 1;
+        tx_sched_queue_message(sender, send, target, chunk);
     }
 }
 
@@ -133,10 +154,11 @@ void match_cts(struct sender *sender)
             break;
         if (sender->cts_count == sender->flow.epoch->delivered) {
             sender->regular_tag = group->targets[0].where.tag;
-            sender->may_send_eagerly = true;
+            sender->may_send_eagerly = !sender->flow.has_board;
         }
         if (!record_target_is_regular(group->count, &group->targets[0].where, sender->regular_tag))
             stop_sending_eagerly(sender);
+        sender->least_capacity = smaller(sender->least_capacity, group->targets[0].where.size);
         if (group->eager && group->sends[0]->size > group->targets[0].where.size)
             take_back_eager_send(sender, group);
         uint64_t receive = sender->cts_count++;

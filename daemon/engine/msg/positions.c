@@ -53,3 +53,17 @@ uint64_t ring_delivered(const struct ring *ring)
     }
     return delivered;
 }
+
+bool ring_owes_only_released_sends(const struct ring *ring)
+{
+    bool owes = false;
+    for (unsigned i = 0; send_cursor_load(ring).sequence && i < SEND_SLOTS; i++) {
+        const struct send_slot *slot = &ring->sends[i];
+        if (SHARED_ACQUIRE(slot->sequence) == SHARED_GET(slot->done))
+            continue;
+        if (!SHARED_GET(slot->released))
+            return false;
+        owes = true;
+    }
+    return owes;
+}

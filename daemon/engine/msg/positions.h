@@ -1,6 +1,8 @@
 /* Where a connection stands, read from its ring alone. For whichever thread owns the ring. */
 #pragma once
 
+#include <stdbool.h>
+
 #include "proto/ring.h"
 
 struct send_cursor {
@@ -21,3 +23,6 @@ unsigned ring_unfinished_sends(const struct ring *ring, uint16_t slots[SEND_SLOT
  * matched again. Returns the number finished, and adds their sizes to `bytes`. */
 unsigned ring_settle_sends(struct ring *ring, uint64_t delivered, uint64_t *bytes);
 uint64_t ring_delivered(const struct ring *ring);
+/* The job has been told that some sends are complete which are not yet delivered, and it waits for
+ * no others. */
+bool ring_owes_only_released_sends(const struct ring *ring);

@@ -11,7 +11,7 @@
 /* How long a record may wait for a packet to ride in. The CTS that follows a small message is
  * seldom needed. */
 #define WRITE_ACK_DELAY (200 * MICROSECOND)
-#define CTS_DELAY (30 * MICROSECOND)
+#define CTS_DELAY UNHURRIED_DELAY
 
 enum {
     WRITES_PER_ACK = 4
@@ -19,6 +19,7 @@ enum {
 
 struct early_message {
     uint32_t size;
+    bool released;
     uint8_t bytes[];
 };
 
@@ -35,7 +36,7 @@ static bool accept_size(struct receiver *receiver, struct incoming *buffer, size
 }
 
 static bool take_inline(struct receiver *receiver, struct incoming *buffer, const void *bytes,
-                        size_t size)
+                        size_t size, bool released)
 {
     if (buffer->has_header || size > INLINE_MAX || !accept_size(receiver, buffer, size))
         return false;
@@ -48,14 +49,15 @@ static bool take_inline(struct receiver *receiver, struct incoming *buffer, cons
         return false;
     }
     receiver->last_was_inline = true;
+    buffer->receive->released += released;
     return deliver_if_complete(receiver, buffer);
 }
 
 static bool fill_eagerly(struct receiver *receiver, struct receive *receive, const void *bytes,
-                         size_t size)
+                         size_t size, bool released)
 {
     bool comes_again = size > receive->buffers[0].capacity && receiver->flow.epoch->truncates;
-    return comes_again || take_inline(receiver, receive->buffers, bytes, size);
+    return comes_again || take_inline(receiver, receive->buffers, bytes, size, released);
 }
 
 static bool take_refs(struct flow *flow, struct receive *receive, struct receive_slot *slot,
@@ -102,11 +104,13 @@ static bool take_receive(struct receiver *receiver, struct receive_slot *slot)
     receiver->taken++;
     note_regularity(receiver, receive);
     bool regular = receive->number < receiver->first_irregular;
-    flow_schedule_tx(flow, regular && receiver->last_was_inline ? CTS_DELAY : 0);
+    flow_schedule_tx(flow,
+                     regular && receiver->last_was_inline && !flow->has_board ? CTS_DELAY : 0);
 
     struct early_message *early = receiver->early[at];
     receiver->early[at] = NULL;
-    bool valid = !early || !regular || fill_eagerly(receiver, receive, early->bytes, early->size);
+    bool valid = !early || !regular ||
+                 fill_eagerly(receiver, receive, early->bytes, early->size, early->released);
     free(early);
     return valid;
 }
@@ -141,7 +145,7 @@ static void start(struct flow *flow)
 }
 
 static bool take_eager(struct receiver *receiver, uint64_t number, const uint8_t *bytes,
-                       size_t size)
+                       size_t size, bool released)
 {
     struct receive *receive = receiver_find(receiver, number);
     /* One that was too long may be overtaken by its truncated copy. */
@@ -149,13 +153,14 @@ static bool take_eager(struct receiver *receiver, uint64_t number, const uint8_t
         (number < receiver->delivered && receiver->flow.epoch->truncates))
         return true;
     if (receive)
-        return fill_eagerly(receiver, receive, bytes, size);
+        return fill_eagerly(receiver, receive, bytes, size, released);
 
     struct early_message **early = &receiver->early[number % RECEIVE_SLOTS];
     if (number < receiver->taken || number >= receiver->delivered + RECEIVE_SLOTS || *early)
         return false;
     *early = alloc_zeroed(1, sizeof **early + size);
     (*early)->size = (uint32_t)size;
+    (*early)->released = released;
     memcpy((*early)->bytes, bytes, size);
     return true;
 }
@@ -185,19 +190,37 @@ static bool take_record(struct flow *flow, const struct record *record, const ui
                         size_t size)
 {
     struct receiver *receiver = receiver_of(flow);
+    bool released = record->index & RECORD_RELEASED;
+    unsigned index = record->index & ~RECORD_RELEASED;
     if (record->type == RECORD_EAGER)
-        return take_eager(receiver, record->number, body, size);
+        return !flow->has_board && take_eager(receiver, record->number, body, size, released);
+    if (record->type == RECORD_DOZING) {
+        receiver->sender_dozes = flow->epoch->lanes->owes_pong = true;
+        flow_schedule_tx(flow, 0);
+        return true;
+    }
 
     struct receive *receive = receiver_find(receiver, record->number);
-    if (!receive || record->index >= receive->count)
+    if (!receive || index >= receive->count)
         return false;
-    struct incoming *buffer = &receive->buffers[record->index];
+    struct incoming *buffer = &receive->buffers[index];
     if (record->type == RECORD_INLINE)
-        return take_inline(receiver, buffer, body, size);
+        return take_inline(receiver, buffer, body, size, released);
     return record->type == RECORD_HEADER && take_header(receiver, buffer, body, size);
 }
 
-static bool take_write(struct flow *flow, unsigned rail, uint32_t name)
+static bool take_whole_write(struct receiver *receiver, struct incoming *buffer, uint32_t name,
+                             uint32_t length)
+{
+    if (buffer->has_header || !length || !accept_size(receiver, buffer, length))
+        return false;
+    buffer->chunks = 1;
+    buffer->receive->released += (name & IMMEDIATE_RELEASED) != 0;
+    receiver->last_was_inline = false;
+    return true;
+}
+
+static bool take_write(struct flow *flow, unsigned rail, uint32_t name, uint32_t length)
 {
     struct receiver *receiver = receiver_of(flow);
     bool overdue = ++receiver->arrived - receiver->told_arrived >= WRITES_PER_ACK;
@@ -205,12 +228,14 @@ static bool take_write(struct flow *flow, unsigned rail, uint32_t name)
     if (name & IMMEDIATE_STAGED)
         return grants_take_write(receiver, rail, name - IMMEDIATE_STAGED);
 
-    uint64_t ahead = ((name >> 3) - receiver->delivered) % IMMEDIATE_RECEIVES;
+    uint64_t ahead = (name / GROUP_MAX - receiver->delivered) & (flow_immediate_receives(flow) - 1);
     struct receive *receive = receiver_find(receiver, receiver->delivered + ahead);
     if (!receive || name % GROUP_MAX >= receive->count)
         return false;
     struct incoming *buffer = &receive->buffers[name % GROUP_MAX];
-    if (incoming_is_staged(buffer))
+    bool is_whole = name & IMMEDIATE_WHOLE && !flow->epoch->legacy;
+    if (incoming_is_staged(buffer) ||
+        (is_whole && !take_whole_write(receiver, buffer, name, length)))
         return false;
     buffer->arrived++;
     buffer->arrived_on[rail]++;

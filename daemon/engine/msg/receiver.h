@@ -27,6 +27,8 @@ struct receive {
     uint64_t number;
     unsigned count, complete;
     bool begun;
+    /* Of its buffers, those whose sends have completed already. */
+    unsigned released;
     struct incoming buffers[GROUP_MAX];
 };
 
@@ -45,6 +47,9 @@ struct receiver {
     uint64_t arrived;
     /* What the sender was last told. */
     uint64_t told_delivered, told_arrived;
+    uint64_t ack_notices;
+    /* It does not look at its board. */
+    bool sender_dozes;
 
     struct list ungranted, grants;
     unsigned grant_count;

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "daemon/engine/msg/board.h"
 #include "daemon/engine/msg/header.h"
 #include "daemon/engine/msg/match.h"
 #include "daemon/engine/msg/stage.h"
@@ -10,11 +11,14 @@
 
 enum {
     /* Where the NIC moves the bytes, copying more than this costs more than a write. */
-    OFFLOADED_INLINE_LIMIT = 512
+    OFFLOADED_INLINE_LIMIT = 512,
+    /* And a copy of more than this delays a send by more than it hastens its completion. */
+    OFFLOADED_COPY_LIMIT = 8192,
 };
 
 static void note_waiting(struct sender *sender)
 {
+    sender->flow.awaits_notice = sender->flow.has_board && sender->unfinished;
     flow_wait_for(&sender->flow, sender->matched      ? WAITING_FOR_WIRE
                                  : sender->unfinished ? WAITING_FOR_RECEIVER
                                                       : WAITING_FOR_NOTHING);
@@ -75,8 +79,16 @@ static bool poll_sends(struct flow *flow)
 static void start(struct flow *flow)
 {
     struct sender *sender = sender_of(flow);
-    const struct fabric *fabric = flow->worker->engine->options.fabrics[flow->epoch->shared_nic];
-    sender->inline_limit = fabric->traits.cpu_bound ? INLINE_MAX : OFFLOADED_INLINE_LIMIT;
+    const struct fabric_traits *traits = lane_traits(flow->epoch->lanes);
+    bool legacy = flow->epoch->legacy;
+    sender->inline_limit = lane_has_long_packets(flow->epoch->lanes) ? INLINE_MAX
+                           : traits->cpu_bound                       ? V1_INLINE_MAX
+                                                                     : OFFLOADED_INLINE_LIMIT;
+    sender->writes_whole_messages = traits->tells_lengths && !legacy;
+    sender->least_capacity = UINT32_MAX;
+    SHARED_SET(flow->ring->copy_limit, legacy              ? 0
+                                       : traits->cpu_bound ? COPY_MAX
+                                                           : OFFLOADED_COPY_LIMIT);
     sender->acknowledged = sender->first_open = sender->cts_count = flow->epoch->delivered;
     sender->cursor = send_cursor_load(flow->ring);
     transmit_start(sender);
@@ -208,7 +220,67 @@ static bool take_record(struct flow *flow, const struct record *record, const ui
         match_cts(sender);
         note_waiting(sender);
     }
+    /* The receiver is back to its board, so someone must look there. */
+    if (sender->dozes && !flow->stopped) {
+        sender->dozes = false;
+        flow_heat(flow);
+    }
     return valid;
+}
+
+static bool take_notice(struct sender *sender, const struct notice *notice, bool is_cts)
+{
+    struct flow *flow = &sender->flow;
+    struct record cts = {.index = 1, .number = notice->number - 1};
+    bool valid = acknowledge(sender, notice->delivered) &&
+                 tx_sched_take_ack(sender, notice->arrived) &&
+                 (!is_cts ||
+                  (flow->epoch->rail_count <= NOTICE_RAILS &&
+                   take_cts(sender, &cts, (const uint8_t *)notice + offsetof(struct notice, target),
+                            target_size(sender))));
+    if (!valid)
+        flow_fail(flow, ERROR_PEER_PROTOCOL, "the peer wrote a notice that makes no sense");
+    else
+        match_cts(sender);
+    return !flow->stopped;
+}
+
+static bool read_board(struct flow *flow)
+{
+    struct sender *sender = sender_of(flow);
+    struct lane *lane = flow->epoch->lanes;
+    uint64_t before = lane->received;
+    struct notice notice;
+    for (bool more = true; more;) {
+        uint64_t next = sender->cts_count + 1;
+        unsigned slot = sender->cts_count % RECEIVE_SLOTS;
+        if (SHARED_GET(board_slot(flow, slot)->number) != next ||
+            !board_read(flow, slot, &notice) || notice.number != next)
+            break;
+        lane->received++;
+        more = take_notice(sender, &notice, true);
+    }
+    if (!flow->stopped &&
+        SHARED_GET(board_slot(flow, BOARD_ACK_SLOT)->number) > sender->ack_notices &&
+        board_read(flow, BOARD_ACK_SLOT, &notice)) {
+        /* Each says all that those before it did. */
+        lane->received += notice.number - sender->ack_notices;
+        sender->ack_notices = notice.number;
+        take_notice(sender, &notice, false);
+    }
+    if (lane->received == before)
+        return false;
+    note_waiting(sender);
+    return true;
+}
+
+static void doze(struct flow *flow)
+{
+    struct sender *sender = sender_of(flow);
+    if (sender->dozes)
+        return;
+    sender->dozes = sender->owes_dozing = true;
+    flow_schedule_tx(flow, 0);
 }
 
 static bool uses(const struct flow *flow, const struct mr_ref *ref)
@@ -255,6 +327,8 @@ const struct flow_ops sender_ops = {
     .size = sizeof(struct sender),
     .start = start,
     .poll = poll_sends,
+    .read_board = read_board,
+    .doze = doze,
     .feed = feed,
     .take_record = take_record,
     .compose = headers_compose,

@@ -25,8 +25,10 @@ struct outgoing {
 
     uint64_t receive;
     uint8_t index;
-    /* HEADER, INLINE or EAGER. */
+    /* HEADER, INLINE or EAGER; 0 if one write says it all. */
     uint8_t record;
+    /* The job has been told that it is complete. */
+    bool released;
     uint32_t chunks;
     /* Bytes that the receiver has yet to grant room for, and bytes not yet given to a lane. */
     uint32_t ungranted, unwritten;
@@ -59,7 +61,15 @@ struct sender {
     struct group *groups[RECEIVE_SLOTS];
     bool may_send_eagerly;
     int32_t regular_tag;
+    /* The smallest buffer that a regular receive has had. */
+    uint32_t least_capacity;
     uint32_t inline_limit;
+    bool writes_whole_messages;
+
+    /* Notices taken from the board's slot for acknowledgements. */
+    uint64_t ack_notices;
+    /* A DOZING is to be sent; one has been, and no packet has come since. */
+    bool owes_dozing, dozes;
 
     struct list spans;
     uint32_t max_chunk;

@@ -30,7 +30,7 @@ static struct lane *choose_lane(struct sender *sender, uint32_t message_size, ui
     return &epoch->lanes[best];
 }
 
-uint32_t transmit_chunk(struct sender *sender)
+uint32_t transmit_chunk(struct sender *sender, bool urgent)
 {
     struct flow *flow = &sender->flow;
     struct span *span = LIST_FIRST(&sender->spans, struct span, in_sender);
@@ -50,6 +50,7 @@ uint32_t transmit_chunk(struct sender *sender)
         .immediate = lane->remote_id << IMMEDIATE_LANE_SHIFT | span->name,
         .remote_address = span->address,
         .remote_key = span->keys[lane->rail],
+        .urgent = urgent,
     };
     span->address += length;
     span->offset += length;

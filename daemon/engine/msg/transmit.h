@@ -39,5 +39,13 @@ static inline uint32_t transmit_next_length(const struct sender *sender)
 
 void transmit_start(struct sender *sender);
 /* Sends the next chunk, and returns its length; or 0 if it has to wait for a staging buffer. */
-uint32_t transmit_chunk(struct sender *sender);
+uint32_t transmit_chunk(struct sender *sender, bool urgent);
 void transmit_release(struct sender *sender);
+
+static inline uint32_t transmit_chunk_length(const struct sender *sender,
+                                             const struct outgoing *send)
+{
+    bool staged = outgoing_is_staged(send);
+    uint32_t longest = staged ? smaller(STAGING_BUFFER_SIZE, sender->max_chunk) : sender->max_chunk;
+    return flow_chunk_length(&sender->flow, send->size, longest, staged);
+}

@@ -49,9 +49,14 @@ static void enter(struct tx_sched *sched, struct sched_entity *entity)
     list_append(&sched->entities, &entity->in_sched);
 }
 
+static bool is_express(const struct sender *sender)
+{
+    return sender->entity->in_flight + transmit_next_length(sender) <= EXPRESS_BYTES;
+}
+
 static void send_chunk(struct sender *sender)
 {
-    uint32_t bytes = transmit_chunk(sender);
+    uint32_t bytes = transmit_chunk(sender, is_express(sender));
     if (!bytes)
         return;
     struct sched_entity *entity = sender->entity;
@@ -101,8 +106,7 @@ void tx_sched_send(struct sender *sender)
 {
     if (list_is_linked(&sender->in_backlog))
         return;
-    while (transmit_is_ready(sender) &&
-           sender->entity->in_flight + transmit_next_length(sender) <= EXPRESS_BYTES)
+    while (transmit_is_ready(sender) && is_express(sender))
         send_chunk(sender);
     if (transmit_is_ready(sender))
         queue_up(sender);
@@ -123,15 +127,15 @@ static void add_span(struct sender *sender, struct outgoing *send, const struct 
     tx_sched_send(sender);
 }
 
-uint32_t tx_sched_queue_message(struct sender *sender, struct outgoing *send,
-                                const struct target *target)
+void tx_sched_queue_message(struct sender *sender, struct outgoing *send,
+                            const struct target *target, uint32_t chunk)
 {
-    bool staged = outgoing_is_staged(send);
-    uint32_t longest = staged ? smaller(STAGING_BUFFER_SIZE, sender->max_chunk) : sender->max_chunk;
-    uint32_t chunk = flow_chunk_length(&sender->flow, send->size, longest, staged);
-    add_span(sender, send, target, 0, send->size, chunk,
-             immediate_for_buffer(send->receive, send->index));
-    return chunk < send->size ? (send->size - 1) / chunk + 1 : 1;
+    uint32_t name =
+        (uint32_t)(send->receive & (flow_immediate_receives(&sender->flow) - 1)) * GROUP_MAX +
+        send->index;
+    if (!send->record)
+        name |= IMMEDIATE_WHOLE | (send->released ? IMMEDIATE_RELEASED : 0);
+    add_span(sender, send, target, 0, send->size, chunk, name);
 }
 
 void tx_sched_queue_grant(struct sender *sender, struct outgoing *send, const struct target *grant)

@@ -11,9 +11,9 @@ void tx_sched_start(struct sender *sender);
 void tx_sched_stop(struct sender *sender);
 
 /* These queue a whole message for the buffer of a CTS, or the part that a grant has room for, and
- * then call tx_sched_send. The first returns the message's chunk count. */
-uint32_t tx_sched_queue_message(struct sender *sender, struct outgoing *send,
-                                const struct target *target);
+ * then call tx_sched_send. */
+void tx_sched_queue_message(struct sender *sender, struct outgoing *send,
+                            const struct target *target, uint32_t chunk);
 void tx_sched_queue_grant(struct sender *sender, struct outgoing *send, const struct target *grant);
 /* Sends at once what need not queue, and leaves the rest to tx_scheds_admit. */
 void tx_sched_send(struct sender *sender);

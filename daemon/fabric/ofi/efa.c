@@ -89,7 +89,6 @@ static int create_ep(struct ofi_fabric *fabric, struct fid_domain *domain, struc
 static const struct ofi_provider provider = {
     .ep_budget = QUEUE_PAIRS,
     .needs_event_queue = true,
-    .refresh = ofi_refresh_rdma,
     .create_ep = create_ep,
     .explain = explain,
 };

@@ -59,18 +59,14 @@ struct fi_info *ofi_find(struct fi_info *hints, const struct nic_info *nic, ofi_
     return found;
 }
 
-bool ofi_refresh_rdma(struct fabric *base, struct nic_info *info)
+/* On TCP it is never asked: fabric/tcp watches the interface. */
+static bool refresh(struct fabric *base, struct nic_info *info)
 {
     (void)base;
     char port[PATH_MAX];
     sysfs_path(port, SYSFS_ROOT "/class/infiniband/%s/ports/%u", info->device, info->port);
     info->up = sysfs_number(port, "state", 0) == PORT_ACTIVE;
     return false;
-}
-
-static bool refresh(struct fabric *base, struct nic_info *info)
-{
-    return OFI_FABRIC(base)->provider->refresh(base, info);
 }
 
 void ofi_fabric_close(struct fabric *base)

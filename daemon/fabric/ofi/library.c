@@ -1,6 +1,7 @@
 #include "daemon/fabric/ofi/library.h"
 
 #include <dlfcn.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "daemon/base/alloc.h"
@@ -35,8 +36,12 @@ static const struct {
     {"FI_OFI_RXM_COMP_PER_PROGRESS", "32", false},
 };
 
-static void set_environment(void)
+void ofi_set_environment(void)
 {
+    static bool is_set;
+    if (is_set)
+        return;
+    is_set = true;
     for (size_t i = 0; i < COUNT_OF(environment); i++)
         setenv(environment[i].name, environment[i].value, environment[i].forced);
     /* Providers are asked for by name; these would only hide them. */
@@ -50,7 +55,7 @@ bool ofi_library_load(struct error *why)
 {
     if (libfabric.version)
         return true;
-    set_environment();
+    ofi_set_environment();
     void *handle = dlopen("libfabric.so.1", RTLD_NOW);
     if (!handle)
         return failed(why, ERROR_NIC, "cannot load libfabric: %s", dlerror());
@@ -74,6 +79,13 @@ bool ofi_library_load(struct error *why)
     return true;
 }
 
+void ofi_describe_version(char *text, size_t size)
+{
+    *text = '\0';
+    if (libfabric.version)
+        snprintf(text, size, "%u.%u", FI_MAJOR(libfabric.version()), FI_MINOR(libfabric.version()));
+}
+
 uint32_t ofi_api_version(void)
 {
     uint32_t headers = FI_VERSION(FI_MAJOR_VERSION, FI_MINOR_VERSION);
@@ -81,7 +93,7 @@ uint32_t ofi_api_version(void)
 }
 
 #ifdef __SANITIZE_ADDRESS__
-/* What net.c cannot free of libfabric 1.17's leaks. */
+/* libfabric 1.17 leaks for each endpoint, and for each connection that it accepts. */
 const char *__lsan_default_suppressions(void);
 const char *__lsan_default_suppressions(void)
 {

@@ -1,7 +1,7 @@
 /* libfabric, loaded on first use.
  *
  * Distributions link it to libraries whose constructors sleep and install signal handlers. Loading
- * it late lets ferryd switch the handlers off, and spares verbs nodes the wait. */
+ * it late lets ferryd switch the handlers off, and spares other nodes the wait. */
 #pragma once
 
 #include <rdma/fabric.h>
@@ -22,7 +22,11 @@ struct ofi_library {
 /* Zeroed until loaded; any thread may read it afterwards. */
 extern struct ofi_library libfabric;
 
-/* Call it before any thread starts. Does nothing if `libfabric` is already filled. */
+/* Sets the variables that libfabric reads. The first call must come before any thread starts. */
+void ofi_set_environment(void);
+/* Calls that. Does nothing if `libfabric` is already filled. One thread at a time. */
 bool ofi_library_load(struct error *why);
+/* MAJOR.MINOR, or empty if it is not loaded. */
+void ofi_describe_version(char *text, size_t size);
 /* The newest API that both the headers and the library have. */
 uint32_t ofi_api_version(void);

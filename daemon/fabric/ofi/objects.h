@@ -28,7 +28,7 @@ struct ofi_name {
 struct ofi_fabric;
 struct ofi_ep;
 
-/* What differs between providers. Any hook but `refresh` may be NULL. */
+/* What differs between providers. Any hook may be NULL. */
 struct ofi_provider {
     /* Links run over byte streams that the CPU copies, and each worker has its own domain. */
     bool streams;
@@ -40,9 +40,6 @@ struct ofi_provider {
     unsigned ep_budget;
     /* It reports its own errors on an event queue, and aborts the process if there is none. */
     bool needs_event_queue;
-    bool (*refresh)(struct fabric *fabric, struct nic_info *info);
-    /* Called on each domain that a queue opens for itself. */
-    void (*adopt_domain)(struct fid_domain *domain);
     /* Creates ep->fid_ep in place of fi_endpoint. Returns a libfabric status. */
     int (*create_ep)(struct ofi_fabric *fabric, struct fid_domain *domain, struct ofi_ep *ep);
     /* Adds what the provider's own error code says. */
@@ -217,7 +214,6 @@ typedef bool ofi_offer_test(const struct fi_info *offer, const struct nic_info *
 /* The first offer for `hints` that `suits` the NIC, with GPU memory if that can be had; or NULL.
  * Frees the hints. A provider layered over the one asked for is never taken. */
 struct fi_info *ofi_find(struct fi_info *hints, const struct nic_info *nic, ofi_offer_test *suits);
-bool ofi_refresh_rdma(struct fabric *base, struct nic_info *info);
 /* Takes `info`. The caller then sets traits.order. */
 struct ofi_fabric *ofi_fabric_open(const struct ofi_provider *provider, struct fi_info *info,
                                    const struct nic_info *nic, struct error *why);

@@ -1,5 +1,5 @@
 /* The libfabric back end. Each call loads the library if need be, and fills `why` on failure.
- * The control thread, before others start. */
+ * One thread at a time. */
 #pragma once
 
 #include "daemon/fabric/fabric.h"

@@ -59,8 +59,6 @@ static bool open_domain(struct ofi_queue *queue, struct error *why)
     if (queue->domain)
         return true;
     int status = fi_domain(fabric->fid, fabric->info, &queue->domain, NULL);
-    if (!status && fabric->provider->adopt_domain)
-        fabric->provider->adopt_domain(queue->domain);
     return ofi_check(status, fabric, "open libfabric's domain", why);
 }
 

@@ -7,8 +7,7 @@
 
 /* rxm is safe to close only with a shared receive queue, and on one of those libfabric takes a
  * write's immediate data for an ordinary message. */
-static const struct ofi_provider provider = {
-    .sends_notices = true, .cannot_wait = true, .refresh = ofi_refresh_rdma};
+static const struct ofi_provider provider = {.sends_notices = true, .cannot_wait = true};
 
 /* A RoCE port's address is its GID. An InfiniBand port's is that of its IPoIB interface. */
 static bool suits(const struct fi_info *offer, const struct nic_info *nic)

@@ -1,16 +1,12 @@
-/* libfabric's own reliable datagrams over TCP. */
-#include <net/if.h>
+/* libfabric's own reliable datagrams over TCP, which is the only TCP that old daemons speak. */
 #include <netinet/in.h>
 #include <netinet/tcp.h>
-#include <stdio.h>
 #include <string.h>
 #include <sys/eventfd.h>
-#include <sys/ioctl.h>
 #include <unistd.h>
 
 #include "common/topology/address.h"
 #include "daemon/base/alloc.h"
-#include "daemon/fabric/ofi/net.h"
 #include "daemon/fabric/ofi/objects.h"
 #include "daemon/fabric/ofi/ofi.h"
 
@@ -67,36 +63,7 @@ static int create_ep(struct ofi_fabric *fabric, struct fid_domain *domain, struc
     return 0;
 }
 
-static bool refresh(struct fabric *fabric, struct nic_info *info)
-{
-    (void)fabric;
-    int fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-    if (fd < 0)
-        return false;
-    struct ifreq request = {0};
-    snprintf(request.ifr_name, sizeof request.ifr_name, "%s", info->device);
-    info->up = ioctl(fd, SIOCGIFFLAGS, &request) == 0 && (request.ifr_flags & IFF_RUNNING);
-    close(fd);
-    return false;
-}
-
-static bool is_net(void)
-{
-    return libfabric.version() < FI_VERSION(1, 18);
-}
-
-static void adopt_domain(struct fid_domain *domain)
-{
-    if (is_net())
-        net_adopt_domain(domain);
-}
-
-static const struct ofi_provider provider = {
-    .streams = true,
-    .refresh = refresh,
-    .adopt_domain = adopt_domain,
-    .create_ep = create_ep,
-};
+static const struct ofi_provider provider = {.streams = true, .create_ep = create_ep};
 
 /* NULL unless the provider itself serves it: tcp;ofi_rxm crashes when an endpoint is closed during
  * an incoming write. */
@@ -118,7 +85,7 @@ struct fabric *ofi_tcp_open(const struct nic_info *nic, struct error *why)
 {
     if (!ofi_library_load(why))
         return NULL;
-    const char *name = is_net() ? "net" : "tcp";
+    const char *name = libfabric.version() < FI_VERSION(1, 18) ? "net" : "tcp";
     struct fi_info *info = find_native(name, nic);
     if (!info) {
         error_set(why, ERROR_NIC,
@@ -130,8 +97,6 @@ struct fabric *ofi_tcp_open(const struct nic_info *nic, struct error *why)
     struct ofi_fabric *fabric = ofi_fabric_open(&provider, info, nic, why);
     if (!fabric)
         return NULL;
-    if (is_net())
-        net_adopt_fabric(fabric->fid);
     fabric->base.traits.order = ORDER_LL;
     return &fabric->base;
 }

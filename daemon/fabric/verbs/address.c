@@ -25,7 +25,14 @@ struct wire_address {
     uint32_t qp_number;
     uint32_t first_psn;
     struct ip_address gid;
+    /* These are left off where there is no board. */
+    uint64_t board, board_key;
 };
+
+static uint32_t address_length(bool has_board)
+{
+    return has_board ? sizeof(struct wire_address) : offsetof(struct wire_address, board);
+}
 
 void verbs_write_address(const struct verbs_link *link)
 {
@@ -40,9 +47,12 @@ void verbs_write_address(const struct verbs_link *link)
         .qp_number = htole32(own->qp_number),
         .first_psn = htole32(own->first_psn),
         .gid = own->gid,
+        .board = htole64(own->board),
+        .board_key = htole64(own->board_key),
     };
-    *link->local = (struct fabric_address){
-        .length = sizeof address, .options = (uint64_t)own->ece.vendor_id << 32 | own->ece.options};
+    *link->local =
+        (struct fabric_address){.length = address_length(own->board),
+                                .options = (uint64_t)own->ece.vendor_id << 32 | own->ece.options};
     memcpy(link->local->bytes, &address, sizeof address);
 }
 
@@ -99,9 +109,11 @@ bool verbs_read_address(struct verbs_link *link, const struct fabric_address *re
         .first_psn = le32toh(address.first_psn),
         .gid = address.gid,
         .ece = {.vendor_id = remote->options >> 32, .options = (uint32_t)remote->options},
+        .board = le64toh(address.board),
+        .board_key = (uint32_t)le64toh(address.board_key),
     };
-    if (remote->length != sizeof address || address.format != ADDRESS_FORMAT ||
-        !is_well_formed(&link->peer))
+    if (remote->length != address_length(link->with_board && link->role == FABRIC_TARGET) ||
+        address.format != ADDRESS_FORMAT || !is_well_formed(&link->peer))
         return failed(why, ERROR_PEER_PROTOCOL,
                       "the peer's fabric address is not that of a queue pair");
     if (address.role != (link->role == FABRIC_WRITER ? FABRIC_TARGET : FABRIC_WRITER))

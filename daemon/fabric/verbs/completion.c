@@ -1,5 +1,6 @@
 /* Turning work completions into events, and failed ones into words. */
 #include <endian.h>
+#include <string.h>
 
 #include "common/topology/address.h"
 #include "daemon/fabric/explain.h"
@@ -56,6 +57,16 @@ static void fail_link(struct verbs_link *link, const struct ibv_wc *completion,
     verbs_link_fail(link, &failure);
 }
 
+/* A long write's length comes in a send of its own (post.c). */
+static uint32_t length_written(const struct verbs_receive *receive, const struct ibv_wc *completion)
+{
+    uint32_t length;
+    if (completion->opcode == IBV_WC_RECV_RDMA_WITH_IMM)
+        return completion->byte_len;
+    memcpy(&length, receive->buffer, sizeof length);
+    return le32toh(length);
+}
+
 static void take_receive(struct verbs_queue *queue, struct verbs_receive *receive,
                          const struct ibv_wc *completion)
 {
@@ -64,10 +75,11 @@ static void take_receive(struct verbs_queue *queue, struct verbs_receive *receiv
             if (link->qp_number == completion->qp_num)
                 fail_link(link, completion, VERBS_RECEIVE, false);
         }
-    } else if (completion->opcode == IBV_WC_RECV_RDMA_WITH_IMM) {
+    } else if (completion->wc_flags & IBV_WC_WITH_IMM) {
         backlog_add(&queue->backlog,
                     (struct fabric_event){.kind = FABRIC_REMOTE_WRITE,
-                                          .immediate = be32toh(completion->imm_data)});
+                                          .immediate = be32toh(completion->imm_data),
+                                          .length = length_written(receive, completion)});
     } else {
         backlog_add(&queue->backlog, (struct fabric_event){.kind = FABRIC_PACKET,
                                                            .packet = receive->buffer,

@@ -74,10 +74,7 @@ static void finish_closing(struct message *message)
 static void destroy(struct verbs_command *command)
 {
     struct verbs_link *link = link_of_command(command);
-    if (link->qp) {
-        ibv_destroy_qp(link->qp);
-        account_return(&link->endpoint->domain->queue_pairs);
-    }
+    verbs_qp_destroy(link);
     reply(link, finish_closing);
 }
 
@@ -135,6 +132,7 @@ static void finish_opening(struct message *message)
     if (!*link->why.text) {
         endpoint->queue->polled = endpoint->cq->verbs;
         link->qp_number = link->own.qp_number;
+        link->base.board = link->board ? link->board->addr : NULL;
         verbs_write_address(link);
     }
     settle(link, link->why.text);
@@ -189,6 +187,8 @@ struct fabric_link *verbs_link_open(struct fabric_endpoint *base,
     struct verbs_link *link = link_new(endpoint, &path);
     link->health.context = options->context;
     link->role = options->role;
+    link->legacy = options->legacy;
+    link->with_board = options->with_board;
     link->local = local;
     /* NCCL's value is a service level on InfiniBand, and a traffic class on RoCE. */
     if (options->traffic_class >= 0)

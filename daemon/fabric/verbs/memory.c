@@ -73,6 +73,7 @@ static void deregister(struct verbs_mr *mr)
 {
     if (mr->mr)
         ibv_dereg_mr(mr->mr);
+    /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it does not count references. */
     verbs_pd_release(mr->pd);
     mr->mr = NULL;
     mr->pd = NULL;

@@ -165,6 +165,7 @@ enum verbs_work {
     /* The bytes of a write whose immediate data follows by itself. */
     VERBS_BULK,
     VERBS_WRITE,
+    VERBS_BOARD,
     VERBS_FLUSH,
 };
 
@@ -222,6 +223,9 @@ struct verbs_address {
     uint32_t qp_number, first_psn;
     struct ip_address gid;
     struct ibv_ece ece;
+    /* A writer's board; 0 if it has none. */
+    uint64_t board;
+    uint32_t board_key;
 };
 
 struct verbs_link {
@@ -231,6 +235,7 @@ struct verbs_link {
     struct list in_endpoint, in_busy;
     struct link_health health;
     enum fabric_role role;
+    bool legacy, with_board;
     uint8_t service_level, traffic_class;
     /* The port's, when the link was opened. */
     struct verbs_path path;
@@ -243,7 +248,8 @@ struct verbs_link {
     bool in_command, closing;
     /* Requests, oldest first: those that the NIC has, and those that wait for a submit. */
     struct list posted, waiting;
-    unsigned requests, send_buffers;
+    /* `unsignalled` counts the last of those posted, which will bring no completion. */
+    unsigned requests, send_buffers, unsignalled;
     /* Set by the monitor: the queue pair will take no more shared receives. */
     bool flushed;
 
@@ -256,6 +262,7 @@ struct verbs_link {
     struct fabric_address *local;
     struct verbs_address own, peer;
     struct ibv_qp *qp;
+    struct ibv_mr *board;
     uint32_t inline_size;
     bool connected;
     /* How many blocks the endpoint should have, and those that this link's command made. */
@@ -337,8 +344,8 @@ bool verbs_read_completions(struct verbs_queue *queue, unsigned most);
 void verbs_drain_completions(struct verbs_queue *queue);
 
 /* endpoint.c */
-struct fabric_endpoint *verbs_endpoint_open(struct fabric_queue *queue,
-                                            struct fabric_domain *domain, struct error *why);
+struct fabric_endpoint *verbs_endpoint_open(struct fabric_queue *base, struct fabric_domain *domain,
+                                            struct error *why);
 /* How many blocks of receives it should have for its links. */
 unsigned verbs_endpoint_promise_blocks(struct verbs_endpoint *endpoint);
 /* In a command: makes what it lacks for a link, with new blocks going to `made`. */
@@ -358,6 +365,7 @@ bool verbs_cannot_connect(const struct verbs_link *link, struct error *why);
 
 /* qp.c. These block, and on failure set link->why. */
 bool verbs_qp_create(struct verbs_link *link);
+void verbs_qp_destroy(struct verbs_link *link);
 /* Returns an errno. */
 int verbs_qp_connect(struct verbs_link *link);
 void verbs_qp_explain(struct verbs_link *link, int error);
@@ -378,6 +386,8 @@ enum fabric_post verbs_flush(struct fabric_link *base, struct fabric_mr *mr, uin
 void verbs_link_fail(struct verbs_link *link, const struct link_failure *failure);
 enum fabric_post verbs_send(struct fabric_link *base, const void *packet, uint32_t length);
 enum fabric_post verbs_write(struct fabric_link *base, const struct fabric_write *write);
+enum fabric_post verbs_write_board(struct fabric_link *base, uint32_t offset, const void *bytes,
+                                   uint32_t length);
 /* Reads a byte through a loopback link. */
 enum fabric_post verbs_read(struct verbs_link *link, struct fabric_mr *mr, uint64_t offset,
                             void *context);

@@ -67,6 +67,7 @@ static const struct fabric_ops ops = {
     .link_close = verbs_link_close,
     .send = verbs_send,
     .write = verbs_write,
+    .write_board = verbs_write_board,
     .flush = verbs_flush,
 };
 
@@ -87,6 +88,8 @@ static bool describe(struct verbs_port *port, const struct nic_options *options,
         .backend = "verbs",
         .order = ORDER_LL128,
         .settles_later = true,
+        .tells_lengths = true,
+        .has_boards = true,
         .max_write = attributes.max_msg_sz < WRITE_MAX ? attributes.max_msg_sz : WRITE_MAX,
         .retry_time = retry_time(options),
     };

@@ -1,5 +1,5 @@
 /* Work requests. A link's gather until a submit, which rings the NIC once for them all, and asks
- * for a completion only for the last. */
+ * for a completion only for the last, if for any. */
 #include <endian.h>
 #include <string.h>
 
@@ -12,6 +12,9 @@ enum {
     /* Switches route a write adaptively only if it has no immediate data. As in NCCL, longer ones
      * are therefore sent as two requests. */
     LONGEST_WHOLE_WRITE = 8192,
+    UNSIGNALLED_MAX = 16,
+    /* Below this, idle links must not sit on the completion queue's room. */
+    PLENTY_OF_ROOM = 1024,
 };
 
 _Static_assert(VERBS_SEND_BUFFERS == 64, "an endpoint's `sending` has a bit for each");
@@ -80,20 +83,18 @@ void verbs_requests_cancel(struct list *requests)
         verbs_request_finish(request, true);
 }
 
-enum fabric_post verbs_send(struct fabric_link *base, const void *packet, uint32_t length)
+static bool can_copy(const struct verbs_link *link, uint32_t length)
 {
-    struct verbs_link *link = VERBS_LINK(base);
-    struct verbs_endpoint *endpoint = link->endpoint;
-    bool small = length <= link->inline_size;
-    bool has_buffer = ~endpoint->sending && link->send_buffers < SEND_BUFFERS_PER_LINK;
-    if (link->health.broken)
-        return FABRIC_FAILED;
-    if (!has_room(link, 1) || !(small || has_buffer))
-        return FABRIC_AGAIN;
+    return length <= link->inline_size ||
+           (~link->endpoint->sending && link->send_buffers < SEND_BUFFERS_PER_LINK);
+}
 
-    struct verbs_request *request = add_request(link, VERBS_SEND, IBV_WR_SEND);
+static void copy_into(struct verbs_request *request, const void *bytes, uint32_t length)
+{
+    struct verbs_link *link = request->link;
+    struct verbs_endpoint *endpoint = link->endpoint;
     char *copy = request->small_packet;
-    if (small) {
+    if (length <= link->inline_size) {
         request->wr.send_flags = IBV_SEND_INLINE;
     } else {
         unsigned number = (unsigned)__builtin_ctzll(~endpoint->sending);
@@ -101,8 +102,33 @@ enum fabric_post verbs_send(struct fabric_link *base, const void *packet, uint32
         endpoint->sending |= request->buffer = UINT64_C(1) << number;
         link->send_buffers++;
     }
-    memcpy(copy, packet, length);
+    memcpy(copy, bytes, length);
     request->piece = (struct ibv_sge){(uintptr_t)copy, length, endpoint->outgoing.mr->lkey};
+}
+
+enum fabric_post verbs_send(struct fabric_link *base, const void *packet, uint32_t length)
+{
+    struct verbs_link *link = VERBS_LINK(base);
+    if (link->health.broken)
+        return FABRIC_FAILED;
+    if (!has_room(link, 1) || !can_copy(link, length))
+        return FABRIC_AGAIN;
+    copy_into(add_request(link, VERBS_SEND, IBV_WR_SEND), packet, length);
+    return FABRIC_POSTED;
+}
+
+enum fabric_post verbs_write_board(struct fabric_link *base, uint32_t offset, const void *bytes,
+                                   uint32_t length)
+{
+    struct verbs_link *link = VERBS_LINK(base);
+    if (link->health.broken)
+        return FABRIC_FAILED;
+    if (!has_room(link, 1) || !can_copy(link, length))
+        return FABRIC_AGAIN;
+    struct verbs_request *request = add_request(link, VERBS_BOARD, IBV_WR_RDMA_WRITE);
+    copy_into(request, bytes, length);
+    request->wr.wr.rdma.remote_addr = link->peer.board + offset;
+    request->wr.wr.rdma.rkey = link->peer.board_key;
     return FABRIC_POSTED;
 }
 
@@ -116,10 +142,27 @@ static struct verbs_request *add_write(struct verbs_link *link, enum verbs_work 
     request->on_gpu = mr->memory.kind != FABRIC_MEMORY_HOST;
     request->piece =
         (struct ibv_sge){mr->base.remote_base + write->offset, write->length, mr->lkey};
+    /* That spares the NIC a read over PCIe. */
+    if (mr->memory.sealed && write->length <= link->inline_size) {
+        request->piece.addr = (uintptr_t)mr->memory.address + write->offset;
+        request->wr.send_flags = IBV_SEND_INLINE;
+    }
     request->wr.imm_data = htobe32(write->immediate);
     request->wr.wr.rdma.remote_addr = write->remote_address;
     request->wr.wr.rdma.rkey = (uint32_t)write->remote_key;
     return request;
+}
+
+/* An empty write would not tell the length of the one before it, so this sends that instead. */
+static void add_tail(struct verbs_link *link, const struct fabric_write *write)
+{
+    struct verbs_request *request = add_write(link, VERBS_WRITE, write);
+    if (link->legacy) {
+        request->wr.num_sge = 0;
+        return;
+    }
+    request->wr.opcode = IBV_WR_SEND_WITH_IMM;
+    copy_into(request, &(uint32_t){htole32(write->length)}, sizeof(uint32_t));
 }
 
 enum fabric_post verbs_write(struct fabric_link *base, const struct fabric_write *write)
@@ -129,11 +172,11 @@ enum fabric_post verbs_write(struct fabric_link *base, const struct fabric_write
         write->length > LONGEST_WHOLE_WRITE && link->endpoint->queue->port->adaptive_routing;
     if (link->health.broken)
         return FABRIC_FAILED;
-    if (!has_room(link, 1 + split))
+    if (!has_room(link, 1 + split) || (split && !can_copy(link, sizeof(uint32_t))))
         return FABRIC_AGAIN;
+    add_write(link, split ? VERBS_BULK : VERBS_WRITE, write);
     if (split)
-        add_write(link, VERBS_BULK, write);
-    add_write(link, VERBS_WRITE, write)->wr.num_sge = !split;
+        add_tail(link, write);
     return FABRIC_POSTED;
 }
 
@@ -153,14 +196,20 @@ enum fabric_post verbs_read(struct verbs_link *link, struct fabric_mr *mr, uint6
     return FABRIC_POSTED;
 }
 
-static struct ibv_send_wr *chain(struct list *requests)
+/* No one waits for a write to a board, so a later request's completion will do for it. */
+static struct ibv_send_wr *chain(struct verbs_link *link)
 {
     struct ibv_send_wr *first = NULL, **next = &first;
-    LIST_EACH (struct verbs_request, request, requests, member) {
+    bool signals = link->endpoint->queue->send_room < PLENTY_OF_ROOM;
+    LIST_EACH (struct verbs_request, request, &link->waiting, member) {
         *next = &request->wr;
         next = &request->wr.next;
-        if (request->member.next == requests)
+        signals |= request->work != VERBS_BOARD || request->buffer ||
+                   ++link->unsignalled >= UNSIGNALLED_MAX;
+        if (signals && request->member.next == &link->waiting) {
             request->wr.send_flags |= IBV_SEND_SIGNALED;
+            link->unsignalled = 0;
+        }
     }
     return first;
 }
@@ -178,7 +227,7 @@ static void submit_link(struct verbs_link *link)
 {
     list_remove(&link->in_busy);
     struct ibv_send_wr *refused = NULL;
-    int error = ibv_post_send(link->qp, chain(&link->waiting), &refused);
+    int error = ibv_post_send(link->qp, chain(link), &refused);
     LIST_EACH (struct verbs_request, request, &link->waiting, member) {
         if (error && &request->wr == refused)
             break;

@@ -1,10 +1,12 @@
 /* The firmware commands that make a link's queue pair and connect it. A command thread. */
 #include <errno.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/random.h>
 
 #include "common/clock.h"
 #include "daemon/base/alloc.h"
+#include "daemon/fabric/explain.h"
 #include "daemon/fabric/verbs/objects.h"
 
 enum {
@@ -49,9 +51,10 @@ static bool create_qp(struct verbs_link *link)
 
 static bool initialise_qp(struct verbs_link *link)
 {
-    unsigned access = link->parent                  ? IBV_ACCESS_REMOTE_READ
-                      : link->role == FABRIC_TARGET ? IBV_ACCESS_REMOTE_WRITE
-                                                    : 0;
+    bool is_written = link->role == FABRIC_TARGET || link->with_board;
+    unsigned access = link->parent ? IBV_ACCESS_REMOTE_READ
+                      : is_written ? IBV_ACCESS_REMOTE_WRITE
+                                   : 0;
     struct ibv_qp_attr attributes = {.qp_state = IBV_QPS_INIT,
                                      .qp_access_flags = access,
                                      .pkey_index = link->path.pkey_index,
@@ -78,6 +81,37 @@ static void query_ece(struct verbs_link *link, bool wanted)
         link->own.ece = (struct ibv_ece){0};
 }
 
+/* It has a registration of its own, so that no other link's peer can write to it. */
+static bool create_board(struct verbs_link *link)
+{
+    void *bytes = alloc_aligned(FABRIC_BOARD_SIZE);
+    link->board =
+        ibv_reg_mr_iova2(link->endpoint->pd->verbs, bytes, FABRIC_BOARD_SIZE, (uintptr_t)bytes,
+                         IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE);
+    if (!link->board) {
+        explain_registration(&link->why, port_of(link)->name,
+                             &(struct fabric_memory){.length = FABRIC_BOARD_SIZE}, errno);
+        free(bytes);
+        return false;
+    }
+    link->own.board = (uintptr_t)bytes;
+    link->own.board_key = link->board->rkey;
+    return true;
+}
+
+void verbs_qp_destroy(struct verbs_link *link)
+{
+    if (link->qp) {
+        ibv_destroy_qp(link->qp);
+        account_return(&link->endpoint->domain->queue_pairs);
+    }
+    if (link->board) {
+        void *bytes = link->board->addr;
+        ibv_dereg_mr(link->board);
+        free(bytes);
+    }
+}
+
 bool verbs_qp_create(struct verbs_link *link)
 {
     const struct verbs_path *path = &link->path;
@@ -91,7 +125,7 @@ bool verbs_qp_create(struct verbs_link *link)
                                        .first_psn = random_psn(),
                                        .gid = path->gid.address};
     query_ece(link, port_of(link)->ece && !link->parent);
-    return true;
+    return !link->with_board || link->role == FABRIC_TARGET || create_board(link);
 }
 
 static struct ibv_ah_attr route_to_peer(const struct verbs_link *link)

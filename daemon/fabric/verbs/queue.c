@@ -87,7 +87,7 @@ void verbs_queue_renew(struct verbs_queue *queue)
 struct fabric_queue *verbs_queue_open(struct fabric *fabric, struct error *why)
 {
     struct verbs_queue *queue = NEW(struct verbs_queue);
-    queue->base = (struct fabric_queue){fabric, epoll_create1(EPOLL_CLOEXEC)};
+    queue->base = (struct fabric_queue){.fabric = fabric, .wait_fd = epoll_create1(EPOLL_CLOEXEC)};
     queue->port = VERBS_PORT(fabric);
     queue->mailbox.wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     if (queue->base.wait_fd >= 0 && queue->mailbox.wake_fd >= 0 &&

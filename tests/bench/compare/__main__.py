@@ -4,10 +4,11 @@ parts:
   plugin       ferry-bench beside aws-ofi-nccl; registration, idle CPU and system calls
   nccl         NCCL's all-reduce on one GPU, beside NCCL's Socket and aws-ofi-nccl
   emulated     the same beside NCCL's IB transport, on the emulated NIC; at sizes of its own
+  line-rate    how busy one worker keeps a hollow emulated NIC of 800 Gbit/s
   neighbours   a job beside a bulk stream or idle connections; fair shares
   connections  set-up time and the daemon's memory at 1,000 and 10,000 connections
 
-All but emulated use loopback TCP. Exits with 1 if a run failed. A missed target is only reported.
+The others use loopback TCP. Exits with 1 if a run failed. A missed target is only reported.
 """
 
 import argparse
@@ -18,6 +19,7 @@ from pathlib import Path
 import emulator
 import part_connections
 import part_emulated
+import part_line_rate
 import part_nccl
 import part_neighbours
 import part_plugin
@@ -28,7 +30,8 @@ from results import Results, describe_machine, size_from
 from rig import existing_file
 
 PARTS = {"plugin": part_plugin, "nccl": part_nccl, "emulated": part_emulated,
-         "neighbours": part_neighbours, "connections": part_connections}
+         "line-rate": part_line_rate, "neighbours": part_neighbours,
+         "connections": part_connections}
 CONTENDERS = ("ferry", "staged", "socket", "tuned", "aws", "ib")
 
 
@@ -100,7 +103,7 @@ def parse_options():
 def why_skipped(part):
     if part in ("nccl", "emulated") and not rig.gpu_query("name"):
         return "there is no NVIDIA GPU"
-    return emulator.why_it_cannot_run() if part == "emulated" else None
+    return emulator.why_it_cannot_run() if part in ("emulated", "line-rate") else None
 
 
 def measure(options, results):

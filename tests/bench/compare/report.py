@@ -4,7 +4,8 @@ import math
 from typing import NamedTuple, Optional
 
 from part_connections import MEMORY, SETUP
-from part_emulated import COUNTS, CPU, FERRY, RIVAL
+from part_emulated import COUNTS, CPU, FERRY, HOLLOW, PAUSED, RIVAL
+from part_line_rate import BUSY, CORES, SERIES
 from part_neighbours import LIGHT_SHARE
 from part_plugin import IDLE, REGISTRATION, SYSTEM_CALLS
 from results import BANDWIDTH, COST, LATENCY, P99, at
@@ -12,6 +13,8 @@ from rig import MIB
 
 # Stands for whichever Socket is fastest on the metric, tuned or not.
 BEST_SOCKET = "nccl/socket*"
+# And for whichever Socket, or aws-ofi-nccl, takes the least time.
+QUICKEST_RIVAL = "nccl/*"
 
 
 class Target(NamedTuple):
@@ -29,9 +32,17 @@ SMALL, MEDIUM, LARGE = at(LATENCY, 8), at(BANDWIDTH, MIB), at(BANDWIDTH, 64 * MI
 TARGETS = (
     Target(LARGE, "nccl/ferry", "nccl/socket", least=3),
     Target(LARGE, "nccl/ferry", "nccl/aws", least=3),
-    Target(LARGE, "nccl/ferry", BEST_SOCKET, least=1.1),
+    Target(LARGE, "nccl/ferry", BEST_SOCKET, least=1.4),
+    Target(at(COST, 64 * MIB), "nccl/ferry", BEST_SOCKET, most=1),
     Target(MEDIUM, "nccl/ferry", BEST_SOCKET, least=1.1),
-    Target(SMALL, "nccl/ferry", "nccl/socket", most=1.1),
+    Target(SMALL, "nccl/ferry", "nccl/socket", most=1),
+    Target(at(LATENCY, 16 * 1024), "nccl/ferry", QUICKEST_RIVAL, most=1),
+    Target(SMALL, FERRY, RIVAL, most=1.05),
+    Target(SMALL + PAUSED, FERRY, RIVAL, most=1),
+    *(Target(f"{quantity} at {case}", FERRY, RIVAL, most=most)
+      for quantity, most in ((LATENCY, 1), ("receives", 1.5), ("completions", 1.5))
+      for case in ("16K", "1M" + HOLLOW, "64M" + HOLLOW)),
+    Target(BUSY, SERIES, least=95, cores=CORES),
     Target(SMALL, "nccl/staged", "nccl/ferry", most=3),
     Target(LARGE, "nccl/staged", "nccl/ferry", least=0.8),
     Target(SMALL, "thread/ferry", "thread/aws", most=0.9),
@@ -67,7 +78,7 @@ def print_table(rows):
 def print_medians(results):
     groups = {}
     for series in results.samples:
-        if series not in (FERRY, RIVAL):
+        if series not in (FERRY, RIVAL, SERIES):
             groups.setdefault(series.split("/")[0], []).append(series)
     if groups:
         print("Medians, over loopback TCP. CPU time includes the daemons.")
@@ -103,12 +114,22 @@ def figure(results, series, metric):
     return text
 
 
+def rival_for(results, target):
+    if target.beside == BEST_SOCKET:
+        speed = target.metric.replace(COST, BANDWIDTH)
+        if results.fastest("nccl/socket ", speed):
+            return results.fastest("nccl/socket", speed)
+    if target.beside == QUICKEST_RIVAL:
+        rivals = [series for series, metrics in results.samples.items()
+                  if series.startswith(("nccl/socket", "nccl/aws")) and target.metric in metrics]
+        return min(rivals, key=lambda series: results.median(series, target.metric),
+                   default=target.beside)
+    return target.beside
+
+
 def judge(results, target):
     """Returns a row of the table, or None if it was not measured."""
-    metric, beside = target.metric, target.beside
-    if beside == BEST_SOCKET:
-        tuned = results.fastest("nccl/socket ", metric)
-        beside = results.fastest("nccl/socket", metric) if tuned else beside
+    metric, beside = target.metric, rival_for(results, target)
     value = results.median(target.series, metric)
     divisor = results.median(beside, metric) if beside else 1
     if value is None or not divisor:

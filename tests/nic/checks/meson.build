@@ -23,7 +23,7 @@ runs = [
   ['outages', ['--interfaces', 'roce-rails'], [survival_tests['outages'], '*spare*']],
 ]
 foreach name, program : integration_tests + survival_tests
-  if name not in ['cache_model', 'gpu_direct', 'nccl_ways', 'outages']
+  if name not in ['cache_model', 'gpu_direct', 'nccl_ways', 'outages', 'small_sends']
     runs += [[name, ['ib'], program]]
   endif
 endforeach

@@ -38,6 +38,7 @@ static bool forget(struct list *list, uint64_t address, uint64_t size)
 {
     struct entry *found = NULL;
     pthread_mutex_lock(&lock);
+    /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it misses that list_remove changes the head. */
     LIST_EACH (struct entry, entry, list, in_all)
         if (entry->allocation.address - address < size)
             found = entry;

@@ -1,0 +1,17 @@
+/* A sender's board (proto/records.h): the receiver writes notices there, and the sender looks for
+ * them while it has unfinished sends. They take no receive and raise no completion, so they cannot
+ * wake a worker either. The home worker's. */
+#pragma once
+
+#include "daemon/engine/core/flow.h"
+
+/* Seals the notice and writes it to that slot. False if it must go in a packet instead. */
+bool board_write(struct flow *flow, unsigned slot, struct notice *notice);
+
+static inline const struct notice *board_slot(const struct flow *flow, unsigned slot)
+{
+    return (const struct notice *)flow->epoch->lanes->link->board + slot;
+}
+
+/* Copies the slot. False if the NIC is in the middle of writing it. */
+bool board_read(const struct flow *flow, unsigned slot, struct notice *notice);
