@@ -5,7 +5,8 @@
 static bool must_stay(const struct connection *connection)
 {
     return connection->sends && connection->ring && !connection->teardown &&
-           !connection->node->stopping && ring_owes_only_released_sends(connection->ring);
+           !connection->node->stopping && ring_owes_only_released_sends(connection->ring) &&
+           !(connection->epoch && connection->epoch->awaits_job);
 }
 
 void linger_check(struct connection *connection)

@@ -1,5 +1,7 @@
 /* Closing a connection for its job. A sender whose job was told that sends were complete stays
- * until they are delivered, or until it fails. It then touches only the job's copies. */
+ * until they are delivered, or until it fails, or until they turn out to wait in a grouped receive
+ * for a send that was never posted.
+ * Meanwhile it touches only the job's copies. */
 #pragma once
 
 #include "daemon/conn/connection.h"

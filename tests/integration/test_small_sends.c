@@ -99,12 +99,41 @@ static void a_receiver_that_never_takes_them_frees_the_sender_when_it_goes(void)
     scene_settle();
 }
 
+static void send_one_of_two_and_exit(void)
+{
+    job_start();
+    void *sender = job_connect(0);
+    struct buffer message = buffer_new(sender, &shared_memory, SIZE);
+    job_wait(job_send(sender, &message, 0));
+    job_wait(job_send(sender, &message, 0));
+}
+
+static void await_a_group(void)
+{
+    void *request;
+    job_start();
+    void *receiver = job_accept(0);
+    struct buffer room = buffer_new(receiver, &shared_memory, (size_t)2 * SIZE);
+    struct buffer parts[] = {buffer_part(&room, 0, SIZE), buffer_part(&room, SIZE, SIZE)};
+    job_wait(job_receive(receiver, parts, 0));
+    OK(job_try_receive(receiver, 2, parts, (const int[]){0, 1}, &request));
+    assert_int_equal(job_try_wait(request, NULL), NET_REMOTE_ERROR);
+    CHECK_SAYS(job_warning(), "its job exited");
+}
+
+static void a_group_that_they_only_half_fill_fails_when_their_job_has_gone(void)
+{
+    pair_run(near, send_one_of_two_and_exit, far, await_a_group);
+    scene_settle();
+}
+
 int main(int argc, char **argv)
 {
     static const struct test_case cases[] = {
         CASE_IF(they_are_sent_again_from_the_copies_after_restarts, needs_tcp),
         CASE_IF(they_arrive_after_their_job_has_gone_and_hold_none_of_its_memory, needs_tcp),
         CASE_IF(a_receiver_that_never_takes_them_frees_the_sender_when_it_goes, needs_tcp),
+        CASE_IF(a_group_that_they_only_half_fill_fails_when_their_job_has_gone, needs_tcp),
     };
     (void)argc;
     return HARNESS_RUN(argv, scene_prepare, cases);

@@ -79,6 +79,7 @@ struct conn_epoch {
     bool truncates;
     uint64_t cookie;
     int traffic_class;
+    unsigned times_displaced;
     /* The peer speaks protocol 1 (proto/records_v1.h), and has the fabric's legacy back end. */
     bool legacy;
     /* The first rail's NIC may change from epoch to epoch; jobs share the device's first NIC. */
@@ -110,6 +111,8 @@ struct conn_epoch {
     atomic_bool left_writes;
 
     atomic_bool has_faulted, has_landed_write;
+    /* A sender's: the oldest receive lacks a send, so nothing is delivered until the job posts. */
+    atomic_bool awaits_job;
     /* The home worker's. */
     struct flow *flow;
 

@@ -15,8 +15,11 @@ static void release_if_copied(struct sender *sender, struct outgoing *send)
 {
     send->released = send->ref && send->ref->region->holds_copies && !sender->flow.epoch->legacy &&
                      (send->record != RECORD_EAGER || send->size <= sender->least_capacity);
-    if (send->released)
-        SHARED_PUBLISH(send->slot->released, 1);
+    if (!send->released)
+        return;
+    /* First, since the job may now exit at once. */
+    atomic_store_explicit(&sender->flow.epoch->awaits_job, false, memory_order_relaxed);
+    SHARED_PUBLISH(send->slot->released, 1);
 }
 
 static void bind(struct sender *sender, struct outgoing *send, uint64_t receive, unsigned index,

@@ -16,8 +16,21 @@ enum {
     OFFLOADED_COPY_LIMIT = 8192,
 };
 
+static bool oldest_receive_lacks_a_send(struct sender *sender)
+{
+    if (sender->acknowledged == sender->cts_count)
+        return false;
+    const struct group *group = *sender_group(sender, sender->acknowledged);
+    for (unsigned i = 0; i < group->count; i++)
+        if (!group->sends[i])
+            return true;
+    return false;
+}
+
 static void note_waiting(struct sender *sender)
 {
+    atomic_store_explicit(&sender->flow.epoch->awaits_job, oldest_receive_lacks_a_send(sender),
+                          memory_order_relaxed);
     sender->flow.awaits_notice = sender->flow.has_board && sender->unfinished;
     flow_wait_for(&sender->flow, sender->matched      ? WAITING_FOR_WIRE
                                  : sender->unfinished ? WAITING_FOR_RECEIVER
