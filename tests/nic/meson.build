@@ -13,9 +13,10 @@ nic_fabric = executable('emulated-nic-fabric',
   'fabric/firmware.c', 'fabric/gpu_copy.c', 'fabric/gpu_import.c', 'fabric/machine.c',
   'fabric/main.c', 'fabric/model.c', 'fabric/objects.c', 'fabric/ports.c', 'fabric/report.c',
   'fabric/requester.c', 'fabric/responder.c', 'fabric/route.c', 'fabric/server.c',
-  'fabric/settings.c', 'fabric/stray.c', 'fabric/sysfs.c', 'fabric/transition.c',
+  'fabric/settings.c', 'fabric/srd.c', 'fabric/stray.c', 'fabric/sysfs.c',
+  'fabric/transition.c',
   dependencies: [nic_bus, base, memory, inih, json_c, dl],
-  link_depends: [emulated_verbs, emulated_mlx5, cuda_shim])
+  link_depends: [emulated_verbs, emulated_efa, emulated_mlx5, cuda_shim])
 
 nic_launch = declare_dependency(
   link_with: static_library('nic_launch', 'launch.c', 'view.c', dependencies: [nic_bus, base]),

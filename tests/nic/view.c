@@ -33,7 +33,8 @@ static char *join(char path[PATH_MAX], const char *first, const char *second)
 
 static bool is_hidden(const struct merge *merge, const char *path)
 {
-    static const char rdma[] = "@(/dev/infiniband|/sys/class/infiniband*|/sys/module/nv*_*mem*)";
+    static const char rdma[] =
+        "@(/dev/infiniband|/sys/class/infiniband*|/sys/devices/virtual/dmi|/sys/module/nv*_*mem*)";
     static const char machine[] = "/sys/@(devices/pci*|bus/pci|class/pci_bus|devices/system/node)";
     return fnmatch(rdma, path, FNM_EXTMATCH | FNM_PATHNAME) == 0 ||
            (!merge->keeps_real_sysfs && fnmatch(machine, path, FNM_EXTMATCH | FNM_PATHNAME) == 0);

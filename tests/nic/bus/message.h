@@ -42,6 +42,8 @@ enum command {
     DESTROY_QP,
     QUERY_ECE,
     SET_ECE,
+    CREATE_AH,
+    DESTROY_AH,
     FIRMWARE_COMMANDS,
 
     /* A context's others. */
@@ -72,6 +74,8 @@ struct gid_slot {
 struct device_entry {
     char name[EMU_NAME_SIZE];
     unsigned index;
+    /* The PCI device id of an EFA, or 0. */
+    uint32_t efa_part;
     uint64_t guid;
 };
 
@@ -126,9 +130,16 @@ struct message {
             uint32_t pd, send_cq, recv_cq, srq;
             uint64_t owner;
             bool signal_all;
+            /* EFA's kind; whether its incoming writes take no receive; and its number. */
+            bool srd, unsolicited;
+            uint32_t number;
             int mask;
             struct ibv_qp_attr attr;
         } qp;
+        struct {
+            uint32_t pd, number;
+            union ibv_gid gid;
+        } ah;
         struct ibv_ece ece;
         unsigned count;
         struct gpu_range gpu;

@@ -18,6 +18,8 @@ enum {
 struct work_request {
     uint64_t id, remote_address, length;
     uint32_t opcode, flags, immediate, rkey, piece_count;
+    /* On EFA, each request says where it goes. */
+    uint32_t handle_number, remote_qp, remote_qkey;
     /* Or the inline data. */
     struct ibv_sge pieces[];
 };
@@ -30,7 +32,7 @@ struct work_queue {
 
     alignas(64) _Atomic uint64_t posted;
     _Atomic uint64_t doorbells;
-    /* Set by the program while the queue pair's number is among the doorbells. */
+    /* Set by the program while the queue pair's handle is among the doorbells. */
     atomic_bool rung;
 
     alignas(64) uint8_t requests[];
@@ -48,10 +50,12 @@ static inline size_t work_queue_bytes(uint32_t size, uint32_t stride)
 
 struct completion {
     alignas(64) struct ibv_wc wc;
-    /* The program's queue pair. */
+    /* The program's queue pair; on EFA, 0 once that has been destroyed. */
     uint64_t owner;
     /* For a send, how many of the queue's requests are over; 0 for a receive. */
     uint64_t retires;
+    /* On EFA, the sender's address. */
+    union ibv_gid sender;
 };
 
 enum arming {
@@ -72,7 +76,7 @@ static inline size_t completion_queue_bytes(uint32_t size)
     return sizeof(struct completion_queue) + size * sizeof(struct completion);
 }
 
-/* One for each context. Any thread claims a slot, and puts a queue pair's number in it. */
+/* One for each context. Any thread claims a slot, and puts a queue pair's handle in it. */
 struct doorbells {
     atomic_uint slots[DOORBELL_SLOTS];
     atomic_uint claimed;

@@ -13,7 +13,7 @@ static void notify(struct cq *cq, bool solicited)
         return;
 }
 
-static void complete(struct cq *cq, const struct completion *entry, bool solicited)
+void complete(struct cq *cq, const struct completion *entry, bool solicited)
 {
     struct completion_queue *shared = cq->shared;
     if (cq->broken)
@@ -71,7 +71,8 @@ void complete_send(struct qp *qp, enum ibv_wc_status status)
 
 void complete_receive(struct qp *qp, struct ibv_wc wc, bool solicited)
 {
-    struct completion entry = {wc.status ? failure(wc.wr_id, wc.status) : wc, qp->owner, 0};
+    struct completion entry = {.wc = wc.status ? failure(wc.wr_id, wc.status) : wc,
+                               .owner = qp->owner};
     entry.wc.qp_num = qp->object.handle;
     complete(qp->recv_cq, &entry, solicited);
 }

@@ -3,6 +3,7 @@
 
 #include "tests/nic/fabric/model.h"
 
+void complete(struct cq *cq, const struct completion *entry, bool solicited);
 /* Completes the oldest send that is not yet acknowledged. The queue pair's engine. */
 void complete_send(struct qp *qp, enum ibv_wc_status status);
 /* Fills in the queue pair's number. */

@@ -8,6 +8,7 @@
 #include "daemon/base/alloc.h"
 #include "tests/nic/fabric/dma.h"
 #include "tests/nic/fabric/requester.h"
+#include "tests/nic/fabric/srd.h"
 #include "tests/nic/fabric/stray.h"
 
 /* Then it sleeps. A thread that only yielded would wait out a poller's time slice, where one that
@@ -90,7 +91,7 @@ static uint64_t turn(struct engine *engine, uint64_t now)
             return now;
         struct qp *qp = LIST_POP(&engine->busy, struct qp, in_engine);
         more = &qp->in_engine != last;
-        uint64_t due = requester_turn(qp, now, engine->buffer);
+        uint64_t due = (qp->srd ? srd_turn : requester_turn)(qp, now, engine->buffer);
         if (due) {
             list_append(&engine->busy, &qp->in_engine);
             next = MIN(next, due);
@@ -142,7 +143,7 @@ static void *run(void *argument)
 
 void engines_start(bool restless)
 {
-    unsigned nic_count = fabric.node_count * fabric.nics_per_node;
+    unsigned nic_count = nic_total();
     engine_count = restless ? nic_count : 1;
     engines = alloc_zeroed(engine_count, sizeof *engines);
     for (unsigned i = 0; i < engine_count; i++) {

@@ -129,6 +129,16 @@ static int query_device(struct call *call)
         .max_pkeys = PKEY_SLOTS,
         .phys_port_cnt = nic->port_count,
     };
+    if (nic->efa_part) {
+        struct ibv_device_attr *attr = &call->message->device;
+        attr->vendor_id = EFA_VENDOR;
+        attr->vendor_part_id = nic->efa_part;
+        attr->max_qp_wr = EFA_SENDS_MAX;
+        attr->max_sge = attr->max_sge_rd = EFA_SEND_PIECES;
+        attr->max_cq = 2 * attr->max_qp;
+        attr->max_ah = EFA_NO_HANDLE;
+        attr->max_pkeys = 1;
+    }
     return 0;
 }
 
@@ -156,6 +166,12 @@ static int query_port(struct call *call)
         .link_layer = nic->roce ? IBV_LINK_LAYER_ETHERNET : IBV_LINK_LAYER_INFINIBAND,
         .flags = nic->roce || port->grh_required ? IBV_QPF_GRH_REQUIRED : 0,
     };
+    if (nic->efa_part) {
+        answer->attr.gid_tbl_len = answer->attr.pkey_tbl_len = 1;
+        answer->attr.max_msg_sz = EFA_MESSAGE_MAX;
+        answer->attr.lid = answer->attr.sm_lid = 0;
+        answer->attr.link_layer = IBV_LINK_LAYER_UNSPECIFIED;
+    }
     speed_codes(port->gbps, &answer->attr.active_width, &answer->attr.active_speed, &name);
     memcpy(answer->gids, port->gids, sizeof answer->gids);
     memcpy(answer->pkeys, port->pkeys, sizeof answer->pkeys);
@@ -285,6 +301,8 @@ int firmware_run(struct call *call)
         [DESTROY_QP] = {destroy, KIND_QP, true},
         [QUERY_ECE] = {query_ece, KIND_QP, false},
         [SET_ECE] = {set_ece, KIND_QP, false},
+        [CREATE_AH] = {create_ah, KINDS, false},
+        [DESTROY_AH] = {destroy, KIND_AH, true},
         [READ_TABLES] = {query_port, KINDS, false},
         [READ_DATA_DIRECT] = {read_data_direct, KINDS, false},
         [CLOSE_DEVICE] = {close_device, KINDS, true},

@@ -29,6 +29,7 @@ void objects_count(const struct nic *nic, uint64_t counters[COUNTERS]);
 int alloc_pd(struct call *call);
 /* This one pauses the engines itself, since an import is slow. */
 int reg_mr(struct call *call);
+int create_ah(struct call *call);
 int create_cq(struct call *call);
 int create_srq(struct call *call);
 int create_qp(struct call *call);

@@ -67,6 +67,26 @@ static const char *value_of(const struct part *part, const char *key)
     return NULL;
 }
 
+/* "copies = 3" in [nic efa_4] makes efa_4, efa_5 and efa_6. */
+static bool make_copies(void)
+{
+    for (struct part *part = parts; part < parts + part_count; part++) {
+        unsigned more = strtoul(value_of(part, "copies") ?: "1", NULL, 10) - 1;
+        const char *digits = strrchr(part->name, '_');
+        if (more >= PARTS_MAX - part_count || (more && !digits))
+            return false;
+        memmove(part + more, part, (parts + part_count - part) * sizeof *part);
+        part_count += more;
+        for (unsigned i = 1; i <= more; i++) {
+            part[i] = *part;
+            snprintf(part[i].name, sizeof part->name, "%.*s_%lu", (int)(digits - part->name),
+                     part->name, strtoul(digits + 1, NULL, 10) + i);
+        }
+        part += more;
+    }
+    return true;
+}
+
 static bool is_a(const struct part *part, const char *kind)
 {
     return strcmp(part->kind, kind) == 0;
@@ -117,9 +137,10 @@ static struct bus branch(struct bus *parent)
 
 static struct bus *find_parent(const struct part *part, struct error *why)
 {
-    const char *above = value_of(part, "switch"), *text = value_of(part, "socket") ?: "0";
+    const char *kind = value_of(part, "bus") ? "bus" : "switch";
+    const char *above = value_of(part, kind), *text = value_of(part, "socket") ?: "0";
     if (above) {
-        struct part *found = find_before(part, "switch", above, why);
+        struct part *found = find_before(part, kind, above, why);
         return found ? &found->bus : NULL;
     }
     int socket = *text - '0';
@@ -140,6 +161,25 @@ static bool is_roce(const struct part *part)
     return strcmp(value_of(part, "link") ?: "", "roce") == 0;
 }
 
+static uint32_t efa_part_of(const struct part *part)
+{
+    const char *link = value_of(part, "link") ?: "";
+    uint32_t id = strncmp(link, "efa", 3) == 0 ? strtoul(link, NULL, 16) : 0;
+    return efa_capabilities(id) ? id : 0;
+}
+
+/* Where a device goes: straight on a bus that is named, or else behind a bridge of its own. */
+static struct pci_function *add_device(const struct part *part, struct bus *parent, unsigned class,
+                                       unsigned vendor, unsigned device, const char *driver)
+{
+    struct bus own;
+    if (!value_of(part, "bus") || real_neighbour) {
+        own = branch(parent);
+        parent = &own;
+    }
+    return add_function(parent, 8 * parent->functions++, class, vendor, device, driver);
+}
+
 static bool place_nic(struct part *part, struct bus *parent, struct error *why)
 {
     const char *physfn = value_of(part, "physfn"), *sibling = physfn ?: value_of(part, "beside");
@@ -150,6 +190,12 @@ static bool place_nic(struct part *part, struct bus *parent, struct error *why)
         return false;
     const char *siblings_path = card->path;
     part->card = card = card->card ?: card;
+    if (efa_part_of(part)) {
+        memcpy(part->path,
+               add_device(part, parent, 0x020000, EFA_VENDOR, efa_part_of(part), "efa")->path,
+               sizeof part->path);
+        return true;
+    }
     if (!sibling)
         part->bus = branch(parent);
     struct pci_function *function =
@@ -168,29 +214,39 @@ static bool place_nic(struct part *part, struct bus *parent, struct error *why)
 
 static bool place(struct part *part, struct error *why)
 {
+    if (is_a(part, "machine")) {
+        fabric.vendor = value_of(part, "vendor");
+        fabric.product = part->name;
+        return true;
+    }
     struct bus *parent = find_parent(part, why);
     if (!parent)
         return false;
     if (is_a(part, "nic"))
         return place_nic(part, parent, why);
-    if (!is_a(part, "switch") && !is_a(part, "gpu"))
-        return failed(why, ERROR_SYSTEM, "a section is a switch, a gpu or a nic");
-    if (part->key_count != 1 || (!value_of(part, "switch") && !value_of(part, "socket")))
-        return failed(why, ERROR_SYSTEM, "it takes either a switch or a socket");
+    if (!is_a(part, "switch") && !is_a(part, "gpu") && !is_a(part, "bus"))
+        return failed(why, ERROR_SYSTEM, "a section is a machine, a bus, a switch, a gpu or a nic");
+    if (part->key_count != 1 ||
+        (!value_of(part, "switch") && !value_of(part, "socket") && !value_of(part, "bus")))
+        return failed(why, ERROR_SYSTEM, "it takes either a switch, a bus or a socket");
     if (real_neighbour)
         return true;
-    struct bus bus = branch(parent);
-    if (is_a(part, "switch"))
+    if (is_a(part, "bus")) {
+        part->bus = (struct bus){.socket = parent->socket, .number = strtoul(part->name, NULL, 16)};
+        snprintf(part->bus.path, sizeof part->bus.path, "devices/pci0000:%02x", part->bus.number);
+    } else if (is_a(part, "switch")) {
+        struct bus bus = branch(parent);
         part->bus = branch(&bus);
-    else
-        add_function(&bus, 0, 0x030200, 0x10de, 0x2330, "nvidia");
+    } else {
+        add_device(part, parent, 0x030200, 0x10de, 0x2330, "nvidia");
+    }
     return true;
 }
 
 static bool is_about_placement(const char *key)
 {
-    static const char *const keys[] = {"switch", "socket", "physfn",     "beside",
-                                       "link",   "ports",  "data_direct"};
+    static const char *const keys[] = {"switch", "socket",      "physfn", "beside", "link",
+                                       "ports",  "data_direct", "bus",    "copies"};
     for (size_t i = 0; i < COUNT_OF(keys); i++)
         if (strcmp(key, keys[i]) == 0)
             return true;
@@ -223,15 +279,20 @@ static bool make_nic(struct nic *nic, const struct part *part, unsigned *ports, 
     nic->node = (nic - fabric.nics) / fabric.nics_per_node;
     nic->index = (nic - fabric.nics) % fabric.nics_per_node;
     nic->roce = is_roce(part);
+    nic->efa_part = efa_part_of(part);
+    nic->has_answered = alloc_zeroed(nic_total(), sizeof *nic->has_answered);
     nic->guid = guid_of(nic->node, part);
+    /* The last byte is the function's index on its card, which PCI order need not follow. */
+    if (nic->efa_part && value_of(part, "copies"))
+        nic->guid |= (nic->index + nic->node) % 2;
     nic->card_guid = guid_of(nic->node, part->card);
     nic->last_handle = 0x100;
     nic->port_count = strtoul(value_of(part, "ports") ?: "1", NULL, 10);
     memcpy(nic->name, part->name, sizeof nic->name);
     memcpy(nic->pci_path, part->path, PCI_PATH_SIZE);
     memcpy(nic->data_direct_path, part->data_direct_path, PCI_PATH_SIZE);
-    if (link && !nic->roce && strcmp(link, "infiniband") != 0)
-        return failed(why, ERROR_SYSTEM, "the link is infiniband or roce");
+    if (link && !nic->roce && !nic->efa_part && strcmp(link, "infiniband") != 0)
+        return failed(why, ERROR_SYSTEM, "the link is infiniband, roce, efa0, efa1 or efa2");
     if (nic->port_count < 1 || nic->port_count > PORTS_MAX)
         return failed(why, ERROR_SYSTEM, "it can have 1 to %d ports", PORTS_MAX);
     EACH_PORT (port, nic) {
@@ -253,6 +314,8 @@ bool machine_read(const char *description, const char *beside, struct error *why
     if (line)
         return failed(why, ERROR_SYSTEM, "line %d of the machine's description makes no sense",
                       line);
+    if (!make_copies())
+        return failed(why, ERROR_SYSTEM, "copies need a name that ends in _NUMBER, and room");
     real_neighbour = beside;
     for (struct part *part = parts; part < parts + part_count; part++) {
         if (!place(part, why))

@@ -134,6 +134,7 @@ static void put_libraries(void)
 {
     bool data_direct = false;
     put_library("verbs", "libibverbs.so");
+    put_library("verbs", "libefa.so");
     EACH_NIC (nic)
         data_direct |= *nic->data_direct_path != '\0';
     if (data_direct)

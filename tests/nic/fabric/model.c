@@ -14,10 +14,10 @@ enum {
 struct fabric fabric;
 
 const char *const command_names[FIRMWARE_COMMANDS] = {
-    "open_device", "query_device",  "query_port", "alloc_pd",    "dealloc_pd",
-    "reg_mr",      "reg_dmabuf_mr", "dereg_mr",   "create_cq",   "destroy_cq",
-    "create_srq",  "modify_srq",    "query_srq",  "destroy_srq", "create_qp",
-    "modify_qp",   "query_qp",      "destroy_qp", "query_ece",   "set_ece",
+    "open_device",   "query_device", "query_port", "alloc_pd",   "dealloc_pd", "reg_mr",
+    "reg_dmabuf_mr", "dereg_mr",     "create_cq",  "destroy_cq", "create_srq", "modify_srq",
+    "query_srq",     "destroy_srq",  "create_qp",  "modify_qp",  "query_qp",   "destroy_qp",
+    "query_ece",     "set_ece",      "create_ah",  "destroy_ah",
 };
 
 static pthread_mutex_t violations_lock = PTHREAD_MUTEX_INITIALIZER;

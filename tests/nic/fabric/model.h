@@ -13,6 +13,7 @@
 #include "common/error.h"
 #include "common/list.h"
 #include "daemon/base/map.h"
+#include "tests/nic/bus/efa.h"
 #include "tests/nic/bus/message.h"
 #include "tests/nic/bus/queues.h"
 
@@ -52,6 +53,7 @@ enum kind {
     KIND_MR,
     KIND_SRQ,
     KIND_CQ,
+    KIND_AH,
     KIND_PD,
     KINDS,
 };
@@ -76,7 +78,7 @@ struct port {
 
 struct nic_settings {
     uint64_t present, command_delay, arp_wait, ece, ece_vendor, latency, shuffle, flush_delay;
-    uint64_t stray;
+    uint64_t stray, give_up, repeat;
     uint64_t max_qp, max_pd, max_mr, max_cqe, max_qp_wr, max_srq_wr, max_inline;
     uint64_t srq_prefetch, dmabuf, peermem, refused_gpus, gpu_lag, gpu_lines, hollow, hollow_rate;
     int errors[FIRMWARE_COMMANDS], rtr_error;
@@ -89,6 +91,8 @@ struct nic {
     unsigned node, index;
     char name[EMU_NAME_SIZE];
     bool roce;
+    /* The PCI device id of an EFA, or 0. */
+    uint32_t efa_part;
     uint64_t guid, card_guid;
     /* Below /sys. The last may be empty. */
     char pci_path[PCI_PATH_SIZE], data_direct_path[PCI_PATH_SIZE];
@@ -105,6 +109,9 @@ struct nic {
     _Atomic uint64_t counters[COUNTERS];
     struct list callers;
     uint64_t wire_free_at;
+    /* EFA: queue pairs by 1 + their number; and for each NIC, whether it has ever answered. */
+    struct map srd_qps;
+    bool *has_answered;
 
     pthread_mutex_t held_lock;
     struct list held_writes, strays;
@@ -130,13 +137,25 @@ struct context {
     struct list objects[KINDS];
 };
 
-/* The start of each of the following. A protection domain has nothing more. */
+/* The start of each of the following. */
 struct object {
     struct list in_context;
     enum kind kind;
     struct context *context;
     uint32_t handle;
     unsigned users;
+};
+
+struct pd {
+    struct object object;
+    /* For each NIC of the fabric, the address handles that lead there. */
+    unsigned handles[];
+};
+
+struct ah {
+    struct object object;
+    struct pd *pd;
+    unsigned nic;
 };
 
 struct mr {
@@ -215,6 +234,11 @@ struct qp {
     struct port *port;
     struct gid_slot source;
 
+    /* EFA's kind has `flights` in the place of a requester's state, and no connection. */
+    bool srd, unsolicited;
+    uint32_t number;
+    struct list flights;
+
     struct list in_engine;
     struct requester requester;
     struct responder responder;
@@ -239,6 +263,8 @@ struct fabric {
     /* The same on every node. */
     struct pci_function *functions;
     bool real_sysfs;
+    /* For DMI; they may be NULL. */
+    const char *vendor, *product;
     /* Rises with every change that could alter a route. */
     uint64_t generation;
 };
@@ -261,6 +287,17 @@ static inline void count(struct nic *nic, enum counter counter, uint64_t amount)
 static inline struct nic *nic_of(const struct qp *qp)
 {
     return qp->object.context->nic;
+}
+
+/* An address handle's number is that of the NIC that it leads to. */
+static inline unsigned nic_number(const struct nic *nic)
+{
+    return (unsigned)(nic - fabric.nics);
+}
+
+static inline unsigned nic_total(void)
+{
+    return fabric.node_count * fabric.nics_per_node;
 }
 
 static inline void *nic_find(const struct nic *nic, enum kind kind, uint32_t handle)

@@ -1,6 +1,7 @@
 /* Making and destroying objects. */
 #include <errno.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <sys/param.h>
 
@@ -10,6 +11,7 @@
 #include "tests/nic/fabric/dmabuf.h"
 #include "tests/nic/fabric/engine.h"
 #include "tests/nic/fabric/firmware.h"
+#include "tests/nic/fabric/srd.h"
 
 void *object_find(const struct context *context, enum kind kind, uint32_t handle)
 {
@@ -50,8 +52,29 @@ int alloc_pd(struct call *call)
     const struct nic *nic = call->context->nic;
     if (nic->alive[KIND_PD] >= nic->set.max_pd)
         return ENOMEM;
-    object_new(call, KIND_PD, sizeof(struct object));
+    object_new(call, KIND_PD, sizeof(struct pd) + nic_total() * sizeof(unsigned));
     return 0;
+}
+
+/* The device knows only the addresses of its own availability zone, which a subnet stands for. */
+int create_ah(struct call *call)
+{
+    const struct nic *own = call->context->nic;
+    __typeof__(call->message->ah) *wanted = &call->message->ah;
+    struct pd *pd = object_find(call->context, KIND_PD, wanted->pd);
+    if (!own->efa_part)
+        return EOPNOTSUPP;
+    EACH_NIC (nic) {
+        if (!pd || nic->ports->subnet != own->ports->subnet ||
+            memcmp(nic->ports->gids->gid.raw, wanted->gid.raw, sizeof wanted->gid) != 0)
+            continue;
+        struct ah *ah = object_new(call, KIND_AH, sizeof *ah);
+        ah->pd = use(pd);
+        wanted->number = ah->nic = nic_number(nic);
+        pd->handles[ah->nic]++;
+        return 0;
+    }
+    return EINVAL;
 }
 
 static int use_gpu_memory(struct call *call, struct dmabuf **found)
@@ -91,7 +114,9 @@ static int check_region(const struct call *call)
     if ((wanted->start ^ wanted->iova) % getpagesize())
         return violation(context, EINVAL, "reg_mr: iova %#lx and %#lx differ within a page",
                          wanted->iova, wanted->start);
-    if (wanted->access & IBV_ACCESS_ON_DEMAND)
+    if (wanted->access & IBV_ACCESS_ON_DEMAND ||
+        (context->nic->efa_part && wanted->access & IBV_ACCESS_REMOTE_WRITE &&
+         !(efa_capabilities(context->nic->efa_part) & EFA_WRITES)))
         return EOPNOTSUPP;
     if (!wanted->length)
         return EINVAL;
@@ -169,6 +194,23 @@ int create_srq(struct call *call)
     return 0;
 }
 
+static bool fits_efa(const struct ibv_qp_cap *cap)
+{
+    return cap->max_send_wr <= EFA_SENDS_MAX && cap->max_send_sge <= EFA_SEND_PIECES &&
+           cap->max_recv_sge <= EFA_RECEIVE_PIECES &&
+           cap->max_recv_wr * cap->max_recv_sge <= EFA_RECEIVES_MAX;
+}
+
+/* EFA gives out the lowest free number, so only the Q_Key tells a queue pair from the last. */
+static uint32_t number_srd(struct nic *nic, struct qp *qp)
+{
+    uint32_t number = 0;
+    while (map_get(&nic->srd_qps, number + 1))
+        number++;
+    map_put(&nic->srd_qps, number + 1, qp);
+    return number;
+}
+
 /* It grants what was asked for and no more, where hardware would round up. */
 int create_qp(struct call *call)
 {
@@ -180,6 +222,12 @@ int create_qp(struct call *call)
     struct cq *send_cq = object_find(context, KIND_CQ, wanted->send_cq);
     struct cq *recv_cq = object_find(context, KIND_CQ, wanted->recv_cq);
     struct srq *srq = object_find(context, KIND_SRQ, wanted->srq);
+    if (wanted->srd != (context->nic->efa_part != 0) ||
+        (wanted->unsolicited &&
+         !(efa_capabilities(context->nic->efa_part) & EFA_UNSOLICITED_WRITES)))
+        return EOPNOTSUPP;
+    if (wanted->srd && !fits_efa(cap))
+        return EINVAL;
     if (srq)
         cap->max_recv_wr = cap->max_recv_sge = 0;
     if (!pd || !send_cq || !recv_cq || send_cq->broken || recv_cq->broken ||
@@ -198,6 +246,9 @@ int create_qp(struct call *call)
     qp->srq = use(srq);
     qp->owner = wanted->owner;
     qp->signal_all = wanted->signal_all;
+    qp->srd = wanted->srd;
+    qp->unsolicited = wanted->unsolicited;
+    wanted->number = qp->number = qp->srd ? number_srd(context->nic, qp) : qp->object.handle;
     qp->attr.cap = *cap;
     qp->sends = new_queue(call, cap->max_send_wr, cap->max_send_sge, cap->max_inline_data);
     if (!srq)
@@ -228,6 +279,10 @@ void objects_count(const struct nic *nic, uint64_t counters[COUNTERS])
 static void clear_qp(struct qp *qp)
 {
     qp_abandon(qp);
+    if (qp->srd) {
+        srd_abandon(qp);
+        map_remove(&nic_of(qp)->srd_qps, qp->number + 1);
+    }
     leave(qp->pd);
     leave(qp->send_cq);
     leave(qp->recv_cq);
@@ -243,6 +298,12 @@ static void clear_mr(struct mr *mr)
         dma_land(mr->object.context->nic, NEVER);
         dmabuf_leave(mr->dmabuf);
     }
+}
+
+static void clear_ah(struct ah *ah)
+{
+    ah->pd->handles[ah->nic]--;
+    leave(ah->pd);
 }
 
 static void clear_srq(struct srq *srq)
@@ -273,6 +334,8 @@ void object_destroy(struct object *object)
         clear_srq((struct srq *)object);
     else if (object->kind == KIND_CQ)
         clear_cq((struct cq *)object);
+    else if (object->kind == KIND_AH)
+        clear_ah((struct ah *)object);
     map_remove(&nic->objects, object->handle);
     list_remove(&object->in_context);
     nic->alive[object->kind]--;

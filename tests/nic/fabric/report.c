@@ -49,7 +49,7 @@ static json_object *describe_commands(const struct nic *nic)
 
 static json_object *describe_nic(const struct nic *nic)
 {
-    static const char *const kind_names[KINDS] = {"qps", "mrs", "srqs", "cqs", "pds"};
+    static const char *const kind_names[KINDS] = {"qps", "mrs", "srqs", "cqs", "ahs", "pds"};
     json_object *object = json_object_new_object();
     uint64_t live[COUNTERS] = {0}, contexts = 0;
     objects_count(nic, live);
@@ -103,7 +103,7 @@ static void write_qp(FILE *out, const struct object *object)
     struct emu_qp entry = {
         .node = nic_of(qp)->node,
         .pid = object->context->pid,
-        .qp_num = object->handle,
+        .qp_num = qp->number,
         .attr = qp->attr,
         .ece_set = qp->ece_set,
         .ece = qp->ece,

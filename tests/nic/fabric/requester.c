@@ -59,7 +59,7 @@ static void run_timer(struct qp *qp, uint64_t now)
     }
 }
 
-static void count_request(struct nic *nic, const struct work_request *request)
+void count_request(struct nic *nic, const struct work_request *request)
 {
     static const enum counter counters[][2] = {
         [IBV_WR_RDMA_WRITE] = {WRITES, WRITE_BYTES},
@@ -80,7 +80,7 @@ static bool is_write(const struct work_request *request)
     return request->opcode <= IBV_WR_RDMA_WRITE_WITH_IMM;
 }
 
-static bool is_hollow(const struct nic *nic, const struct work_request *request)
+bool is_hollow(const struct nic *nic, const struct work_request *request)
 {
     return nic->set.hollow && request->length >= nic->set.hollow && is_write(request);
 }

@@ -44,7 +44,8 @@ static void accept_caller(int listener)
 static void list_devices(FILE *out, unsigned node)
 {
     EACH_NIC (nic) {
-        struct device_entry entry = {.index = nic->index, .guid = nic->guid};
+        struct device_entry entry = {
+            .index = nic->index, .efa_part = nic->efa_part, .guid = nic->guid};
         memcpy(entry.name, nic->name, sizeof entry.name);
         if (nic->node == node && nic->set.present)
             fwrite(&entry, sizeof entry, 1, out);

@@ -150,6 +150,8 @@ static const struct setting nic_settings[] = {
     {OF_NIC(ece_vendor), number, UINT32_MAX, "0x15b3"},
     {OF_NIC(latency), span, NEVER, "0"},
     {OF_NIC(stray), span, NEVER, "0"},
+    {OF_NIC(give_up), span, NEVER, "5s"},
+    {OF_NIC(repeat), on_or_off, NEVER, "off"},
     {OF_NIC(shuffle), on_or_off, NEVER, "off"},
     {OF_NIC(flush_delay), span, NEVER, "0"},
     {OF_NIC(srq_prefetch), number, PREFETCH_MAX, "0"},
@@ -162,6 +164,12 @@ static const struct setting nic_settings[] = {
     {OF_NIC(hollow_rate), positive, NEVER, "50"},
     {0},
 };
+
+/* Where an EFA starts otherwise. */
+static const char *const efa_settings[] = {
+    "max_qp",  "256",     "max_pd",     "256", "max_mr",     "262144",
+    "max_cqe", "1048576", "max_srq_wr", "0",   "max_inline", "32",
+    "ece",     "off",     "shuffle",    "on",  NULL};
 
 enum outcome {
     UNKNOWN,
@@ -295,6 +303,8 @@ void settings_start(struct nic *nic)
 {
     for (const struct setting *each = nic_settings; each->name; each++)
         set_from(each, &nic->set, each->name, each->start);
+    for (const char *const *each = efa_settings; nic->efa_part && *each; each += 2)
+        set_from(nic_settings, &nic->set, each[0], each[1]);
     EACH_PORT (port, nic) {
         for (const struct setting *each = port_settings; each->name; each++)
             set_from(each, port, each->name, each->start);

@@ -45,16 +45,17 @@ static void put_interface(const struct port *port)
 static void put_port(const char *device, const struct port *port)
 {
     static const char *const states[] = {NULL, "DOWN", "INIT", NULL, "ACTIVE"};
-    bool roce = port->nic->roce;
+    bool roce = port->nic->roce, efa = port->nic->efa_part;
     char directory[PATH_MAX];
     uint8_t code;
     const char *rate;
     snprintf(directory, sizeof directory, "%s/ports/%u", device, port->number);
     speed_codes(port->gbps, &code, &code, &rate);
-    put_file(directory, "link_layer", roce ? "Ethernet" : "InfiniBand");
+    put_file(directory, "link_layer", roce ? "Ethernet" : efa ? "Unknown" : "InfiniBand");
     put_file(directory, "rate", "%lu Gb/sec (%s)", port->gbps, rate);
-    put_file(directory, "lid", "0x%lx", roce || port->state != IBV_PORT_ACTIVE ? 0 : port->lid);
-    for (unsigned i = 0; i < GID_SLOTS; i++) {
+    put_file(directory, "lid", "0x%lx",
+             roce || efa || port->state != IBV_PORT_ACTIVE ? 0 : port->lid);
+    for (unsigned i = 0; i < (efa ? 1 : GID_SLOTS); i++) {
         const struct gid_slot *slot = &port->gids[i];
         put_file(directory, text("gid_attrs/types/%u", i), "%s",
                  !slot->used                          ? ""
@@ -65,7 +66,7 @@ static void put_port(const char *device, const struct port *port)
                      slot->used ? port->interface : "");
         put_file(directory, text("gids/%u", i), "%s", groups(slot->gid.raw, 16));
     }
-    for (unsigned i = 0; i < (roce ? 1 : PKEY_SLOTS); i++)
+    for (unsigned i = 0; i < (roce || efa ? 1 : PKEY_SLOTS); i++)
         put_file(directory, text("pkeys/%u", i), "0x%04x", port->pkeys[i]);
     put_file(directory, "phys_state", port->state == IBV_PORT_DOWN ? "2: Polling" : "5: LinkUp");
     put_file(directory, "state", "%lu: %s", port->state, states[port->state]);
@@ -108,7 +109,7 @@ void sysfs_update(const struct nic *nic)
     }
     put_guid(device, "node_guid", nic->guid);
     put_guid(device, "sys_image_guid", nic->card_guid);
-    put_file(device, "node_type", "1: CA");
+    put_file(device, "node_type", nic->efa_part ? "7: unspecified" : "1: CA");
     put_file(device, "board_id", "emulated");
     put_link(device, "device", function);
     for (unsigned i = 0; i < nic->port_count; i++)
@@ -184,6 +185,9 @@ void sysfs_create(void)
         put_directory(text("%u/dev", node), "infiniband");
         for (unsigned i = 0; i < fabric.function_count; i++)
             put_function(node, &fabric.functions[i]);
+        put_file(in_sys(node, "devices/virtual/dmi/id"), "sys_vendor", "%s", fabric.vendor ?: "");
+        put_file(in_sys(node, "devices/virtual/dmi/id"), "product_name", "%s",
+                 fabric.product ?: "");
         if (fabric.real_sysfs)
             continue;
         for (unsigned socket = 0; socket < fabric.socket_count; socket++)

@@ -1,4 +1,4 @@
-/* ibv_modify_qp, by the kernel's table of transitions for reliable connections. */
+/* ibv_modify_qp, by the kernel's tables of transitions for reliable connections and for EFA. */
 #include <errno.h>
 #include <netinet/in.h>
 
@@ -20,16 +20,23 @@ static const char *const state_names[] = {"RESET", "INIT", "RTR", "RTS", "SQD", 
 
 static int check_transition(const struct qp *qp, enum ibv_qp_state to, int mask)
 {
-    static const struct {
+    static const struct rule {
         bool legal;
         int required, optional;
-    } table[IBV_QPS_ERR + 1][IBV_QPS_ERR + 1] = {
+    } srd[IBV_QPS_ERR + 1][IBV_QPS_ERR + 1] = {
+        [IBV_QPS_RESET][IBV_QPS_INIT] = {true, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY, 0},
+        [IBV_QPS_INIT][IBV_QPS_RTR] = {true, 0, IBV_QP_PKEY_INDEX | IBV_QP_QKEY},
+        [IBV_QPS_RTR][IBV_QPS_RTS] = {true, IBV_QP_SQ_PSN,
+                                      IBV_QP_CUR_STATE | IBV_QP_QKEY | IBV_QP_RNR_RETRY},
+    };
+    static const struct rule reliable[IBV_QPS_ERR + 1][IBV_QPS_ERR + 1] = {
         [IBV_QPS_RESET][IBV_QPS_INIT] = {true, FOR_INIT, 0},
         [IBV_QPS_INIT][IBV_QPS_INIT] = {true, 0, FOR_INIT},
         [IBV_QPS_INIT][IBV_QPS_RTR] = {true, FOR_RTR, IBV_QP_ACCESS_FLAGS | IBV_QP_PKEY_INDEX},
         [IBV_QPS_RTR][IBV_QPS_RTS] = {true, FOR_RTS, WHILE_SENDING},
         [IBV_QPS_RTS][IBV_QPS_RTS] = {true, 0, WHILE_SENDING},
     };
+    const struct rule(*table)[IBV_QPS_ERR + 1] = qp->srd ? srd : reliable;
     const struct context *context = qp->object.context;
     enum ibv_qp_state from = qp->sends->state;
     if (to > IBV_QPS_ERR)
@@ -56,6 +63,7 @@ static void merge(struct ibv_qp_attr *attr, const struct ibv_qp_attr *given, int
 #define TAKE(bit, field) (attr->field = mask & (bit) ? given->field : attr->field)
     TAKE(IBV_QP_STATE, qp_state);
     TAKE(IBV_QP_PKEY_INDEX, pkey_index);
+    TAKE(IBV_QP_QKEY, qkey);
     TAKE(IBV_QP_PORT, port_num);
     TAKE(IBV_QP_ACCESS_FLAGS, qp_access_flags);
     TAKE(IBV_QP_AV, ah_attr);
@@ -82,7 +90,7 @@ static const char *find_nonsense(const struct nic *nic, const struct ibv_qp_attr
         return "port_num";
     if (attr->pkey_index >= (nic->roce ? 1 : PKEY_SLOTS))
         return "pkey_index";
-    if (attr->qp_state == IBV_QPS_INIT)
+    if (attr->qp_state == IBV_QPS_INIT || nic->efa_part)
         return NULL;
     bool needs_grh = nic->roce || nic->ports[attr->port_num - 1].grh_required;
     return to->port_num != attr->port_num                                  ? "ah_attr.port_num"
@@ -142,7 +150,7 @@ int modify_qp(struct call *call)
     const char *nonsense = error ? NULL : find_nonsense(nic, &attr);
     if (nonsense)
         error = violation(call->context, EINVAL, "modify_qp: %s is wrong", nonsense);
-    if (!error && attr.qp_state == IBV_QPS_RTR)
+    if (!error && attr.qp_state == IBV_QPS_RTR && !qp->srd)
         error = resolve(qp, &attr, &call->message->wait_ns);
     if (error)
         return error;

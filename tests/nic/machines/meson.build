@@ -1,3 +1,3 @@
-foreach name : ['dgx', 'ib', 'ib-rails', 'roce', 'roce-rails']
+foreach name : ['dgx', 'ib', 'ib-rails', 'p4d', 'p5', 'p5en', 'roce', 'roce-rails']
   configure_file(input: name + '.ini', output: name + '.ini', copy: true)
 endforeach

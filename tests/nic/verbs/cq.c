@@ -50,11 +50,13 @@ int ibv_destroy_cq(struct ibv_cq *verbs_cq)
     return 0;
 }
 
-static void free_slots(const struct completion *entry)
+void cq_free_slots(const struct completion *entry)
 {
     struct qp *qp = (struct qp *)entry->owner;
     if (entry->retires)
         qp->sends.retired = entry->retires;
+    else if (entry->wc.wc_flags & EFA_WC_UNSOLICITED)
+        return;
     else if (qp->verbs.srq)
         ((struct srq *)qp->verbs.srq)->receives.retired++;
     else
@@ -72,7 +74,9 @@ int cq_poll(struct ibv_cq *verbs, int capacity, struct ibv_wc *out)
     uint64_t at = shared->consumed;
     for (uint64_t end = shared->produced; at < end && count < capacity; at++) {
         const struct completion *entry = &shared->entries[at % shared->size];
-        free_slots(entry);
+        if (!entry->owner)
+            continue;
+        cq_free_slots(entry);
         out[count++] = entry->wc;
     }
     atomic_store_explicit(&shared->consumed, at, memory_order_release);
@@ -87,7 +91,8 @@ int cq_arm(struct ibv_cq *verbs, int solicited_only)
 }
 
 /* As mlx5 does, the others' completions close up towards the newest, so the room is free at once.
- * The shared receives among the discarded are never reported. */
+ * The shared receives among the discarded are never reported. EFA leaves them for the next poll to
+ * stumble on. */
 void cq_discard(struct ibv_cq *verbs, struct qp *qp)
 {
     struct cq *cq = (struct cq *)verbs;
@@ -97,10 +102,11 @@ void cq_discard(struct ibv_cq *verbs, struct qp *qp)
     uint64_t kept = shared->produced;
     for (uint64_t at = kept; at > shared->consumed; at--) {
         struct completion entry = shared->entries[(at - 1) % shared->size];
-        if (entry.owner != (uintptr_t)qp) {
+        if (entry.owner != (uintptr_t)qp || qp->verbs.qp_type == IBV_QPT_DRIVER) {
+            entry.owner = entry.owner == (uintptr_t)qp ? 0 : entry.owner;
             shared->entries[--kept % shared->size] = entry;
         } else if (!entry.retires) {
-            free_slots(&entry);
+            cq_free_slots(&entry);
             lost.count += qp->verbs.srq != NULL;
         }
     }

@@ -8,7 +8,6 @@
 #include <sys/mman.h>
 
 #include "tests/nic/verbs/library.h"
-#include "tests/nic/verbs/private.h"
 
 const char *ibv_get_sysfs_path(void);
 int ibv_read_sysfs_file(const char *directory, const char *name, char *text, size_t size);
@@ -29,8 +28,8 @@ static struct ibv_device *device_for(unsigned node, const struct device_entry *e
     device->entry = *entry;
     list_append(&devices, &device->in_all);
     struct ibv_device *verbs = &device->verbs;
-    verbs->node_type = IBV_NODE_CA;
-    verbs->transport_type = IBV_TRANSPORT_IB;
+    verbs->node_type = entry->efa_part ? IBV_NODE_UNSPECIFIED : IBV_NODE_CA;
+    verbs->transport_type = entry->efa_part ? IBV_TRANSPORT_UNSPECIFIED : IBV_TRANSPORT_IB;
     snprintf(verbs->name, sizeof verbs->name, "%s", entry->name);
     snprintf(verbs->dev_name, sizeof verbs->dev_name, "uverbs%u", entry->index);
     snprintf(verbs->dev_path, sizeof verbs->dev_path, "/sys/class/infiniband_verbs/uverbs%u",

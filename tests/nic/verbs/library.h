@@ -5,8 +5,10 @@
 #include <pthread.h>
 
 #include "common/list.h"
+#include "tests/nic/bus/efa.h"
 #include "tests/nic/bus/message.h"
 #include "tests/nic/bus/queues.h"
+#include "tests/nic/verbs/private.h"
 
 /* Kept for good, since a context outlives the device list. */
 struct device {
@@ -39,7 +41,13 @@ struct subject {
 };
 
 struct cq {
-    struct ibv_cq verbs;
+    union {
+        struct ibv_cq verbs;
+        struct ibv_cq_ex extended;
+    };
+    /* EFA's: its own calls, and the completion that is being read. */
+    struct emulated_efa_cq efa;
+    struct completion current;
     struct subject subject;
     pthread_mutex_t lock;
     struct completion_queue *shared;
@@ -60,11 +68,23 @@ struct srq {
 };
 
 struct qp {
-    struct ibv_qp verbs;
+    union {
+        struct ibv_qp verbs;
+        struct ibv_qp_ex extended;
+    };
+    /* EFA's: what it may post; and the requests since ibv_wr_start, with their first error. */
+    uint64_t operations;
+    unsigned batched;
+    int batch_error;
     struct subject subject;
     struct queue sends, receives;
     unsigned max_inline;
     bool signal_all;
+};
+
+struct ah {
+    struct ibv_ah verbs;
+    uint32_t number;
 };
 
 struct channel {
@@ -76,6 +96,12 @@ struct channel {
 static inline struct context *context_of(struct ibv_context *verbs)
 {
     return CONTAINER_OF(verbs, struct context, verbs.context);
+}
+
+/* 0 unless it is an EFA. */
+static inline uint32_t capabilities_of(const struct ibv_context *context)
+{
+    return efa_capabilities(((const struct device *)context->device)->entry.efa_part);
 }
 
 static inline void *fail_with(int error)
@@ -105,8 +131,15 @@ void subject_remove(struct ibv_context *context, struct subject *subject);
 int cq_poll(struct ibv_cq *verbs, int capacity, struct ibv_wc *out);
 int cq_arm(struct ibv_cq *verbs, int solicited_only);
 void cq_discard(struct ibv_cq *verbs, struct qp *qp);
+void cq_free_slots(const struct completion *entry);
+
+/* qp.c */
+struct qp *qp_create(struct ibv_pd *pd, struct ibv_qp_init_attr *wanted, bool unsolicited);
 
 /* post.c */
+/* With the queue's lock: hands the NIC what has been written up to `position`. */
+void post_publish(struct qp *qp, uint64_t position);
+void post_set_pieces(struct work_request *entry, const struct ibv_sge *pieces, int count);
 int post_send(struct ibv_qp *verbs, struct ibv_send_wr *request, struct ibv_send_wr **bad);
 int post_receive(struct ibv_qp *verbs, struct ibv_recv_wr *request, struct ibv_recv_wr **bad);
 int post_shared_receive(struct ibv_srq *verbs, struct ibv_recv_wr *request,

@@ -7,7 +7,6 @@
 
 #include "tests/nic/cuda/peermem.h"
 #include "tests/nic/verbs/library.h"
-#include "tests/nic/verbs/private.h"
 
 struct ibv_pd *ibv_alloc_pd(struct ibv_context *context)
 {

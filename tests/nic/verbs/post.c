@@ -10,7 +10,7 @@ static void ring(struct qp *qp)
     if (atomic_exchange(&qp->sends.shared->rung, true))
         return;
     atomic_uint *slot = &context->doorbells->slots[context->doorbells->claimed++ % DOORBELL_SLOTS];
-    for (unsigned empty = 0; !atomic_compare_exchange_strong(slot, &empty, qp->verbs.qp_num);) {
+    for (unsigned empty = 0; !atomic_compare_exchange_strong(slot, &empty, qp->verbs.handle);) {
         empty = 0;
         sched_yield();
     }
@@ -23,8 +23,11 @@ static int check_room(struct ibv_context *context, const char *call, struct queu
     if (pieces < 0 || (unsigned)pieces > queue->max_pieces)
         return violation(context, EINVAL, "%s: %d pieces, where %u are allowed", call, pieces,
                          queue->max_pieces);
+    /* libfabric finds out that an EFA's queue is full by trying. */
     if (position - queue->retired >= queue->shared->size)
-        return violation(context, ENOMEM, "%s: all %u slots are taken", call, queue->shared->size);
+        return capabilities_of(context) ? ENOMEM
+                                        : violation(context, ENOMEM, "%s: all %u slots are taken",
+                                                    call, queue->shared->size);
     return 0;
 }
 
@@ -41,6 +44,12 @@ static void copy_pieces(struct work_request *entry, const struct ibv_sge *pieces
     for (int i = 0; i < count; i++)
         if (pieces[i].length)
             entry->pieces[entry->piece_count++] = pieces[i];
+}
+
+void post_set_pieces(struct work_request *entry, const struct ibv_sge *pieces, int count)
+{
+    entry->length = total_length(pieces, count);
+    copy_pieces(entry, pieces, count);
 }
 
 static void copy_inline(struct work_request *entry, const struct ibv_sge *pieces, int count)
@@ -75,24 +84,36 @@ static int add_send(struct qp *qp, uint64_t position, const struct ibv_send_wr *
                                    .flags = request->send_flags,
                                    .immediate = request->imm_data,
                                    .rkey = request->wr.rdma.rkey};
+    if (qp->verbs.qp_type == IBV_QPT_DRIVER) {
+        if (request->opcode != IBV_WR_SEND && request->opcode != IBV_WR_SEND_WITH_IMM)
+            return violation(context, EINVAL, "post_send: on EFA it takes only sends");
+        entry->handle_number = ((struct ah *)request->wr.ud.ah)->number;
+        entry->remote_qp = request->wr.ud.remote_qpn;
+        entry->remote_qkey = request->wr.ud.remote_qkey;
+    }
     (is_inline ? copy_inline : copy_pieces)(entry, request->sg_list, request->num_sge);
     return 0;
+}
+
+void post_publish(struct qp *qp, uint64_t position)
+{
+    struct work_queue *shared = qp->sends.shared;
+    if (position == shared->posted)
+        return;
+    atomic_store_explicit(&shared->doorbells, shared->doorbells + 1, memory_order_relaxed);
+    shared->posted = position;
+    ring(qp);
 }
 
 int post_send(struct ibv_qp *verbs, struct ibv_send_wr *request, struct ibv_send_wr **bad)
 {
     struct qp *qp = (struct qp *)verbs;
-    struct work_queue *shared = qp->sends.shared;
     int error = 0;
     pthread_mutex_lock(&qp->sends.lock);
-    uint64_t first = shared->posted, position = first;
+    uint64_t position = qp->sends.shared->posted;
     for (; request && !(error = add_send(qp, position, request)); request = request->next)
         position++;
-    if (position != first) {
-        atomic_store_explicit(&shared->doorbells, shared->doorbells + 1, memory_order_relaxed);
-        shared->posted = position;
-        ring(qp);
-    }
+    post_publish(qp, position);
     pthread_mutex_unlock(&qp->sends.lock);
     if (error)
         *bad = request;

@@ -75,7 +75,8 @@ static void free_qp(struct qp *qp)
     free(qp);
 }
 
-static int make_qp(struct qp *qp, struct ibv_pd *pd, struct ibv_qp_init_attr *wanted)
+static int make_qp(struct qp *qp, struct ibv_pd *pd, struct ibv_qp_init_attr *wanted,
+                   bool unsolicited)
 {
     struct message message = {.command = CREATE_QP,
                               .qp = {.pd = pd->handle,
@@ -84,6 +85,8 @@ static int make_qp(struct qp *qp, struct ibv_pd *pd, struct ibv_qp_init_attr *wa
                                      .srq = wanted->srq ? wanted->srq->handle : 0,
                                      .owner = (uintptr_t)qp,
                                      .signal_all = wanted->sq_sig_all,
+                                     .srd = wanted->qp_type == IBV_QPT_DRIVER,
+                                     .unsolicited = unsolicited,
                                      .attr.cap = wanted->cap}};
     const struct ibv_qp_cap *granted = &message.qp.attr.cap;
     struct fds taken = {0};
@@ -107,29 +110,32 @@ static int make_qp(struct qp *qp, struct ibv_pd *pd, struct ibv_qp_init_attr *wa
                                 .recv_cq = wanted->recv_cq,
                                 .srq = wanted->srq,
                                 .handle = message.handle,
-                                .qp_num = message.handle,
-                                .qp_type = IBV_QPT_RC};
+                                .qp_num = message.qp.number,
+                                .qp_type = wanted->qp_type};
     subject_add(pd->context, &context_of(pd->context)->others, &qp->subject, message.handle, qp);
     return 0;
 }
 
-struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *init_attr)
+struct qp *qp_create(struct ibv_pd *pd, struct ibv_qp_init_attr *wanted, bool unsolicited)
 {
     struct ibv_context *context = pd->context;
-    if (init_attr->qp_type != IBV_QPT_RC)
-        return fail_with(EOPNOTSUPP);
-    if (!init_attr->send_cq || !init_attr->recv_cq || init_attr->send_cq->context != context ||
-        init_attr->recv_cq->context != context ||
-        (init_attr->srq && init_attr->srq->context != context))
+    if (!wanted->send_cq || !wanted->recv_cq || wanted->send_cq->context != context ||
+        wanted->recv_cq->context != context || (wanted->srq && wanted->srq->context != context))
         return fail_with(violation(context, EINVAL, "create_qp: a queue is missing or foreign"));
     struct qp *qp = calloc(1, sizeof *qp);
     if (!qp)
         return NULL;
-    int error = make_qp(qp, pd, init_attr);
+    int error = make_qp(qp, pd, wanted, unsolicited);
     if (!error)
-        return &qp->verbs;
+        return qp;
     free_qp(qp);
     return fail_with(error);
+}
+
+struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *init_attr)
+{
+    return init_attr->qp_type == IBV_QPT_RC ? (struct ibv_qp *)qp_create(pd, init_attr, false)
+                                            : fail_with(EOPNOTSUPP);
 }
 
 static void discard_completions(struct qp *qp)

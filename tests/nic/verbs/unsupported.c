@@ -1,5 +1,5 @@
-/* What reliable connections do not need. These exist so that libfabric and the libraries that it
- * links can be loaded. No header is included, since one body serves many prototypes. */
+/* What neither reliable connections nor EFA need. These exist so that libfabric and the libraries
+ * that it links can be loaded. No header is included, since one body serves many prototypes. */
 #include <errno.h>
 #include <stddef.h>
 
@@ -14,15 +14,11 @@
 #define GIVES_ERROR(name) GIVES(int, EOPNOTSUPP, name)
 
 /* clang-format off */
-GIVES_NULL(ibv_create_ah)
-GIVES_NULL(ibv_qp_to_qp_ex)
 GIVES_NULL(_verbs_init_and_alloc_context)
-GIVES(int, 0, ibv_query_qp_data_in_order)
 GIVES_ERROR(ibv_attach_mcast)
 GIVES_ERROR(ibv_copy_ah_attr_from_kern)
 GIVES_ERROR(ibv_copy_path_rec_from_kern)
 GIVES_ERROR(ibv_copy_qp_attr_from_kern)
-GIVES_ERROR(ibv_destroy_ah)
 GIVES_ERROR(ibv_detach_mcast)
 GIVES_ERROR(ibv_resize_cq)
 GIVES_ERROR(ibv_cmd_alloc_pd)
