@@ -103,12 +103,17 @@ static bool open_gpus(const struct settings *settings, struct error *why)
 
 static bool serve(struct server_parts parts, struct error *why)
 {
-    const struct settings *settings = parts.settings;
+    struct settings *settings = parts.settings;
+    settings->nics.without_gpus = settings->gpu.mode != GPU_MODE_AUTO;
     for (;;) {
         struct discovery discovery;
         discovery_run(parts.discovery = &discovery, &settings->nics);
         guard_install();
-        enum server_end end = open_gpus(settings, why) ? server_run(&parts, why) : SERVER_FAILED;
+        bool ready =
+            open_gpus(settings, why) &&
+            runtime_dir_offer_topology(parts.runtime_dir, settings->nics.platform.topology_file,
+                                       discovery.topology, why);
+        enum server_end end = ready ? server_run(&parts, why) : SERVER_FAILED;
         signal(SIGHUP, SIG_IGN);
         discovery_close(&discovery);
         if (end != SERVER_OUTGROWN)

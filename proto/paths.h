@@ -7,6 +7,7 @@
 #define ADMIN_SOCKET "admin.sock"
 #define CLIENT_DIR "client"
 #define CLIENT_SOCKET CLIENT_DIR "/ferry.sock"
+#define CLIENT_TOPOLOGY CLIENT_DIR "/topology.xml"
 #define DEFAULT_PEER_PORT 7483
 
 static inline const char *runtime_dir_from_environment(void)

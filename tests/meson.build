@@ -9,6 +9,8 @@ endif
 
 # One cmocka group to a program, reported as TAP so that every case is counted.
 tap = {'protocol': 'tap', 'env': {'CMOCKA_MESSAGE_OUTPUT': 'TAP'}, 'timeout': 300}
+# libfabric 1.17 reads a field of each EFA endpoint just after freeing it, and frees what that holds.
+tap_on_efa = tap + {'env': tap['env'] + {'MALLOC_PERTURB_': '0'}}
 
 plant_bug = [find_program('python3'), files('plant_bug.py')]
 

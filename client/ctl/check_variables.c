@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "client/ctl/doctor.h"
+#include "client/ctl/platform.h"
 #include "common/duration.h"
 #include "common/topology/pci_path.h"
 
@@ -118,4 +119,16 @@ void check_variables(struct doctor *doctor)
         check_protocols(doctor, value);
     if ((value = getenv("FERRY_TIMEOUT")))
         check_timeout(doctor, value);
+}
+
+static void report_default(void *doctor, const char *line)
+{
+    pass(doctor, "%s", line);
+}
+
+void check_platform(struct doctor *doctor)
+{
+    const Ferry__Report *report = doctor->node.daemon.report;
+    if (report && report->status)
+        platform_explain(report->status->platform, report_default, doctor);
 }

@@ -8,13 +8,10 @@ static const struct {
     /* It can judge a copy of /sys. */
     bool of_hardware;
 } checks[] = {
-    {"daemon", check_daemon, false},
-    {"plugin", check_plugin, false},
-    {"variables", check_variables, false},
-    {"memory", check_memory, false},
-    {"nics", check_nics, true},
-    {"gpu", check_gpu_mechanisms, true},
-    {"pci", check_gpu_routes, true},
+    {"daemon", check_daemon, false},       {"plugin", check_plugin, false},
+    {"variables", check_variables, false}, {"platform", check_platform, false},
+    {"memory", check_memory, false},       {"nics", check_nics, true},
+    {"gpu", check_gpu_mechanisms, true},   {"pci", check_gpu_routes, true},
 };
 
 int command_doctor(const struct invocation *call)

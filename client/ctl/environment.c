@@ -5,6 +5,8 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "client/ctl/ask.h"
+#include "client/ctl/platform.h"
 #include "client/ctl/plugin.h"
 #include "common/json.h"
 #include "common/topology/sysfs.h"
@@ -92,6 +94,23 @@ static void print_export(const char *name, const char *value)
     free(plain);
 }
 
+static void print_remark(void *unused, const char *line)
+{
+    (void)unused;
+    complain("%s", line);
+}
+
+/* On standard error, since the output is evaluated. Exported, they would follow the job to nodes of
+ * other kinds. */
+static void explain_platform(const struct invocation *call)
+{
+    struct answer answer;
+    load_nccl_files();
+    if (ask_report(call, QUERY(.status = true), &answer))
+        platform_explain(answer.report->status->platform, print_remark, NULL);
+    answer_free(&answer);
+}
+
 int command_env(const struct invocation *call)
 {
     struct job_variables variables = {0};
@@ -106,6 +125,7 @@ int command_env(const struct invocation *call)
     }
     if (object)
         json_print(object);
+    explain_platform(call);
     return complete ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 

@@ -28,9 +28,13 @@ static void print_nics(const Ferry__Report *report)
                   as_number(nic->flaps).text, as_number(nic->faults).text);
     }
     table_print(&table);
-    for (size_t i = 0; i < report->n_nics; i++)
-        if (!report->nics[i]->usable)
-            say("%s is not used: %s", report->nics[i]->name, report->nics[i]->reason);
+    for (size_t i = 0; i < report->n_nics; i++) {
+        const Ferry__Nic *nic = report->nics[i];
+        if (!nic->usable)
+            say("%s is not used: %s", nic->name, nic->reason);
+        else if (nic->emulated_writes)
+            say("warning: libfabric emulates RDMA writes on %s, which is slower", nic->name);
+    }
 }
 
 int command_nics(const struct invocation *call)

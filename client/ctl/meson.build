@@ -4,7 +4,8 @@ ctl = declare_dependency(
     'ask.c', 'check_daemon.c', 'check_gpu.c', 'check_nics.c', 'check_plugin.c', 'check_variables.c',
     'conns.c', 'describe.c', 'doctor.c', 'environment.c', 'events.c', 'explain_gdr.c',
     'explain_gid.c', 'finding.c', 'gdr.c', 'history.c', 'lists.c', 'message_json.c', 'node.c',
-    'output.c', 'ping.c', 'plugin.c', 'run.c', 'snapshot.c', 'stats.c', 'status.c', 'table.c',
+    'output.c', 'ping.c', 'platform.c',
+  'plugin.c', 'run.c', 'snapshot.c', 'stats.c', 'status.c', 'table.c',
     'top.c', 'usage.c',
     c_args: [
       '-DLIBDIR="@0@"'.format(get_option('libdir')),

@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "common/job_defaults.h"
 #include "proto/paths.h"
 #include "proto/version.h"
 
@@ -50,6 +51,19 @@ enum attach_result attach_begin(struct client_platform *platform,
     return ATTACH_WAITING;
 }
 
+static void read_platform(const Ferry__Platform *platform, struct daemon_info *daemon)
+{
+    char *at = daemon->defaults, *end = at + sizeof daemon->defaults - 1;
+    daemon->latency_us = platform->latency_us;
+    for (size_t i = 0; i < platform->n_variables; i++) {
+        const Ferry__JobDefault *variable = platform->variables[i];
+        int length = snprintf(at, (size_t)(end - at), "%s=%s", variable->name, variable->value);
+        if (length < end - at - 1 && platform_is_assignment(at))
+            at += length + 1;
+        *at = '\0';
+    }
+}
+
 static bool read_welcome(const Ferry__Welcome *welcome, struct daemon_info *daemon)
 {
     if (welcome->ip.len != sizeof daemon->ip || !welcome->n_nics || !welcome->deadline_ms)
@@ -61,6 +75,8 @@ static bool read_welcome(const Ferry__Welcome *welcome, struct daemon_info *daem
                                    .deadline_ms = welcome->deadline_ms};
     memcpy(daemon->ip, welcome->ip.data, sizeof daemon->ip);
     snprintf(daemon->warning, sizeof daemon->warning, "%s", welcome->warning);
+    if (welcome->platform)
+        read_platform(welcome->platform, daemon);
     for (size_t i = 0; i < welcome->n_nics && i < NICS_OFFERED_MAX; i++) {
         const Ferry__OfferedNic *offered = welcome->nics[i];
         struct offered_nic *nic = &daemon->nics[daemon->nic_count++];

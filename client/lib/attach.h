@@ -35,6 +35,9 @@ struct daemon_info {
     uint16_t port, fabric;
     uint32_t version, deadline_ms;
     char warning[512];
+    /* The platform's: NAME=VALUE, each ending in a zero, and then an empty one. */
+    char defaults[8192];
+    unsigned latency_us;
     unsigned nic_count;
     struct offered_nic nics[NICS_OFFERED_MAX];
 };

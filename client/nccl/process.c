@@ -7,6 +7,7 @@
 #include <string.h>
 #include <strings.h>
 
+#include "client/nccl/defaults.h"
 #include "client/nccl/protocols.h"
 #include "client/nccl/variables.h"
 #include "common/clock.h"
@@ -164,6 +165,11 @@ static void warn_of_ignored_variables(void)
     }
 }
 
+static void inform(const char *text)
+{
+    log_to_nccl(NET_LOG_INFO, text);
+}
+
 static void introduce(struct client *attached)
 {
     struct error note;
@@ -241,6 +247,7 @@ static bool attach_process(void)
         return false;
     }
     introduce(attached);
+    defaults_apply(attached, options.runtime_dir, inform);
     client = attached;
     return true;
 }

@@ -6,6 +6,7 @@
 #include "daemon/admin/report.h"
 #include "daemon/job/job.h"
 #include "daemon/node/events.h"
+#include "daemon/node/job_defaults.h"
 #include "daemon/node/lacks.h"
 
 static void find_problems(struct report *report, const struct node *node, Ferry__Status *status)
@@ -31,10 +32,16 @@ static void find_problems(struct report *report, const struct node *node, Ferry_
 
 static void find_warnings(struct report *report, const struct node *node, Ferry__Status *status)
 {
-    status->warnings = report_alloc(report, 2, sizeof(char *));
+    status->warnings = report_alloc(report, 3, sizeof(char *));
     if (node->discovery->tcp_fallback.text[0])
         status->warnings[status->n_warnings++] =
             report_text(report, TCP_FALLBACK_WARNING, node->discovery->tcp_fallback.text);
+    if (node->nic_count && node->nics[0].fabric->traits.emulates_writes)
+        status->warnings[status->n_warnings++] = report_text(
+            report,
+            "libfabric %s emulates RDMA writes on these NICs, which is slower; it makes native "
+            "ones from version 1.18, on devices that have them, which p4d's do not",
+            node->discovery->libfabric_version);
     if (status->nics_usable < status->nics_found)
         status->warnings[status->n_warnings++] =
             report_text(report, "%u of %u NICs are usable; `ferryctl nics` says why",
@@ -69,6 +76,8 @@ void report_status(struct report *report, struct node *node)
         status->memlock_bytes = locked.rlim_cur;
     status->libfabric_version = (char *)(node->legacy.traits ? node->legacy.traits->library_version
                                                              : node->discovery->libfabric_version);
+    status->platform =
+        job_defaults_describe(report_alloc(report, 1, sizeof(struct job_defaults)), node);
     lack_of_fds(node);
     find_problems(report, node, status);
     find_warnings(report, node, status);
@@ -99,6 +108,7 @@ static Ferry__Nic *describe_usable_nic(struct report *report, struct nic *usable
     nic->backend = usable->fabric->traits.backend;
     nic->order = (char *)write_order_name(nic_order(usable));
     nic->gpu_direct = usable->gpu_way != FERRY__GPU_WAY__GPU_WAY_NONE;
+    nic->emulated_writes = usable->fabric->traits.emulates_writes;
     nic->flaps = usable->flaps;
     nic->faults = usable->faults;
     nic->n_gpu_mechanisms = GPU_MECHANISMS;

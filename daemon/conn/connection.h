@@ -149,6 +149,8 @@ struct connection {
     unsigned unproven_lanes, failed_opens;
     /* A receiver's place in the round of spare NICs, which it keeps however many tries it takes. */
     unsigned spare_turn;
+    /* See fabric_link_options. */
+    unsigned times_displaced;
     /* When it last began to run. */
     uint64_t proven_at;
     bool has_worked, was_degraded;

@@ -74,6 +74,7 @@ static struct conn_epoch *build_epoch(struct connection *connection, const struc
     epoch->connection = connection->number;
     epoch->sends = connection->sends;
     epoch->legacy = connection_is_legacy(connection);
+    epoch->times_displaced = connection->times_displaced;
     epoch->truncates = connection->truncates;
     epoch->cookie = plan->cookie;
     epoch->traffic_class = connection->traffic_class;

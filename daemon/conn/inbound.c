@@ -70,6 +70,10 @@ static void take_offer(struct connection *connection, struct peer *peer,
         recovery_restart(connection);
     else
         connection_abandon_epoch(connection);
+    /* A receiver that has never got as far as a fault would have no cause to give. */
+    if (!connection->recovery.active && *message->offer->cause)
+        error_set(&connection->recovery.first_cause, ERROR_LINK, "the peer says: %s",
+                  message->offer->cause);
     connection->peer_version = peer->version;
     connection->traffic_class = message->offer->traffic_class;
     connection->truncates = message->offer->truncates;

@@ -30,7 +30,7 @@ const char *legacy_backend(struct connection *connection)
     if (legacy->why.code) {
         struct error why;
         error_set(&why, ERROR_MISMATCH,
-                  "one of the daemons is old, and its TCP needs libfabric on both nodes: %s; "
+                  "one of the daemons is old, and needs libfabric on both nodes: %s; "
                   "install that and restart ferryd, or upgrade the old one",
                   legacy->why.text);
         connection_fail(connection, &why);

@@ -1,5 +1,6 @@
-/* Connections with daemons that speak only peer protocol 1. On TCP those know only libfabric, which
- * is loaded when the first of them turns up. proto/records_v1.h has their message format. */
+/* Connections with daemons that speak only peer protocol 1. Those know TCP only through libfabric,
+ * and EFA only through the fabric efa. Either is opened when the first of them turns up.
+ * proto/records_v1.h has their message format. */
 #pragma once
 
 #include "daemon/conn/connection.h"

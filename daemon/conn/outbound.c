@@ -88,6 +88,8 @@ void outbound_offer(struct connection *connection, const char *backend)
     offer.n_avoid = avoid.count;
     offer.avoid = avoid.list;
     offer.lanes_per_rail = connection->probe ? 1 : placement_lanes_per_rail(node);
+    if (connection->recovery.active)
+        offer.cause = connection->recovery.first_cause.text;
     offer.order = connection->job->order;
     offer.traffic_class = connection->traffic_class;
     offer.has_worked = connection->has_worked;

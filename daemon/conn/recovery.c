@@ -160,6 +160,7 @@ void recovery_fault(struct connection *connection, const struct fault *fault)
         connection_fail(connection, &fault->why);
         return;
     }
+    connection->times_displaced += fault->why.code == ERROR_BYSTANDER;
     if (!connection->sends && !connection->probe)
         outbound_reset(connection, fault->why.text, fault->suspect ? fault->rail : -1);
     recovery_retry(connection, fault);
@@ -313,6 +314,8 @@ void recovery_check_deadline(struct connection *connection)
     error_set(&why, ERROR_NO_RECOVERY, "no recovery within %.1f s; the first cause, on NIC %s: %s",
               (double)deadline_length(connection) / SECOND,
               recovery->active ? recovery->nic : own_nic_name(connection),
-              recovery->active ? recovery->first_cause.text : "the peer's daemon did not answer");
+              recovery->active || (!connection->sends && recovery->first_cause.code)
+                  ? recovery->first_cause.text
+                  : "the peer's daemon did not answer");
     recovery_give_up(connection, &why);
 }

@@ -1,5 +1,6 @@
 #include "daemon/discover/discover.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -7,6 +8,8 @@
 #include "common/topology/sysfs.h"
 #include "daemon/base/alloc.h"
 #include "daemon/base/log.h"
+#include "daemon/discover/hidden_topology.h"
+#include "daemon/discover/nic_groups.h"
 #include "daemon/fabric/explain.h"
 #include "daemon/fabric/ofi/library.h"
 #include "daemon/fabric/ofi/ofi.h"
@@ -38,6 +41,30 @@ struct search {
     unsigned usable;
 };
 
+/* From the firmware's tables. The network's metadata service is never asked. */
+static const struct known_platform *recognise(const struct search *search)
+{
+    char directory[PATH_MAX], *product = search->found->product;
+    const char *chosen = search->options->platform.product;
+    sysfs_path(directory, "%s/devices/virtual/dmi/id", search->sysfs_copy ?: SYSFS_ROOT);
+    if (*chosen)
+        snprintf(product, sizeof search->found->product, "%.63s", chosen);
+    else
+        sysfs_text(directory, "product_name", product, sizeof search->found->product);
+    return strcasecmp(chosen, "none") == 0 ? NULL : known_platform_find(product);
+}
+
+static struct fabric *open_efa(const struct search *search, const struct nic_info *info,
+                               struct error *why)
+{
+    const struct known_platform *platform = recognise(search);
+    struct fabric *fabric =
+        ofi_efa_open(info, search->options, platform && platform->writes_in_order, why);
+    if (fabric)
+        search->found->platform = platform;
+    return fabric;
+}
+
 static struct fabric *open_fabric(const struct search *search,
                                   const struct nic_candidate *candidate, struct error *why)
 {
@@ -48,7 +75,7 @@ static struct fabric *open_fabric(const struct search *search,
         error_set(why, ERROR_NIC, "EFA works only through libfabric, but nics.backend is verbs");
         return NULL;
     }
-    struct fabric *fabric = info->kind == NIC_EFA ? ofi_efa_open(info, why)
+    struct fabric *fabric = info->kind == NIC_EFA ? open_efa(search, info, why)
                             : search->options->backend == BACKEND_LIBFABRIC
                                 ? ofi_rxm_open(info, why)
                                 : verbs_open(candidate, search->options, search->sysfs_copy, why);
@@ -125,6 +152,20 @@ static void open_nics(struct search *search)
     nic_selection_free(&selection);
 }
 
+static void apply_platform(const struct search *search)
+{
+    struct discovery *found = search->found;
+    enum join_nics join = search->options->platform.join_nics;
+    struct pci_tree tree;
+    if (!found->platform && join != JOIN_NICS_YES)
+        return;
+    or_exit(pci_tree_read(&tree, search->sysfs_copy));
+    if (join == JOIN_NICS_AUTO ? found->platform->joins_nics : join == JOIN_NICS_YES)
+        nic_groups_form(found, &tree);
+    found->topology = hidden_topology_describe(found, &tree);
+    pci_tree_free(&tree);
+}
+
 void discovery_run_in(struct discovery *found, const struct nic_options *options,
                       const char *sysfs_copy, const char *node_directory)
 {
@@ -137,6 +178,7 @@ void discovery_run_in(struct discovery *found, const struct nic_options *options
                             .found = found};
     or_exit(topology_read(&search.topology, sysfs_copy));
     open_nics(&search);
+    apply_platform(&search);
     topology_free(&search.topology);
     ofi_describe_version(found->libfabric_version, sizeof found->libfabric_version);
 }
@@ -196,5 +238,6 @@ void discovery_close(struct discovery *found)
             fabric->ops->close(fabric);
     }
     free(found->nics);
+    free(found->topology);
     *found = (struct discovery){0};
 }

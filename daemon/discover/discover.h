@@ -1,28 +1,8 @@
 /* Finds the node's NICs and opens a fabric on each one that can be used. The control thread. */
 #pragma once
 
-#include "daemon/fabric/fabric.h"
+#include "daemon/discover/found.h"
 #include "daemon/fabric/options.h"
-
-struct discovered_nic {
-    struct nic_info info;
-    /* NULL if the NIC cannot be used; `unusable` then says why. A NIC that is down has a fabric
-     * all the same, if its back end allows, and `unusable` says what it is waiting for. */
-    struct fabric *fabric;
-    /* Left out on purpose (by a setting, or as another kind of fabric) rather than faulty. */
-    bool left_out;
-    struct error unusable;
-};
-
-/* NICs are in PCI order, followed by any that came later. The usable ones are all of one kind, and
- * of one back end. */
-struct discovery {
-    struct discovered_nic *nics;
-    unsigned count;
-    /* Not empty if TCP was taken without being asked for: says why no RDMA NIC was. */
-    struct error tcp_fallback;
-    char libfabric_version[16];
-};
 
 /* Call it before any thread starts: it sets the libraries' environment. Finding nothing is no
  * error.

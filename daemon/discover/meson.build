@@ -1,3 +1,4 @@
 discover = declare_dependency(
-  link_with: static_library('discover', 'discover.c', dependencies: fabric),
+  link_with: static_library('discover', 'discover.c', 'hidden_topology.c', 'known_platforms.c',
+    'nic_groups.c', dependencies: fabric),
   dependencies: fabric)

@@ -4,6 +4,7 @@
 #include <string.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
+#include <sys/param.h>
 #include <unistd.h>
 
 #include "daemon/engine/core/chunk.h"
@@ -22,6 +23,8 @@ enum {
 /* How soon to try again at what no file descriptor will announce. */
 #define RETRY_SOONEST (50 * MICROSECOND)
 #define RETRY_LATEST MILLISECOND
+/* For a queue that has no descriptor to sleep on. */
+#define POLL_LATEST (20 * MILLISECOND)
 
 struct worker *worker_new(struct engine *engine, unsigned index, struct error *why)
 {
@@ -140,11 +143,12 @@ bool worker_turn(struct worker *worker, uint64_t now)
     return had_mail || worker->active_at == now;
 }
 
-static uint64_t retry_time(const struct worker *worker)
+/* What it adds to a wait is a small part of that wait. */
+static uint64_t retry_time(const struct worker *worker, uint64_t latest)
 {
-    uint64_t delay = (worker->now - worker->active_at) / 8;
-    delay = delay < RETRY_SOONEST ? RETRY_SOONEST : delay > RETRY_LATEST ? RETRY_LATEST : delay;
-    return worker->now + delay;
+    uint64_t idle = worker->now - worker->active_at;
+    uint64_t delay = MAX(MIN(idle / 8, RETRY_LATEST), idle / 64);
+    return worker->now + MAX(RETRY_SOONEST, MIN(delay, latest));
 }
 
 uint64_t worker_prepare_sleep(struct worker *worker)
@@ -154,6 +158,7 @@ uint64_t worker_prepare_sleep(struct worker *worker)
     coalescers_flush(worker, NEVER);
     tick(worker);
 
+    bool must_poll = false;
     bool must_retry =
         !list_is_empty(&worker->blocked_lanes) || !list_is_empty(&worker->due_coalescers) ||
         !list_is_empty(&worker->starved_flows) || !list_is_empty(&worker->backlogged_scheds);
@@ -161,11 +166,13 @@ uint64_t worker_prepare_sleep(struct worker *worker)
         nic->queue->fabric->ops->submit(nic->queue);
         if (!nic->queue->fabric->ops->arm(nic->queue))
             return 0;
-        must_retry |= nic->queue->wait_fd < 0;
+        must_poll |= nic->queue->wait_fd < 0;
     }
     if (!doorbells_may_sleep(worker) || !mailbox_may_sleep(&worker->mailbox))
         return 0;
-    uint64_t until = must_retry ? retry_time(worker) : NEVER;
+    uint64_t until = must_retry || must_poll
+                         ? retry_time(worker, must_retry ? RETRY_LATEST : POLL_LATEST)
+                         : NEVER;
     return worker->tick_at && worker->tick_at < until ? worker->tick_at : until;
 }
 

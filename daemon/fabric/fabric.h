@@ -47,6 +47,8 @@ struct fabric_traits {
     bool tells_lengths;
     /* A link can have a board: memory at the writer, which the target fills with write_board. */
     bool has_boards;
+    /* The library makes each write out of sends, and the CPU copies them. */
+    bool emulates_writes;
     size_t max_write;
     /* For how long the NIC itself sends a lost packet again; 0 if that is unknown. */
     uint64_t retry_time;
@@ -95,6 +97,9 @@ struct fabric_mr {
     struct fabric *fabric;
     uint64_t key;
     uint64_t remote_base;
+    /* With has_legacy_key, old daemons write with this. It is set before a legacy link opens. */
+    uint64_t legacy_key;
+    bool has_legacy_key;
 };
 
 struct fabric_queue {
@@ -144,6 +149,9 @@ struct fabric_link_options {
     bool legacy;
     /* Both ends must say the same. */
     bool with_board;
+    /* How often its connection has been broken as a bystander. Where targets share a fence, this
+     * keeps it away from those that were fenced. */
+    unsigned times_displaced;
     /* Returned in FABRIC_BROKEN and FABRIC_SETTLED. */
     void *context;
 };

@@ -28,6 +28,24 @@ enum adaptive_routing {
     ADAPTIVE_ROUTING_OFF,
 };
 
+enum {
+    SETTING_TEXT_SIZE = 1024
+};
+
+enum join_nics {
+    JOIN_NICS_AUTO,
+    JOIN_NICS_YES,
+    JOIN_NICS_NO,
+};
+
+/* What a site says of its kind of machine. Whatever is zero or empty is left to the built-in table.
+ */
+struct platform_options {
+    char product[SETTING_TEXT_SIZE], variables[SETTING_TEXT_SIZE], topology_file[SETTING_TEXT_SIZE];
+    uint64_t latency;
+    enum join_nics join_nics;
+};
+
 struct nic_options {
     /* Exact names: a device, DEVICE:PORT, or a network interface for TCP. Empty includes all. */
     struct name_list include, exclude;
@@ -43,5 +61,9 @@ struct nic_options {
     /* For each connection and rail, at least. */
     unsigned queue_pairs;
     enum adaptive_routing adaptive_routing;
-    bool relaxed_ordering, ece, data_direct;
+    bool relaxed_ordering, ece, data_direct, efa_direct;
+    struct platform_options platform;
+
+    /* It follows from gpu.mode. */
+    bool without_gpus;
 };

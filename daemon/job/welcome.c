@@ -6,6 +6,7 @@
 
 #include "daemon/base/alloc.h"
 #include "daemon/job/step.h"
+#include "daemon/node/job_defaults.h"
 #include "proto/version.h"
 
 static unsigned find_weight(const struct weight_list *list, const char *name)
@@ -67,6 +68,8 @@ static void send_welcome(struct job *job)
         error_set(&warning, ERROR_SYSTEM,
                   "this job goes without GPUDirect, which ferryd is still trying out");
     welcome.warning = warning.text;
+    struct job_defaults defaults;
+    welcome.platform = job_defaults_describe(&defaults, node);
 
     Ferry__Reply reply = FERRY__REPLY__INIT;
     reply.kind_case = FERRY__REPLY__KIND_WELCOME;

@@ -51,6 +51,44 @@ void runtime_dir_save(const struct runtime_dir *dir, const char *name, unsigned 
         close(fd);
 }
 
+/* Whole or not at all, since a job may be reading the last one. */
+static bool replace_topology(const struct runtime_dir *dir, const char *bytes, size_t size,
+                             struct error *why)
+{
+    static const char draft[] = CLIENT_TOPOLOGY ".new";
+    int fd = openat(dir->fd, draft, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC | O_NOFOLLOW, 0644);
+    bool whole = fd >= 0 && fchmod(fd, 0644) == 0 && write(fd, bytes, size) == (ssize_t)size &&
+                 renameat(dir->fd, draft, dir->fd, CLIENT_TOPOLOGY) == 0;
+    if (!whole)
+        error_set(why, ERROR_SYSTEM, "cannot write %s/" CLIENT_TOPOLOGY ": %s", dir->path,
+                  strerror(errno));
+    if (fd >= 0)
+        close(fd);
+    return whole;
+}
+
+bool runtime_dir_offer_topology(const struct runtime_dir *dir, const char *file, const char *text,
+                                struct error *why)
+{
+    static char bytes[(1 << 20) + 1];
+    if (!*file)
+        return !text || replace_topology(dir, text, strlen(text), why);
+    int fd = open(file, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    ssize_t size = fd < 0 ? -1 : read(fd, bytes, sizeof bytes);
+    const char *fault = size < 0               ? strerror(errno)
+                        : size == sizeof bytes ? "it is over 1 MiB"
+                        : !memmem(bytes, (size_t)size, "<system", 7)
+                            ? "it has no <system> element in UTF-8"
+                            : NULL;
+    if (fd >= 0)
+        close(fd);
+    if (fault)
+        return failed(why, ERROR_SETTINGS, "platform.topology_file: %s: %s", file, fault);
+    /* NCCL's parser stops at a byte order mark or a declaration. */
+    const char *start = memmem(bytes, (size_t)size, "<system", 7);
+    return replace_topology(dir, start, (size_t)(bytes + size - start), why);
+}
+
 static bool make_directory(const char *path, struct error *why)
 {
     char partial[PATH_MAX];

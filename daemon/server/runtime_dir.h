@@ -34,3 +34,7 @@ int listen_at(struct socket_address *address, bool may_be_absent);
 /* Small numbers that outlive the daemon. One that was never saved is 0. */
 unsigned runtime_dir_load(const struct runtime_dir *dir, const char *name);
 void runtime_dir_save(const struct runtime_dir *dir, const char *name, unsigned value);
+
+/* Leaves jobs a copy of `file` if that is not empty, or else `text` if that is not NULL. */
+bool runtime_dir_offer_topology(const struct runtime_dir *dir, const char *file, const char *text,
+                                struct error *why);

@@ -46,6 +46,13 @@ static const struct choice log_levels[] = {
     {0},
 };
 
+static const struct choice join_words[] = {
+    {"auto", JOIN_NICS_AUTO, false}, {"yes", JOIN_NICS_YES, false},
+    {"no", JOIN_NICS_NO, false},     {"on", JOIN_NICS_YES, true},
+    {"off", JOIN_NICS_NO, true},     {"true", JOIN_NICS_YES, true},
+    {"false", JOIN_NICS_NO, true},   {0},
+};
+
 #define KEY_AT(field, group, key, kind, ...)                                                      \
     {                                                                                             \
 #group, #key, offsetof(struct settings, field), sizeof(((struct settings *)NULL)->field), \
@@ -102,6 +109,26 @@ const struct key settings_keys[] = {
                    "(enhanced connection establishment)."),
     KEY(nics, data_direct, SWITCH, "yes",
         .meaning = "Reach GPU memory through a NIC's Data Direct function, where it has one."),
+    KEY(nics, efa_direct, SWITCH, "yes",
+        .meaning = "Use libfabric's efa-direct where the device and the library have it. Set it to "
+                   "no on all nodes while some have a libfabric before 2.1."),
+
+    KEY_AT(nics.platform.product, platform, product, TEXT, "auto", WORDS(word_auto),
+           .meaning = "The kind of machine, such as p5.48xlarge, whose built-in defaults jobs get. "
+                      "auto reads it from DMI, and none takes no built-in defaults."),
+    KEY_AT(nics.platform.latency, platform, latency, DURATION, "auto", RANGE("1us", "1s"),
+           WORDS(word_auto),
+           .meaning = "The network's latency as NCCL is told it, by which it chooses algorithms."),
+    KEY_AT(nics.platform.variables, platform, variables, VARIABLES, "none", WORDS(word_none),
+           .meaning = "More defaults for jobs, as NCCL_NAME=VALUE with spaces between them. They "
+                      "replace the built-in ones of the same names, and a job's own win."),
+    KEY_AT(nics.platform.topology_file, platform, topology_file, TEXT, "auto", WORDS(word_auto),
+           .meaning = "A file of up to 1 MiB that jobs get as NCCL_TOPO_FILE. auto makes one "
+                      "where the platform is known to hide its real topology."),
+    KEY_AT(nics.platform.join_nics, platform, join_nics, CHOICE, "auto", WORDS(join_words),
+           .meaning =
+               "Have NCCL join the NICs on each GPU's PCIe switch into one device. auto does "
+               "so where the platform calls for it."),
 
     KEY(peers, listen, LISTENER, "0.0.0.0:" TEXT_OF(DEFAULT_PEER_PORT), RANGE("0", "65535"),
         .meaning = "The ADDRESS:PORT on which other daemons reach this one. Write [::]:7483 for "

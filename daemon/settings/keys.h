@@ -19,6 +19,8 @@ enum value_type {
     VALUE_SUBNETS,    /* struct subnet_list */
     VALUE_CORES,      /* cpu_set_t */
     VALUE_WEIGHTS,    /* struct weight_list; the range is each weight's */
+    VALUE_TEXT,       /* char[] */
+    VALUE_VARIABLES,  /* char[]: NAME=VALUE words */
 };
 
 /* Arrays of these end with a NULL word. */
@@ -46,7 +48,7 @@ struct key {
 };
 
 enum {
-    KEY_COUNT = 39
+    KEY_COUNT = 45
 };
 
 extern const struct key settings_keys[KEY_COUNT];

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "common/duration.h"
+#include "common/job_defaults.h"
 #include "common/topology/cores.h"
 #include "daemon/base/alloc.h"
 #include "daemon/settings/quantity.h"
@@ -152,6 +153,21 @@ static bool copy_name(char *to, size_t size, const char *name)
     return *name && (size_t)snprintf(to, size, "%s", name) < size;
 }
 
+static bool parse_text(const struct key *key, char *text, void *field)
+{
+    return (size_t)snprintf(field, key->size, "%s", text) < key->size;
+}
+
+static bool parse_variables(const struct key *key, char *text, void *field)
+{
+    if (!parse_text(key, text, field))
+        return false;
+    for (char *word; (word = strsep(&text, " \t"));)
+        if (*word && !platform_is_assignment(word))
+            return false;
+    return true;
+}
+
 static bool append_nic(const struct key *key, char *text, void *field)
 {
     (void)key;
@@ -205,6 +221,9 @@ static const struct {
                      true},
     [VALUE_WEIGHTS] = {append_weight, "NAME:WEIGHT pairs in ASCII, each name once, with weights",
                        true},
+    [VALUE_TEXT] = {parse_text, "a text of under 1024 bytes", false},
+    [VALUE_VARIABLES] = {parse_variables, "NCCL_NAME=VALUE in ASCII, with spaces between them",
+                         false},
 };
 
 bool value_is_list(const struct key *key)

@@ -164,3 +164,19 @@ def test_doctor_relays_the_daemons_troubles(ctl, daemon, job):
                   "note     nics: spare is not used", "[nics] settings and restart",
                   "2 flaps", "not routable", "mount /sys", "dmabuf: Operation not supported"]:
         assert words in text
+
+
+def test_env_and_doctor_say_what_the_platform_gives_and_what_wins(ctl, daemon, plugins):
+    daemon.status["platform"] = {
+        "name": "p5", "product": "p5.48xlarge", "latency_us": 75, "variables": [
+            {"name": "NCCL_BUFFSIZE", "value": "8388608", "reason": "tuning"},
+            {"name": "NCCL_NET_FORCE_MERGE", "value": "a,b", "reason": "joining"}]}
+    shown = ctl("env", NCCL_NET_MERGE_LEVEL="LOC")
+    assert "NCCL_BUFFSIZE" not in shown.stdout
+    # Its status depends on the machine.
+    with ctl.start("--json", "doctor", NCCL_NET_MERGE_LEVEL="LOC") as doctor:
+        findings = json.loads(doctor.communicate(timeout=60)[0])["findings"]
+    for text in shown.stderr, " ".join(finding["cause"] for finding in findings):
+        assert "the platform is p5" in text and "75 us" in text
+        assert "sets NCCL_BUFFSIZE (tuning) to 8388608" in text
+        assert "your NCCL_NET_MERGE_LEVEL wins over NCCL_NET_FORCE_MERGE=a,b" in text

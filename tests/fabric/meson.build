@@ -19,14 +19,3 @@ foreach name : ['discovery', 'verbs', 'verbs_ports']
   test(name, executable('test_' + name, 'test_' + name + '.c', dependencies: [emulated_nic, node]),
     suite: 'fabric', kwargs: tap)
 endforeach
-
-test('efa',
-  executable('test_efa', 'test_efa.c', 'fake_efa.c',
-    dependencies: [node, libfabric_headers], gnu_symbol_visibility: 'hidden'),
-  suite: 'fabric', kwargs: tap)
-
-# Said here, because meson takes cmocka's own skip for a failure.
-if dependency('libfabric').version().version_compare('< 1.20')
-  test('efa with GPU memory', find_program('echo'),
-    args: '1..0 # SKIP needs the headers of libfabric 1.20', suite: 'fabric', kwargs: tap)
-endif

@@ -67,7 +67,8 @@ static bool start(int argc, char **argv)
                                          .backend = BACKEND_TCP,
                                          .retry_count = 6,
                                          .ack_timeout = 16,
-                                         .ece = true};
+                                         .ece = true,
+                                         .efa_direct = true};
     if (argc == 3 || argc > 4) {
         fprintf(stderr, "usage: %s [ipv6 | legacy | verbs NIC NIC | libfabric NIC NIC]\n", argv[0]);
         return false;
@@ -367,4 +368,11 @@ void rig_prove(struct pair *pair)
 struct fabric_traits rig_traits(void)
 {
     return legacy ? (struct fabric_traits){0} : near->queue->fabric->traits;
+}
+
+bool rig_skips(bool skips, const char *test, const char *why)
+{
+    if (skips)
+        print_message("# SKIP %s: %s\n", test, why);
+    return skips;
 }

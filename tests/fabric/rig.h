@@ -92,3 +92,5 @@ bool rig_is_tcp(void);
 /* TCP, and not through libfabric. */
 bool rig_is_own_tcp(void);
 bool rig_is_verbs(void);
+/* Says so if it returns true. meson would take cmocka's own skip for a failure. */
+bool rig_skips(bool skips, const char *test, const char *why);

@@ -94,7 +94,8 @@ static struct fabric_mr *mr_open(struct fabric_domain *domain, struct fabric_que
                                  const struct fabric_memory *memory, struct error *why)
 {
     (void)queue, (void)why;
-    struct mr shape = {.base = {domain->fabric, memory->proposed_key, 0}, .memory = *memory};
+    struct mr shape = {.base = {.fabric = domain->fabric, .key = memory->proposed_key},
+                       .memory = *memory};
     struct mr *mr = open_copy(&shape, sizeof shape);
     list_append(&all.mrs, &mr->in_all);
     return &mr->base;
@@ -109,7 +110,8 @@ static void mr_close(struct fabric_mr *mr)
 static struct fabric_queue *queue_open(struct fabric *fabric, struct error *why)
 {
     (void)why;
-    return open_copy(&(struct queue){.base = {.fabric = fabric, .wait_fd = -1}}, sizeof(struct queue));
+    return open_copy(&(struct queue){.base = {.fabric = fabric, .wait_fd = -1}},
+                     sizeof(struct queue));
 }
 
 static void free_arrivals(struct list *arrivals)

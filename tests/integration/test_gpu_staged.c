@@ -45,7 +45,9 @@ static void gpu_memory_on_one_end_only(void)
 static void carry_and_count_copies(void)
 {
     job_start();
-    assert_string_equal(getenv("NCCL_PROTO"), "^LL128");
+    /* Staging keeps LL's order where the fabric does, which EFA may not. */
+    bool keeps_ll = strcmp(ferryd_report(own_ferryd())->nics[0]->order, "Simple") != 0;
+    assert_string_equal(getenv("NCCL_PROTO"), keeps_ll ? "^LL128" : "Simple");
     struct loop loop = loop_open();
     struct buffer from = buffer_new(loop.sender, &shared_memory, PIECE);
     struct buffer to = buffer_new(loop.receiver, &vmm_memory, PIECE);

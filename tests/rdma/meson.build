@@ -3,7 +3,8 @@ traffic = declare_dependency(
   link_with: static_library('traffic', 'traffic.c', '../integration/gpu_scene.c', dependencies: scene),
   dependencies: [emulated_gpu, scene, survival])
 
-foreach name : ['failover', 'gpu_trial', 'queue_pairs']
-  test(name, executable('test_' + name, 'test_' + name + '.c', dependencies: traffic),
-    depends: [ferryd, plugin], suite: 'rdma', kwargs: tap)
+foreach name : ['efa', 'failover', 'gpu_trial', 'platforms', 'queue_pairs']
+  test(name, executable('test_' + name, 'test_' + name + '.c', dependencies: [traffic, dl]),
+    depends: [ferryd, plugin], suite: name == 'efa' ? ['rdma', 'efa'] : 'rdma',
+    kwargs: name in ['efa', 'platforms'] ? tap_on_efa : tap)
 endforeach

@@ -56,8 +56,8 @@ int device_named(const char *name, struct net_properties_v12 *properties)
 {
     for (int device = 0;; device++) {
         OK(plugin_properties(&job, device, properties));
-        if (strncmp(properties->name, name, strlen(name)) == 0 &&
-            strcmp(properties->name + strlen(name), "-ferry") == 0)
+        size_t length = strcspn(properties->name, "-");
+        if (length == strlen(name) && strncmp(properties->name, name, length) == 0)
             return device;
     }
 }

@@ -47,3 +47,12 @@ def test_a_running_job_lives_through_the_upgrade_of_each_node(nodes, release, to
     for node in order:
         daemons[node].replace_with(today)
         nodes.require_progress(ranks)
+
+
+# With libfabric 2, today's daemon is on efa-direct, and opens the other fabric for the old one.
+@pytest.mark.parametrize("nodes", ["p5"], indirect=True)
+@pytest.mark.parametrize("order", [(0, 1), (1, 0)], ids=["sender first", "receiver first"])
+def test_the_upgrade_on_efa(nodes, release, today, order):
+    # The release cannot make a longer write on libfabric 1.17, even to another of its kind.
+    nodes.endless_size = "8000"
+    test_a_running_job_lives_through_the_upgrade_of_each_node(nodes, release, today, order)

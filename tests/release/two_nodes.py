@@ -39,6 +39,7 @@ class Nodes(contextlib.ExitStack):
     def __init__(self, today):
         super().__init__()
         self.today, self.emulator, self.daemons = today, [], []
+        self.endless_size = "600K"
         # Not tmp_path, which can be too long for a socket's address.
         self.home = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="ferry-")))
 
@@ -87,7 +88,8 @@ class Nodes(contextlib.ExitStack):
                                *plan), listener
 
     def start_endless_job(self, plugins):
-        return self.start_job(plugins, "--tests=bandwidth", "--sizes=600K", "--seconds=3600")
+        return self.start_job(plugins, "--tests=bandwidth", "--sizes=" + self.endless_size,
+                              "--seconds=3600")
 
     def require_progress(self, ranks):
         """Waits for several windows of messages, so that all those in flight have been checked."""

@@ -91,9 +91,9 @@ static struct fabric_mr *mr_open(struct fabric_domain *domain, struct fabric_que
     }
     struct sim_mr *mr = WORLD_NEW(struct sim_mr);
     mr->queue = queue ? queue_enter(queue) : NULL;
-    mr->base =
-        (struct fabric_mr){domain->fabric, queue ? memory->proposed_key : pick(1, UINT32_MAX),
-                           queue ? 0 : (uintptr_t)memory->address};
+    mr->base = (struct fabric_mr){.fabric = domain->fabric,
+                                  .key = queue ? memory->proposed_key : pick(1, UINT32_MAX),
+                                  .remote_base = queue ? 0 : (uintptr_t)memory->address};
     mr->domain = SIM(domain, domain);
     mr->memory = memory->address;
     mr->length = memory->length;

@@ -292,9 +292,19 @@ static void the_daemon_dials_only_what_its_settings_allow(void)
     /* It stays open, since the daemon goes on dialling it to say that the job has gone. */
 }
 
+static void the_debug_log_follows_a_connections_states(void)
+{
+    struct ferryd *ferryd = FERRYD_RUN(NEAR, "log.level=debug");
+    rank_run(ferryd, talk_to_self);
+    AWAIT(strstr(ferryd_log(ferryd), "closing -> closed"));
+    CHECK_SAYS(ferryd_log(ferryd), "epoch 1): offered -> planned");
+    CHECK_SAYS(ferryd_log(ferryd), "epoch 1): proving -> running");
+}
+
 int main(int argc, char **argv)
 {
     static const struct test_case cases[] = {
+        CASE(the_debug_log_follows_a_connections_states),
         CASE_IF(the_limit_on_pinned_bytes, needs_root),
         CASE_IF(the_limit_on_registrations, needs_root),
         CASE_IF(the_limit_on_connections, needs_root),

@@ -62,6 +62,7 @@ static bool open_link(struct worker *worker, struct lane *lane, struct error *wh
         .role = epoch->sends ? FABRIC_WRITER : FABRIC_TARGET,
         .traffic_class = epoch->traffic_class,
         .legacy = epoch->legacy,
+        .times_displaced = epoch->times_displaced,
         .with_board =
             lane == epoch->lanes && epoch_has_board(epoch, &endpoint->queue->fabric->traits),
         .context = lane};

@@ -89,6 +89,11 @@ static inline uint32_t incoming_flags(const struct incoming *buffer)
     return !buffer->ref || buffer->ref->region->host ? TARGET_TAKES_INLINE : 0;
 }
 
+static inline uint64_t key_of(const struct fabric_mr *mr, const struct conn_epoch *epoch)
+{
+    return epoch->legacy && mr->has_legacy_key ? mr->legacy_key : mr->key;
+}
+
 /* Turns the target's offset into an address, and appends each rail's key. `ref` may be NULL. */
 static inline void receiver_complete_target(const struct receiver *receiver,
                                             struct record_target *target, const struct mr_ref *ref)
@@ -97,7 +102,7 @@ static inline void receiver_complete_target(const struct receiver *receiver,
     uint64_t *keys = (void *)(target + 1);
     target->address = ref ? target->address + ref->mrs[epoch->rails[0].nic]->remote_base : 0;
     for (unsigned rail = 0; rail < epoch->rail_count; rail++)
-        keys[rail] = ref ? ref->mrs[epoch->rails[rail].nic]->key : 0;
+        keys[rail] = ref ? key_of(ref->mrs[epoch->rails[rail].nic], epoch) : 0;
 }
 
 extern const struct flow_ops receiver_ops;

@@ -1,4 +1,4 @@
-/* An endpoint's two eps: opening them on demand, fencing and cancelling. */
+/* An endpoint's eps: opening them on demand, fencing and cancelling. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -30,6 +30,7 @@ static void close_outbound(struct ofi_endpoint *endpoint)
     ofi_peers_abandon(endpoint);
     list_remove(&endpoint->in_doomed);
     endpoint->cancels++;
+    endpoint->lost_first_writes = endpoint->failed_posts = 0;
 }
 
 static bool post_receive(struct ofi_endpoint *endpoint, struct ofi_ep *ep, struct error *why)
@@ -47,13 +48,17 @@ static bool post_receive(struct ofi_endpoint *endpoint, struct ofi_ep *ep, struc
 /* Closes the ep if it cannot. */
 static bool stock_ep(struct ofi_endpoint *endpoint, struct ofi_ep *ep, struct error *why)
 {
-    bool receives = ep == &endpoint->outbound || endpoint->queue->fabric->provider->sends_notices;
-    for (int i = 0; receives && i < RECEIVES; i++) {
+    const struct ofi_provider *provider = endpoint->queue->fabric->provider;
+    bool receives = ep == &endpoint->outbound || !provider->streams;
+    for (unsigned i = 0; receives && i < (provider->receives ?: RECEIVES); i++) {
         if (!post_receive(endpoint, ep, why)) {
             ofi_ep_close(endpoint, ep);
             return false;
         }
     }
+    /* Such a provider gives the device receives of its own, but only when it is next polled. */
+    if (provider->remembers_peers)
+        ofi_drain_completions(endpoint->queue);
     return true;
 }
 
@@ -66,13 +71,13 @@ static bool is_retired(const struct ofi_queue *queue, const struct ofi_name *nam
     return false;
 }
 
-static void close_inbound(struct ofi_endpoint *endpoint)
+static void close_inbound(struct ofi_endpoint *endpoint, struct ofi_ep *ep)
 {
     struct ofi_queue *queue = endpoint->queue;
-    if (endpoint->inbound.fid_ep)
-        queue->retired[queue->retired_count++ % OFI_RETIRED_NAMES] = endpoint->inbound.name;
-    ofi_ep_close(endpoint, &endpoint->inbound);
-    endpoint->inbound_id = 0;
+    if (ep->fid_ep)
+        queue->retired[queue->retired_count++ % OFI_RETIRED_NAMES] = ep->name;
+    ofi_ep_close(endpoint, ep);
+    ep->inbound_id = 0;
 }
 
 /* Providers connect again by themselves, so a fenced ep's address must not come back soon. Eps
@@ -99,53 +104,64 @@ static bool open_at_fresh_address(struct ofi_endpoint *endpoint, struct ofi_ep *
     return opened;
 }
 
-static bool open_inbound(struct ofi_endpoint *endpoint, struct error *why)
+static bool open_inbound(struct ofi_endpoint *endpoint, struct ofi_ep *ep, struct error *why)
 {
     struct ofi_queue *queue = endpoint->queue;
-    if (!open_at_fresh_address(endpoint, &endpoint->inbound, why) ||
-        !stock_ep(endpoint, &endpoint->inbound, why))
+    if (!open_at_fresh_address(endpoint, ep, why) || !stock_ep(endpoint, ep, why))
         return false;
-    queue->last_inbound_id = queue->last_inbound_id % UINT32_MAX + 1;
-    endpoint->inbound_id = queue->last_inbound_id;
+    ep->inbound_id = queue->last_inbound_id = queue->last_inbound_id % UINT32_MAX + 1;
     return true;
 }
 
-bool ofi_endpoint_prepare(struct ofi_endpoint *endpoint, enum fabric_role role, struct error *why)
+struct ofi_ep *ofi_endpoint_prepare(struct ofi_endpoint *endpoint,
+                                    const struct fabric_link_options *options, struct error *why)
 {
+    struct ofi_ep *ep = &endpoint->outbound;
     if (list_is_linked(&endpoint->in_doomed))
         close_outbound(endpoint);
-    if (!endpoint->outbound.fid_ep && !(ofi_ep_open(endpoint, &endpoint->outbound, why) &&
-                                        stock_ep(endpoint, &endpoint->outbound, why)))
-        return false;
-    return role == FABRIC_WRITER || endpoint->inbound.fid_ep || open_inbound(endpoint, why);
+    if (!ep->fid_ep && !(ofi_ep_open(endpoint, ep, why) && stock_ep(endpoint, ep, why)))
+        return NULL;
+    if (options->role == FABRIC_WRITER)
+        return ep;
+    /* The first is for newcomers, which are the likeliest to be closed. */
+    unsigned moves = options->times_displaced;
+    ep = &endpoint->inbound[moves ? 1 + (moves - 1) % (OFI_INBOUND_EPS - 1) : 0];
+    return ep->fid_ep || open_inbound(endpoint, ep, why) ? ep : NULL;
 }
 
-static void break_bystanders(struct ofi_endpoint *endpoint, bool only_targets)
+static struct link_failure bystanders_failure(const struct ofi_endpoint *endpoint)
 {
     struct link_failure failure = {0};
     error_set(&failure.why, ERROR_BYSTANDER,
               "%s: the endpoint was closed to stop another connection's writes",
               endpoint->queue->fabric->nic);
-    ofi_endpoint_break(endpoint, only_targets, &failure);
+    return failure;
 }
 
-void ofi_endpoint_fence(struct ofi_endpoint *endpoint)
+void ofi_endpoint_fence(struct ofi_endpoint *endpoint, uint32_t inbound_id)
 {
-    close_inbound(endpoint);
-    break_bystanders(endpoint, true);
+    struct link_failure failure = bystanders_failure(endpoint);
+    for (size_t i = 0; i < OFI_INBOUND_EPS; i++) {
+        if (endpoint->inbound[i].inbound_id == inbound_id) {
+            close_inbound(endpoint, &endpoint->inbound[i]);
+            ofi_inbound_break(endpoint, inbound_id, &failure);
+        }
+    }
 }
 
 void ofi_endpoint_cancel(struct fabric_endpoint *base)
 {
     struct ofi_endpoint *endpoint = OFI_ENDPOINT(base);
-    break_bystanders(endpoint, false);
+    struct link_failure failure = bystanders_failure(endpoint);
+    ofi_endpoint_break(endpoint, false, &failure);
     close_outbound(endpoint);
 }
 
 void ofi_endpoint_close(struct fabric_endpoint *base)
 {
     struct ofi_endpoint *endpoint = OFI_ENDPOINT(base);
-    close_inbound(endpoint);
+    for (size_t i = 0; i < OFI_INBOUND_EPS; i++)
+        close_inbound(endpoint, &endpoint->inbound[i]);
     close_outbound(endpoint);
     list_remove(&endpoint->in_queue);
     free(endpoint);

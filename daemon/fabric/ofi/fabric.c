@@ -46,7 +46,7 @@ static struct fi_info *find_offer(const struct fi_info *hints, const struct nic_
 struct fi_info *ofi_find(struct fi_info *hints, const struct nic_info *nic, ofi_offer_test *suits)
 {
     struct fi_info *found = NULL;
-    if (nic->kind != NIC_TCP) {
+    if (nic->kind != NIC_TCP && !(hints->mode & FI_RX_CQ_DATA)) {
         hints->caps |= FI_HMEM;
         hints->domain_attr->mr_mode |= FI_MR_HMEM;
         found = find_offer(hints, nic, suits);
@@ -139,12 +139,14 @@ struct ofi_fabric *ofi_fabric_open(const struct ofi_provider *provider, struct f
     fabric->base.event_fd = -1;
     fabric->provider = provider;
     fabric->info = info;
-    fabric->reaches_gpus = info->caps & FI_HMEM;
+    fabric->reaches_gpus = provider->is_direct || info->caps & FI_HMEM;
     memcpy(fabric->nic, nic->name, sizeof fabric->nic);
 
     struct fabric_traits *traits = &fabric->base.traits;
     size_t largest = info->ep_attr->max_msg_size;
-    snprintf(traits->backend, sizeof traits->backend, "libfabric %s", info->fabric_attr->prov_name);
+    snprintf(traits->backend, sizeof traits->backend, "libfabric %s",
+             provider->is_direct ? info->fabric_attr->name : info->fabric_attr->prov_name);
+    traits->tells_lengths = provider->is_direct;
     traits->cpu_bound = traits->registers_on_worker = provider->streams;
     traits->max_write = largest < WRITE_MAX ? largest : WRITE_MAX;
 

@@ -19,6 +19,21 @@ void ofi_endpoint_break(struct ofi_endpoint *endpoint, bool only_targets,
     }
 }
 
+void ofi_inbound_break(struct ofi_endpoint *endpoint, uint32_t inbound_id,
+                       const struct link_failure *failure)
+{
+    LIST_EACH (struct ofi_link, link, &endpoint->links, in_endpoint) {
+        if (link->role == FABRIC_TARGET && link->inbound_id == inbound_id)
+            backlog_break(&endpoint->queue->backlog, &link->health, failure);
+    }
+}
+
+void ofi_endpoint_doom(struct ofi_endpoint *endpoint, const struct link_failure *failure)
+{
+    ofi_endpoint_break(endpoint, false, failure);
+    list_ensure(&endpoint->queue->doomed, &endpoint->in_doomed);
+}
+
 void ofi_peer_cancel_held(struct ofi_peer *peer, const struct ofi_link *link)
 {
     LIST_EACH (struct ofi_operation, operation, &peer->held, member) {

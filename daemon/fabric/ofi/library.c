@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "daemon/base/alloc.h"
+#include "daemon/fabric/ofi/abi.h"
 
 struct ofi_library libfabric;
 
@@ -27,6 +28,8 @@ static const struct {
     {"FI_TCP_DISABLE_AUTO_PROGRESS", "1", true},
     /* Shared memory would bypass the NIC, and with it the flush. */
     {"FI_EFA_ENABLE_SHM_TRANSFER", "0", true},
+    /* An emulated write that does not fit a packet is fetched; efa.c says why. */
+    {"FI_EFA_INTER_MIN_READ_WRITE_SIZE", "8193", true},
     {"FI_EFA_USE_HUGE_PAGE", "0", false},
     /* Without a shared receive queue, rxm crashes if a connection closes as something arrives. */
     {"FI_OFI_RXM_USE_SRX", "1", true},
@@ -88,8 +91,7 @@ void ofi_describe_version(char *text, size_t size)
 
 uint32_t ofi_api_version(void)
 {
-    uint32_t headers = FI_VERSION(FI_MAJOR_VERSION, FI_MINOR_VERSION);
-    return libfabric.version() < headers ? libfabric.version() : headers;
+    return libfabric.version() < OFI_API_VERSION ? libfabric.version() : OFI_API_VERSION;
 }
 
 #ifdef __SANITIZE_ADDRESS__

@@ -28,5 +28,5 @@ void ofi_set_environment(void);
 bool ofi_library_load(struct error *why);
 /* MAJOR.MINOR, or empty if it is not loaded. */
 void ofi_describe_version(char *text, size_t size);
-/* The newest API that both the headers and the library have. */
+/* The newest API that both ferryd and the library have. */
 uint32_t ofi_api_version(void);

@@ -22,7 +22,8 @@ struct link_address {
 };
 _Static_assert(sizeof(struct link_address) <= FABRIC_ADDRESS_MAX, "an address must fit");
 
-static void write_address(const struct ofi_link *link, struct fabric_address *local)
+static void write_address(const struct ofi_link *link, const struct ofi_ep *ep,
+                          struct fabric_address *local)
 {
     const struct ofi_endpoint *endpoint = link->endpoint;
     struct link_address address = {
@@ -33,7 +34,7 @@ static void write_address(const struct ofi_link *link, struct fabric_address *lo
     };
     memcpy(address.outbound, endpoint->outbound.name.bytes, OFI_NAME_MAX);
     if (link->role == FABRIC_TARGET)
-        memcpy(address.inbound, endpoint->inbound.name.bytes, OFI_NAME_MAX);
+        memcpy(address.inbound, ep->name.bytes, OFI_NAME_MAX);
     *local = (struct fabric_address){.length = sizeof address};
     memcpy(local->bytes, &address, sizeof address);
 }
@@ -43,7 +44,8 @@ struct fabric_link *ofi_link_open(struct fabric_endpoint *base,
                                   struct fabric_address *local, struct error *why)
 {
     struct ofi_endpoint *endpoint = OFI_ENDPOINT(base);
-    if (!ofi_endpoint_prepare(endpoint, options->role, why))
+    const struct ofi_ep *ep = ofi_endpoint_prepare(endpoint, options, why);
+    if (!ep)
         return NULL;
     struct ofi_link *link = NEW(struct ofi_link);
     link->base.endpoint = base;
@@ -51,9 +53,9 @@ struct fabric_link *ofi_link_open(struct fabric_endpoint *base,
     link->health.context = options->context;
     link->role = options->role;
     link->cancels = endpoint->cancels;
-    link->inbound_id = link->role == FABRIC_TARGET ? endpoint->inbound_id : 0;
+    link->inbound_id = ep->inbound_id;
     list_append(&endpoint->links, &link->in_endpoint);
-    write_address(link, local);
+    write_address(link, ep, local);
     return &link->base;
 }
 
@@ -92,6 +94,17 @@ static bool use_peer(struct ofi_link *link, struct ofi_use *use, const uint8_t *
     use->peer = ofi_peer_get(endpoint, &name, why);
     if (!use->peer)
         return false;
+    if (use->peer->has_gap) {
+        struct link_failure failure = {0};
+        error_set(&failure.why, ERROR_BYSTANDER,
+                  "%s: the endpoint takes a new address, since a peer has lost some of its packets",
+                  endpoint->queue->fabric->nic);
+        ofi_peer_put(use->peer);
+        use->peer = NULL;
+        ofi_endpoint_doom(endpoint, &failure);
+        *why = failure.why;
+        return false;
+    }
     use->link = link;
     list_append(&use->peer->users, &use->in_peer);
     return true;
@@ -147,6 +160,9 @@ bool ofi_link_connect(struct fabric_link *base, const struct fabric_address *rem
             return false;
         }
         link->inbound_id = le32toh(address.inbound_id);
+        /* So that the provider's handshake is over before the first write. */
+        if (link->endpoint->queue->fabric->provider->remembers_peers && !link->sink.peer->written)
+            ofi_prod(link->sink.peer);
     }
     base->route = &link->route.peer->route;
     return true;
@@ -160,8 +176,7 @@ void ofi_link_close(struct fabric_link *base, bool fence)
     backlog_withdraw(&endpoint->queue->backlog, &link->health);
     leave_peer(&link->sink);
     leave_peer(&link->route);
-    /* If the ep has closed since, that was this link's fence too. */
-    if (fence && link->role == FABRIC_TARGET && link->inbound_id == endpoint->inbound_id)
-        ofi_endpoint_fence(endpoint);
+    if (fence && link->role == FABRIC_TARGET)
+        ofi_endpoint_fence(endpoint, link->inbound_id);
     free(link);
 }

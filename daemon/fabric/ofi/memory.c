@@ -5,41 +5,26 @@
 #include "daemon/fabric/explain.h"
 #include "daemon/fabric/ofi/objects.h"
 
-#ifdef FI_MR_DMABUF
-static int register_dmabuf(struct fid_domain *domain, struct fi_mr_attr attributes,
+/* A provider that never touches the bytes is not told that they are a GPU's. It then needs no CUDA,
+ * and hands the dma-buf, or the address for a peer-memory module, straight to the driver. */
+static int register_memory(const struct ofi_fabric *fabric, struct fid_domain *domain,
                            const struct fabric_memory *memory, struct fid_mr **mr)
 {
-    /* Providers take base_addr + offset as the region's address. */
-    struct fi_mr_dmabuf dmabuf = {
-        .fd = memory->dmabuf_fd,
-        .offset = memory->dmabuf_offset,
-        .len = memory->length,
-        .base_addr = (void *)((uintptr_t)memory->address - memory->dmabuf_offset),
-    };
-    attributes.dmabuf = &dmabuf;
-    return fi_mr_regattr(domain, &attributes, FI_MR_DMABUF, mr);
-}
-#endif
-
-static int register_memory(struct fid_domain *domain, const struct fabric_memory *memory,
-                           struct fid_mr **mr)
-{
     struct iovec range = {memory->address, memory->length};
-    struct fi_mr_attr attributes = {
-        .mr_iov = &range,
-        .iov_count = 1,
-        .access = FI_WRITE | FI_REMOTE_WRITE | FI_REMOTE_READ,
-        .requested_key = memory->proposed_key,
-    };
-    if (memory->kind != FABRIC_MEMORY_HOST) {
-        attributes.iface = FI_HMEM_CUDA;
-        attributes.device.cuda = memory->cuda_device;
+    /* Providers take base + offset as the region's address. */
+    struct ofi_dmabuf dmabuf = {memory->dmabuf_fd, memory->dmabuf_offset, memory->length,
+                                (void *)((uintptr_t)memory->address - memory->dmabuf_offset)};
+    bool is_dmabuf = memory->kind == FABRIC_MEMORY_DMABUF;
+    OFI_PADDED(struct fi_mr_attr) attributes = {0};
+    attributes.known.mr_iov = is_dmabuf ? (void *)&dmabuf : &range;
+    attributes.known.iov_count = 1;
+    attributes.known.access = FI_WRITE | FI_REMOTE_WRITE | FI_REMOTE_READ;
+    attributes.known.requested_key = memory->proposed_key;
+    if (memory->kind != FABRIC_MEMORY_HOST && !fabric->provider->is_direct) {
+        attributes.known.iface = FI_HMEM_CUDA;
+        attributes.known.device.cuda = memory->cuda_device;
     }
-#ifdef FI_MR_DMABUF
-    if (memory->kind == FABRIC_MEMORY_DMABUF)
-        return register_dmabuf(domain, attributes, memory, mr);
-#endif
-    return fi_mr_regattr(domain, &attributes, 0, mr);
+    return fi_mr_regattr(domain, &attributes.known, is_dmabuf ? OFI_MR_DMABUF : 0, mr);
 }
 
 static bool can_register(const struct ofi_fabric *fabric, enum fabric_memory_kind kind,
@@ -54,9 +39,8 @@ static bool can_register(const struct ofi_fabric *fabric, enum fabric_memory_kin
     uint32_t version = fabric->info->fabric_attr->api_version;
     if (kind == FABRIC_MEMORY_DMABUF && version < FI_VERSION(1, 20))
         return failed(why, ERROR_REGISTRATION,
-                      "%s: a dma-buf needs libfabric 1.20, both to build ferryd and to run it; "
-                      "this is %u.%u",
-                      fabric->nic, FI_MAJOR(version), FI_MINOR(version));
+                      "%s: a dma-buf needs libfabric 1.20, and this is %u.%u", fabric->nic,
+                      FI_MAJOR(version), FI_MINOR(version));
     return true;
 }
 
@@ -67,7 +51,8 @@ struct fabric_mr *ofi_mr_open(struct fabric_domain *domain, struct fabric_queue 
     if (!can_register(fabric, memory->kind, why))
         return NULL;
     struct fid_mr *fid;
-    int status = register_memory(queue ? OFI_QUEUE(queue)->domain : fabric->domain, memory, &fid);
+    int status =
+        register_memory(fabric, queue ? OFI_QUEUE(queue)->domain : fabric->domain, memory, &fid);
     if (status) {
         explain_registration(why, fabric->nic, memory, -status);
         return NULL;

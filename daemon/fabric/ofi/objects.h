@@ -1,10 +1,12 @@
 /* The libfabric back end's objects. Owners and threads are as in fabric.h.
  *
- * The only way to stop libfabric's operations is to close their fi_endpoint. So an endpoint is two
- * of them, each opened on first use: the outbound ep carries all packets and starts all writes,
- * and the inbound ep is only written to. A fence closes the inbound ep alone. */
+ * The only way to stop libfabric's operations is to close their fi_endpoint. So an endpoint is
+ * several of them, each opened on first use: the outbound ep carries all packets and starts all
+ * writes, and the inbound eps are only written to. A fence closes one inbound ep. The other targets
+ * there come back on another, so that a connection which is fenced often soon has one to itself. */
 #pragma once
 
+#include <pthread.h>
 #include <rdma/fi_cm.h>
 #include <rdma/fi_domain.h>
 #include <rdma/fi_endpoint.h>
@@ -12,11 +14,15 @@
 #include "common/list.h"
 #include "daemon/fabric/backlog.h"
 #include "daemon/fabric/ledger.h"
+#include "daemon/fabric/ofi/abi.h"
 #include "daemon/fabric/ofi/library.h"
 
 enum {
     OFI_NAME_MAX = 64,
     OFI_RETIRED_NAMES = 256,
+    OFI_INBOUND_EPS = 3,
+    /* For each peer, so that one which has stopped cannot fill the send queue. */
+    OFI_WRITES_PENDING = 64,
 };
 
 /* An ep's address. Bytes past its length are zero. */
@@ -34,12 +40,23 @@ struct ofi_provider {
     bool streams;
     /* Writes cannot carry immediates, so each is followed, once it is done, by a notice. */
     bool sends_notices;
-    /* Its wait object goes on using endpoints that have been closed, so queues have none. */
+    /* Each operation is one of the device's: none is tagged, a write takes a receive at its target,
+     * and the provider never touches the bytes, wherever they are. */
+    bool is_direct;
+    /* Both ends number their messages to each other, for as long as both eps live. */
+    bool remembers_peers;
+    /* Its wait object cannot be relied on, so queues have none. */
     bool cannot_wait;
     /* How many eps the NIC can hold; 0 if there is no such limit. */
     unsigned ep_budget;
     /* It reports its own errors on an event queue, and aborts the process if there is none. */
     bool needs_event_queue;
+    /* 0 for the usual. */
+    unsigned cq_size, receives;
+    /* The prov_errno that says that the remote ep is gone for good. */
+    int gone_status;
+    /* Why an address may be refused; or NULL. */
+    const char *address_hint;
     /* Creates ep->fid_ep in place of fi_endpoint. Returns a libfabric status. */
     int (*create_ep)(struct ofi_fabric *fabric, struct fid_domain *domain, struct ofi_ep *ep);
     /* Adds what the provider's own error code says. */
@@ -54,14 +71,23 @@ struct ofi_fabric {
     struct fid_fabric *fid;
     /* NULL if each queue has its own. */
     struct fid_domain *domain;
-    bool reaches_gpus;
+    bool reaches_gpus, asks_for_order;
     struct ledger eps;
+
+    /* For legacy.c. Objects below have a `legacy` twin on this fabric once they have needed one. */
+    struct fabric_ops ops;
+    struct nic_info info_for_legacy;
+    struct ofi_fabric *legacy;
 };
 
 /* libfabric's domains belong to NICs or workers, so this only accounts for a client's eps. */
 struct ofi_domain {
     struct fabric_domain base;
     struct account eps;
+    /* For legacy.c. The lock guards the other two, and its mrs' twins. */
+    pthread_mutex_t lock;
+    struct list mrs;
+    bool has_legacy;
 };
 
 struct ofi_mr {
@@ -69,6 +95,11 @@ struct ofi_mr {
     struct fid_mr *fid;
     char *address;
     void *descriptor;
+    /* For legacy.c. */
+    struct ofi_domain *domain;
+    struct list in_domain;
+    struct fabric_memory memory;
+    struct fabric_mr *legacy;
 };
 
 struct ofi_queue {
@@ -90,9 +121,12 @@ struct ofi_queue {
     /* Endpoints to cancel once completions are no longer being read. */
     struct list doomed;
     uint32_t last_inbound_id;
+    /* When watch.c last looked. */
+    uint64_t watched_at;
     /* Fenced eps' addresses, to which stale writers may still be connecting. */
     struct ofi_name retired[OFI_RETIRED_NAMES];
     unsigned retired_count;
+    struct fabric_queue *legacy;
 };
 
 struct ofi_ep {
@@ -100,6 +134,8 @@ struct ofi_ep {
     struct fid_ep *fid_ep;
     struct fid_av *av;
     struct ofi_name name;
+    /* Differs for each opening of an inbound ep on the queue; otherwise 0. */
+    uint32_t inbound_id;
     /* The provider's listening socket on TCP, or -1. */
     int listener;
     /* Operations that the provider has. */
@@ -111,17 +147,18 @@ struct ofi_endpoint {
     struct ofi_queue *queue;
     struct ofi_domain *domain;
     struct list in_queue, in_doomed;
-    struct ofi_ep outbound, inbound;
-    /* Differs for each opening of an inbound ep on the queue. */
-    uint32_t inbound_id;
+    struct ofi_ep outbound, inbound[OFI_INBOUND_EPS];
     /* Counts the outbound ep's closings. */
     unsigned cancels;
+    /* Since the last of those; see watch.c. */
+    unsigned lost_first_writes, failed_posts;
     struct list links;
     /* Peers in a list, and in a tsearch tree by name. */
     struct list peers;
     void *peer_tree;
     /* The outbound ep itself, for flushes. */
     struct ofi_peer *self;
+    struct fabric_endpoint *legacy;
 };
 
 /* A remote ep: outbound as a route for packets, or inbound as a sink for writes. */
@@ -140,6 +177,12 @@ struct ofi_peer {
     unsigned failures;
     /* A post has been taken since the last failure. */
     bool reached;
+    /* A write to it has completed. */
+    bool written;
+    /* With remembers_peers: it can be forgotten; or else, a message to it has been lost, and it
+     * will wait for that one before it takes any other from this ep. */
+    bool gone, has_gap;
+    uint64_t prodded_at;
     /* Operations not yet done, held ones included. */
     unsigned pending;
     /* On streams: the provider has a write. */
@@ -190,6 +233,8 @@ struct ofi_operation {
     /* All but receives: the peer, and its `failures` at the time. */
     struct ofi_peer *peer;
     unsigned failures;
+    /* watch.c has seen it. */
+    bool is_old;
     /* A spent receive: the backlog's count of events up to and with its packet. */
     uint64_t seen_at;
     /* A write; a flush uses only its context. `link` counts only while the write is held. */
@@ -203,6 +248,13 @@ struct ofi_operation {
 #define OFI_QUEUE(pointer) CONTAINER_OF(pointer, struct ofi_queue, base)
 #define OFI_ENDPOINT(pointer) CONTAINER_OF(pointer, struct ofi_endpoint, base)
 #define OFI_LINK(pointer) CONTAINER_OF(pointer, struct ofi_link, base)
+
+/* With remembers_peers. Before 2.6, removing an address corrupts the vector if the peer's NIC has
+ * since reused its queue pair's number. */
+static inline bool ofi_can_forget(const struct ofi_peer *peer)
+{
+    return peer->gone && libfabric.version() >= FI_VERSION(2, 6);
+}
 
 /* Closes a libfabric object, if there is one. */
 #define OFI_CLOSE(object) ((object) ? (void)fi_close(&(object)->fid) : (void)0)
@@ -218,6 +270,11 @@ struct fi_info *ofi_find(struct fi_info *hints, const struct nic_info *nic, ofi_
 struct ofi_fabric *ofi_fabric_open(const struct ofi_provider *provider, struct fi_info *info,
                                    const struct nic_info *nic, struct error *why);
 void ofi_fabric_close(struct fabric *base);
+
+/* legacy.c */
+/* Has the fabric open old daemons' links on `fabric->legacy`, which `load` must fill. */
+void ofi_allow_legacy(struct ofi_fabric *fabric,
+                      const struct fabric_traits *(*load)(struct fabric *base, struct error *why));
 
 /* memory.c */
 struct fabric_mr *ofi_mr_open(struct fabric_domain *domain, struct fabric_queue *queue,
@@ -253,8 +310,11 @@ void ofi_ep_close(struct ofi_endpoint *endpoint, struct ofi_ep *ep);
 /* endpoint.c */
 struct fabric_endpoint *ofi_endpoint_open(struct fabric_queue *queue, struct fabric_domain *domain,
                                           struct error *why);
-bool ofi_endpoint_prepare(struct ofi_endpoint *endpoint, enum fabric_role role, struct error *why);
-void ofi_endpoint_fence(struct ofi_endpoint *endpoint);
+/* Opens what the link needs. Returns a target's inbound ep, a writer's outbound one, or NULL. */
+struct ofi_ep *ofi_endpoint_prepare(struct ofi_endpoint *endpoint,
+                                    const struct fabric_link_options *options, struct error *why);
+/* Does nothing if that ep has closed since. */
+void ofi_endpoint_fence(struct ofi_endpoint *endpoint, uint32_t inbound_id);
 void ofi_endpoint_cancel(struct fabric_endpoint *base);
 void ofi_endpoint_close(struct fabric_endpoint *base);
 
@@ -270,6 +330,11 @@ void ofi_peer_leave_endpoint(struct ofi_peer *peer);
 bool ofi_check(int status, const struct ofi_fabric *fabric, const char *action, struct error *why);
 void ofi_endpoint_break(struct ofi_endpoint *endpoint, bool only_targets,
                         const struct link_failure *failure);
+/* Breaks the targets on that inbound ep. */
+void ofi_inbound_break(struct ofi_endpoint *endpoint, uint32_t inbound_id,
+                       const struct link_failure *failure);
+/* Breaks every link, and has the outbound ep replaced once completions are no longer being read. */
+void ofi_endpoint_doom(struct ofi_endpoint *endpoint, const struct link_failure *failure);
 /* Breaks its links and cancels its held writes. */
 void ofi_peer_fail(struct ofi_peer *peer, const struct link_failure *failure);
 /* Cancels those of `link`, or all if it is NULL. The caller holds a reference. */
@@ -288,7 +353,12 @@ bool ofi_link_connect(struct fabric_link *base, const struct fabric_address *rem
                       struct error *why);
 void ofi_link_close(struct fabric_link *base, bool fence);
 
+/* watch.c */
+void ofi_watch(struct ofi_queue *queue);
+
 /* post.c */
+/* Sends it an empty packet, if there is room. */
+void ofi_prod(struct ofi_peer *peer);
 void ofi_peer_make_ready(struct ofi_peer *peer);
 /* Returns a libfabric status; the operation has moved to `posted` if that is 0. */
 int ofi_post_receive(struct ofi_operation *operation);

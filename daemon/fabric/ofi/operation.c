@@ -80,6 +80,7 @@ struct ofi_operation *ofi_operation_new(struct ofi_endpoint *endpoint, enum ofi_
     operation->endpoint = endpoint;
     operation->ep = &endpoint->outbound;
     operation->peer = peer;
+    operation->is_old = false;
     if (peer) {
         operation->failures = peer->failures;
         peer->references++;

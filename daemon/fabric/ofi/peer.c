@@ -22,8 +22,9 @@ static struct ofi_peer *add_peer(struct ofi_endpoint *endpoint, const struct ofi
         fi_av_insert(endpoint->outbound.av, name->bytes, 1, &peer->address, 0, NULL) != 1) {
         tdelete(peer, &endpoint->peer_tree, compare_names);
         free(peer);
-        error_set(why, ERROR_NO_PATH, "%s: libfabric does not accept the peer's address",
-                  endpoint->queue->fabric->nic);
+        const struct ofi_fabric *fabric = endpoint->queue->fabric;
+        error_set(why, ERROR_NO_PATH, "%s: libfabric does not accept the peer's address%s",
+                  fabric->nic, fabric->provider->address_hint ?: "");
         return NULL;
     }
     list_append(&endpoint->peers, &peer->in_endpoint);
@@ -43,7 +44,7 @@ struct ofi_peer *ofi_peer_get(struct ofi_endpoint *endpoint, const struct ofi_na
 void ofi_peer_leave_endpoint(struct ofi_peer *peer)
 {
     struct ofi_endpoint *endpoint = peer->endpoint;
-    if (endpoint->outbound.av)
+    if (endpoint->outbound.av && peer->address != FI_ADDR_NOTAVAIL)
         fi_av_remove(endpoint->outbound.av, &peer->address, 1, 0);
     tdelete(peer, &endpoint->peer_tree, compare_names);
     list_remove(&peer->in_endpoint);
@@ -53,7 +54,9 @@ void ofi_peer_leave_endpoint(struct ofi_peer *peer)
 
 void ofi_peer_put(struct ofi_peer *peer)
 {
-    if (--peer->references)
+    /* Removing it would restart the numbering at this end alone. */
+    if (--peer->references || (peer->endpoint && !ofi_can_forget(peer) &&
+                               peer->endpoint->queue->fabric->provider->remembers_peers))
         return;
     if (peer->endpoint)
         ofi_peer_leave_endpoint(peer);

@@ -1,7 +1,8 @@
 /* Starting operations.
  *
- * Packets are tagged, all with 0: on TCP only a tagged receive wakes every connection of the domain
- * that was waiting for a buffer. */
+ * Packets are tagged, all with 0, wherever the provider has tags: on TCP only a tagged receive
+ * wakes every connection of the domain that was waiting for a buffer, and old daemons tag on EFA
+ * too. */
 #include <rdma/fi_rma.h>
 #include <rdma/fi_tagged.h>
 #include <string.h>
@@ -10,8 +11,7 @@
 
 /* For each peer, so that one which has stopped cannot use up the pools. */
 enum {
-    SENDS_PENDING = 32,
-    WRITES_PENDING = 256,
+    SENDS_PENDING = 32
 };
 
 static void mark_posted(struct ofi_operation *operation)
@@ -22,8 +22,12 @@ static void mark_posted(struct ofi_operation *operation)
 
 int ofi_post_receive(struct ofi_operation *operation)
 {
-    ssize_t status = fi_trecv(operation->ep->fid_ep, operation->buffer, FABRIC_PACKET_MAX,
-                              operation->descriptor, FI_ADDR_UNSPEC, 0, 0, operation);
+    struct fid_ep *ep = operation->ep->fid_ep;
+    ssize_t status = operation->endpoint->queue->fabric->provider->is_direct
+                         ? fi_recv(ep, operation->buffer, FABRIC_PACKET_MAX, operation->descriptor,
+                                   FI_ADDR_UNSPEC, operation)
+                         : fi_trecv(ep, operation->buffer, FABRIC_PACKET_MAX, operation->descriptor,
+                                    FI_ADDR_UNSPEC, 0, 0, operation);
     if (!status)
         mark_posted(operation);
     return (int)status;
@@ -81,8 +85,20 @@ enum fabric_post ofi_send(struct fabric_link *base, const void *packet, uint32_t
     if (!operation)
         return FABRIC_AGAIN;
     memcpy(operation->buffer, packet, length);
+    if (fabric->provider->is_direct)
+        return settle(operation, fi_send(ep, operation->buffer, length, operation->descriptor,
+                                         peer->address, operation));
     return settle(operation, fi_tsend(ep, operation->buffer, length, operation->descriptor,
                                       peer->address, 0, operation));
+}
+
+void ofi_prod(struct ofi_peer *peer)
+{
+    struct error why;
+    struct ofi_operation *operation = ofi_operation_new(peer->endpoint, OFI_SEND, peer, &why);
+    if (operation)
+        settle(operation, fi_tsend(operation->ep->fid_ep, operation->buffer, 0,
+                                   operation->descriptor, peer->address, 0, operation));
 }
 
 static ssize_t start_write(struct ofi_operation *operation)
@@ -119,7 +135,7 @@ enum fabric_post ofi_write(struct fabric_link *base, const struct fabric_write *
     struct ofi_peer *peer = link->sink.peer;
     if (link->health.broken)
         return FABRIC_FAILED;
-    if (peer->pending >= WRITES_PENDING)
+    if (peer->pending >= OFI_WRITES_PENDING)
         return FABRIC_AGAIN;
     struct ofi_operation *operation = ofi_operation_new(link->endpoint, OFI_WRITE, peer, NULL);
     operation->write = *write;

@@ -26,7 +26,7 @@ static bool open_wait_set(struct ofi_queue *queue, struct error *why)
 static bool open_cq(struct ofi_queue *queue, struct error *why)
 {
     struct fi_cq_attr attributes = {
-        .size = CQ_SIZE,
+        .size = queue->fabric->provider->cq_size ?: CQ_SIZE,
         .format = FI_CQ_FORMAT_DATA,
         .wait_obj = queue->wait_set ? FI_WAIT_SET : FI_WAIT_FD,
         .wait_set = queue->wait_set,
@@ -104,6 +104,8 @@ unsigned ofi_poll(struct fabric_queue *base, struct fabric_event *events, unsign
     struct ofi_queue *queue = OFI_QUEUE(base);
     backlog_release(&queue->backlog);
     recycle_receives(queue);
+    if (queue->fabric->provider->remembers_peers)
+        ofi_watch(queue);
 
     unsigned count = backlog_take(&queue->backlog, events, capacity);
     for (bool more = true; more && count < capacity;) {

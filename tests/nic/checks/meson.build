@@ -28,9 +28,24 @@ foreach name, program : integration_tests + survival_tests
   endif
 endforeach
 
+# On libfabric's own efa provider. `scripts/test libfabric2` runs them again on the newer library.
+one_efa = ['env', 'FERRY_TEST_NEAR=efa_0', 'FERRY_TEST_FAR=efa_0']
+programs = integration_tests + survival_tests
+foreach model : ['p4d', 'p5', 'p5en']
+  runs += [['conformance', [model], [on_node, test_conformance, 'libfabric', 'efa_0', 'efa_1']]]
+  foreach name : ['aborts', 'messages'] + {
+      'p4d': ['kills', 'listeners', 'memory'],
+      'p5': ['gpu_staged', 'operating', 'threads'],
+      'p5en': ['bad_memory', 'health', 'soak']}[model]
+    runs += [[name, [model], [one_efa, programs[name]]]]
+  endforeach
+endforeach
+
 run_or_skip = find_program('run-or-skip')
 foreach run : runs
+  on_efa = run[1][-1].startswith('p')
   test('@0@ on @1@'.format(run[0], run[1][-1]), run_or_skip,
     args: [emulated_nic_program, 'run', run[1], '--', run[2]],
-    depends: [ferryd, plugin, ferry_bench], suite: 'emulated', kwargs: tap)
+    depends: [ferryd, plugin, ferry_bench], suite: on_efa ? ['emulated', 'efa'] : 'emulated',
+    kwargs: on_efa ? tap_on_efa : tap)
 endforeach
