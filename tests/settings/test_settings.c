@@ -76,7 +76,8 @@ static void defaults(void **state)
                  .queue_pairs = 1,
                  .relaxed_ordering = true,
                  .ece = true,
-                 .data_direct = true},
+                 .data_direct = true,
+                 .efa_direct = true},
         .peers = {.deadline = 30 * SECOND},
         .engine = {.spin = MILLISECOND, .stay_awake = 100 * MILLISECOND},
         .memory = {true},
@@ -104,7 +105,9 @@ static void every_key_reaches_its_field(void **state)
                  .retry_count = 5,
                  .ack_timeout = 18,
                  .queue_pairs = 4,
-                 .adaptive_routing = ADAPTIVE_ROUTING_OFF},
+                 .adaptive_routing = ADAPTIVE_ROUTING_OFF,
+                 .platform = {"p5.48xlarge", "NCCL_A=1 NCCL_B=x,y", "/etc/my topology.xml",
+                              12 * MICROSECOND, JOIN_NICS_NO}},
         .expected_nics = 8,
         .peers = {.allow = {.count = 2}, .ports = {7000, 7010}, .deadline = 120 * SECOND},
         .engine = {4, .spin = 50 * MICROSECOND, 2 * SECOND, 1500 * MILLISECOND, 1 << 20},
@@ -127,7 +130,9 @@ static void every_key_reaches_its_field(void **state)
         "[nics]\ninclude=mlx5_0,mlx5_1:2\nexclude=Eth0\nbackend=verbs\nexpected=8\n"
         "gid_subnet=10.1.0.0/16\npkey=0x8001\nservice_level=3\ntraffic_class=106\n"
         "retry_count=5\nack_timeout=18\nrelaxed_ordering=no\n"
-        "queue_pairs=4\nadaptive_routing=no\nece=no\ndata_direct=no\n"
+        "queue_pairs=4\nadaptive_routing=no\nece=no\ndata_direct=no\nefa_direct=no\n"
+        "[platform]\nproduct=p5.48xlarge\nvariables = NCCL_A=1 NCCL_B=x,y\nlatency=12us\n"
+        "topology_file=/etc/my topology.xml\njoin_nics=no\n"
         "[peers]\nlisten=[::]:7000\nadvertise=fd00::5\nallow=10.0.0.0/8,fd00::/8\n"
         "ports=7000-7010\ndeadline=2min\n"
         "[engine]\nworkers=4\ncores=2 - 3, 1023\nspin=50us\nstay_awake=2s\nstall=1.5s\nchunk=1MiB\n"
@@ -139,6 +144,9 @@ static void every_key_reaches_its_field(void **state)
     assert_loaded_is(&expected);
     assert_string_equal(gpu_mode_name(loaded.gpu.mode), "staged");
     assert_string_equal(gpu_mode_name(GPU_MODE_OFF), "off");
+    const struct key *variables = key_find("platform", "variables", &why);
+    assert_false(value_assign(&loaded, variables, "NCCL_A=1 LD_PRELOAD=x.so", &why));
+    assert_false(value_assign(&loaded, variables, "NCCL_A = 1", &why));
 }
 
 static void files_as_people_save_them(void **state)
