@@ -55,9 +55,13 @@ void nccl_variable_put(const char *assignment)
     char **before = environ;
     while (before && before[count])
         count++;
-    char **list = calloc(count + 2, sizeof *list);
+    /* A thread may stay on a list for any time, so all are kept, each after the end of the next. */
+    static char **volatile newest;
+    char **list = calloc(count + 3, sizeof *list);
     if (!list)
         return;
+    list[count + 2] = (char *)newest;
+    newest = list;
     for (size_t i = 0; i < count; i++)
         if (strncmp(before[i], assignment, name_length) != 0)
             list[kept++] = before[i];

@@ -272,7 +272,7 @@ static enum fabric_post post(struct fabric_link *base, enum operation_kind kind,
         (struct operation){.timer.fire = arrive, .kind = kind, .link = link, .write = *write};
     if (kind == OPERATION_NOTICE)
         operation->turn = link->notices_posted++;
-    if (kind == OPERATION_NOTICE || packet) {
+    if (kind == OPERATION_PACKET || kind == OPERATION_NOTICE) {
         operation->copy = alloc_copy(packet, write->length);
     } else {
         struct sim_mr *mr = operation->source = SIM(mr, write->mr);
