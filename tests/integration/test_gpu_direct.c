@@ -44,6 +44,13 @@ static void send_one(void *sender)
     buffer_free(&buffer);
 }
 
+/* A flush reads through the connection's own lanes, which go when the sender closes. */
+static void send_one_and_stay(void *sender)
+{
+    send_one(sender);
+    partner_meet();
+}
+
 static void receive_and_flush(void *receiver)
 {
     struct buffer buffer = buffer_new(receiver, &vmm_memory, 600 * KIB);
@@ -56,12 +63,13 @@ static void receive_and_flush(void *receiver)
     OK(job_try_wait(flush, NULL));
     buffer_check(&buffer, 7);
     buffer_free(&buffer);
+    partner_meet();
 }
 
 static void the_flush_makes_a_message_visible(void)
 {
     start("--cuda fake --set gpu_lag=forever");
-    scene_run(send_one, receive_and_flush);
+    scene_run(send_one_and_stay, receive_and_flush);
 }
 
 int main(int argc, char **argv)
