@@ -167,19 +167,6 @@ static void staging_without_a_driver_stops_the_daemon(void)
     CHECK_SAYS(ferryd_log(ferryd), "CUDA driver");
 }
 
-static bool has_loaded_cuda(const struct ferryd *ferryd)
-{
-    char line[1024];
-    bool found = false;
-    snprintf(line, sizeof line, "/proc/%d/maps", ferryd->pid);
-    FILE *maps = fopen(line, "re");
-    CHECK(maps);
-    while (fgets(line, sizeof line, maps))
-        found |= strstr(line, "/libcuda.so") != NULL;
-    fclose(maps);
-    return found;
-}
-
 static int pointer_support(void)
 {
     struct net_properties_v12 device;
@@ -200,7 +187,7 @@ static void auto_on_tcp_leaves_the_gpu_alone(void)
 {
     struct ferryd *ferryd = ferryd_start(with_fake_gpus(FERRYD_NEW(NEAR)));
     in_a_job(ferryd, expect_host_memory_only);
-    CHECK(!has_loaded_cuda(ferryd) && has_loaded_cuda(near));
+    CHECK(!ferryd_has_loaded(ferryd, "/libcuda.so") && ferryd_has_loaded(near, "/libcuda.so"));
 }
 
 /* Soft-RoCE refuses dma-bufs, and takes whatever the CPU can reach as peer memory. */
@@ -214,7 +201,7 @@ static void check_trial(struct ferryd *ferryd, bool peer_memory_works)
     CHECK_SAYS(nic->gpu_mechanisms[0]->reason, "dma-buf");
     assert_int_equal(nic->gpu_mechanisms[1]->works, peer_memory_works);
     assert_int_equal(!*nic->gpu_mechanisms[1]->reason, peer_memory_works);
-    CHECK(!has_loaded_cuda(ferryd));
+    CHECK(!ferryd_has_loaded(ferryd, "/libcuda.so"));
 
     char command[256], json[8192] = "";
     snprintf(command, sizeof command,

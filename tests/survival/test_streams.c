@@ -56,24 +56,11 @@ static unsigned count_listeners(struct ferryd *ferryd)
     return count;
 }
 
-static bool has_loaded_libfabric(const struct ferryd *ferryd)
-{
-    char line[512];
-    bool found = false;
-    snprintf(line, sizeof line, "/proc/%d/maps", ferryd->pid);
-    FILE *maps = fopen(line, "re");
-    CHECK(maps);
-    while (fgets(line, sizeof line, maps))
-        found |= strstr(line, "libfabric") != NULL;
-    fclose(maps);
-    return found;
-}
-
 static void a_busy_daemon_has_one_port_and_no_libfabric(void)
 {
     bystander_arrive();
     CHECK(count_listeners(near) == 1 && count_listeners(far) == 1);
-    CHECK(!has_loaded_libfabric(near) && !has_loaded_libfabric(far));
+    CHECK(!ferryd_has_loaded(near, "libfabric") && !ferryd_has_loaded(far, "libfabric"));
     bystander_leave();
 }
 

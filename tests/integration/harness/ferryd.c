@@ -199,6 +199,19 @@ void ferryd_await_idle(struct ferryd *ferryd)
     AWAIT(is_idle(ferryd_report(ferryd)));
 }
 
+bool ferryd_has_loaded(const struct ferryd *ferryd, const char *library)
+{
+    char line[1024];
+    bool found = false;
+    snprintf(line, sizeof line, "/proc/%d/maps", ferryd->pid);
+    FILE *maps = fopen(line, "re");
+    CHECK(maps);
+    while (fgets(line, sizeof line, maps))
+        found |= strstr(line, library) != NULL;
+    fclose(maps);
+    return found;
+}
+
 const char *ferryd_log(struct ferryd *ferryd)
 {
     size_t capacity = 0;

@@ -68,6 +68,8 @@ const Ferry__Stats *ferryd_stats(struct ferryd *ferryd);
 void ferryd_await_idle(struct ferryd *ferryd);
 /* What all of its runs have printed. It lasts until the next call for this daemon. */
 const char *ferryd_log(struct ferryd *ferryd);
+/* Whether it has mapped a file with this in its path. */
+bool ferryd_has_loaded(const struct ferryd *ferryd, const char *library);
 
 /* For harness.c. */
 void ferryd_share_all(void);

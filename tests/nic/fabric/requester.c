@@ -75,7 +75,7 @@ void count_request(struct nic *nic, const struct work_request *request)
     count(nic, counters[request->opcode][1], request->length);
 }
 
-static bool is_write(const struct work_request *request)
+bool is_write(const struct work_request *request)
 {
     return request->opcode <= IBV_WR_RDMA_WRITE_WITH_IMM;
 }

@@ -8,4 +8,5 @@
 uint64_t requester_turn(struct qp *qp, uint64_t now, uint8_t *buffer);
 
 void count_request(struct nic *nic, const struct work_request *request);
+bool is_write(const struct work_request *request);
 bool is_hollow(const struct nic *nic, const struct work_request *request);

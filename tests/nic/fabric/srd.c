@@ -44,11 +44,6 @@ static const enum ibv_wc_status verbs_statuses[] = {
     [EFA_FEATURE_MISMATCH] = IBV_WC_REM_INV_REQ_ERR,
 };
 
-static bool is_write(const struct work_request *request)
-{
-    return request->opcode <= IBV_WR_RDMA_WRITE_WITH_IMM;
-}
-
 static bool knows(const struct qp *qp, unsigned nic)
 {
     return nic < nic_total() && ((const struct pd *)qp->pd)->handles[nic];
