@@ -229,6 +229,13 @@ static uint32_t sent_size(const struct request *send)
     return send->size - left_out;
 }
 
+/* The daemon flushes before it says that the sender has closed. An old one gives no code. */
+static bool was_flushed_at_close(const struct request *request)
+{
+    uint32_t code = SHARED_GET(request->end->queue.ring->error_code);
+    return request->kind == REQUEST_FLUSH && (code == ERROR_PEER_CLOSED || code == ERROR_NONE);
+}
+
 bool client_test(struct request *request, bool *done, int *sizes, struct error *error)
 {
     struct end *end = request->end;
@@ -242,9 +249,8 @@ bool client_test(struct request *request, bool *done, int *sizes, struct error *
     if (!daemon_is_done(request)) {
         if (is_alive(end, error))
             return true;
-        /* What was delivered counts, even if the failure was published right behind it. By then
-         * the NIC's queues have been closed, so a flush has nothing left to wait for. */
-        if (!daemon_is_done(request) && request->kind != REQUEST_FLUSH)
+        /* What was delivered counts, even if the failure was published right behind it. */
+        if (!daemon_is_done(request) && !was_flushed_at_close(request))
             return false;
     }
     if (request->kind == REQUEST_RECEIVE) {

@@ -176,6 +176,8 @@ static enum conn_state give_up(struct connection *connection)
 {
     if (!connection->epoch)
         return forget_plan(connection);
+    connection->epoch->flushes_last = !connection->sends && !connection->close_wanted &&
+                                      connection->teardown && connection->teardown->peer_closed;
     conn_epoch_halt(engine_of(connection), connection->epoch, &connection->completion);
     return CONN_HALTING;
 }

@@ -49,12 +49,14 @@ static void flow_start(struct worker_cmd *cmd)
 static void flow_halt(struct worker_cmd *cmd)
 {
     struct flow *flow = ((struct conn_epoch *)cmd->subject)->flow;
-    if (flow)
-        flow_stop(flow);
-    if (flow && flow->copies)
-        flow->halt = cmd;
-    else
+    if (!flow) {
         cmd_finish(cmd);
+        return;
+    }
+    flow_stop(flow);
+    flow->halt = cmd;
+    flow->flushes_last = flow->epoch->flushes_last && flow->ops->flush_delivered(flow);
+    flow_finish_halt_if_idle(flow);
 }
 
 static void flow_release(struct worker_cmd *cmd)

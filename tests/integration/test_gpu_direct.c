@@ -44,25 +44,29 @@ static void send_one(void *sender)
     buffer_free(&buffer);
 }
 
-/* A flush reads through the connection's own lanes, which go when the sender closes. */
 static void send_one_and_stay(void *sender)
 {
     send_one(sender);
     partner_meet();
 }
 
-static void receive_and_flush(void *receiver)
+static void flush_and_check(void *receiver, struct buffer *buffer)
 {
-    struct buffer buffer = buffer_new(receiver, &vmm_memory, 600 * KIB);
     void *flush;
-    job_wait(job_receive(receiver, &buffer, 0));
-    CHECK(buffer_is_all(&buffer, 0));
-    OK(job.net.iflush(receiver, 1, (void *[]){buffer.address}, (int[]){600 * KIB}, &buffer.region,
+    OK(job.net.iflush(receiver, 1, (void *[]){buffer->address}, (int[]){600 * KIB}, &buffer->region,
                       &flush));
     CHECK(flush);
     OK(job_try_wait(flush, NULL));
-    buffer_check(&buffer, 7);
-    buffer_free(&buffer);
+    buffer_check(buffer, 7);
+    buffer_free(buffer);
+}
+
+static void receive_and_flush(void *receiver)
+{
+    struct buffer buffer = buffer_new(receiver, &vmm_memory, 600 * KIB);
+    job_wait(job_receive(receiver, &buffer, 0));
+    CHECK(buffer_is_all(&buffer, 0));
+    flush_and_check(receiver, &buffer);
     partner_meet();
 }
 
@@ -72,12 +76,30 @@ static void the_flush_makes_a_message_visible(void)
     scene_run(send_one_and_stay, receive_and_flush);
 }
 
+static void flush_after_the_close(void *receiver)
+{
+    struct buffer buffer = buffer_new(receiver, &vmm_memory, 600 * KIB);
+    struct buffer unused = buffer_new(receiver, &vmm_memory, KIB);
+    void *first = job_receive(receiver, &buffer, 0), *second = job_receive(receiver, &unused, 0);
+    job_wait(first);
+    CHECK(job_try_wait(second, NULL) == NET_REMOTE_ERROR);
+    flush_and_check(receiver, &buffer);
+    buffer_free(&unused);
+}
+
+static void a_flush_holds_after_the_sender_has_closed(void)
+{
+    start("--cuda fake --set gpu_lag=forever");
+    scene_run(send_one, flush_after_the_close);
+}
+
 int main(int argc, char **argv)
 {
     static const struct test_case cases[] = {
         CASE_IF(dmabufs_carry_checked_messages, needs_own_fabric),
         CASE_IF(peer_memory_carries_checked_messages, needs_own_fabric),
         CASE_IF(the_flush_makes_a_message_visible, needs_own_fabric),
+        CASE_IF(a_flush_holds_after_the_sender_has_closed, needs_own_fabric),
     };
     (void)argc;
     return HARNESS_RUN(argv, NULL, cases);

@@ -28,6 +28,10 @@ static void post_waiting(struct worker *worker, struct lane *lane)
             list_ensure(&worker->blocked_lanes, &lane->in_blocked);
             return;
         }
+        if (result == FABRIC_FAILED && chunk_is_flush(chunk)) {
+            chunk_done(worker, chunk, true);
+            continue;
+        }
         if (result == FABRIC_FAILED)
             break;
         list_remove(&chunk->in_list);
@@ -46,7 +50,7 @@ static void enqueue(struct worker *worker, struct chunk *chunk)
     /* The region is being retired, which fails the connection, or the lane never connected. */
     if (!ref || !ref->mrs[lane_nic(lane)] || !lane->coalescer) {
         lane_fault(worker, lane, false, ERROR_BAD_BUFFER, "a buffer is no longer registered");
-        chunk_free(worker, chunk);
+        chunk_done(worker, chunk, true);
         return;
     }
     ref->users++;
@@ -83,24 +87,29 @@ void chunks_retry(struct worker *worker)
         post_waiting(worker, lane);
 }
 
+/* Tells the home worker that one rail's flush is over. */
+struct flush_result {
+    struct message message;
+    struct conn_epoch *epoch;
+    bool failed;
+};
+
 static void finish_flush_at_home(struct message *message)
 {
-    struct chunk *chunk = CONTAINER_OF(message, struct chunk, message);
-    struct flow *flow = flow_on(chunk->lane->epoch->lanes);
-    if (flow)
-        flow->ops->flushed(flow);
-    free(chunk);
+    struct flush_result *result = CONTAINER_OF(message, struct flush_result, message);
+    struct flow *flow = result->epoch->flow;
+    flow->ops->flushed(flow, result->failed);
+    free(result);
 }
 
 void chunk_done(struct worker *worker, struct chunk *chunk, bool failed)
 {
-    struct lane *lane = chunk->lane;
-    /* A failure needs no report: the fabric says why the link broke. */
-    if (lane && chunk_is_flush(chunk) && !failed) {
-        struct chunk *news = NEW(struct chunk);
-        news->lane = lane;
-        mailbox_post(&worker->engine->workers[lane->epoch->lanes[0].worker]->mailbox,
-                     &news->message, finish_flush_at_home);
+    if (chunk->lane && chunk_is_flush(chunk)) {
+        struct flush_result *result = NEW(struct flush_result);
+        result->epoch = chunk->lane->epoch;
+        result->failed = failed;
+        mailbox_post(&worker->engine->workers[result->epoch->lanes[0].worker]->mailbox,
+                     &result->message, finish_flush_at_home);
     }
     chunk_free(worker, chunk);
 }

@@ -105,6 +105,8 @@ struct conn_epoch {
     void (*proven)(struct conn_epoch *epoch, uint64_t round_trip);
     void (*faulted)(struct conn_epoch *epoch, const struct fault *fault);
 
+    /* Set before conn_epoch_halt: the job may yet ask for a flush, which no epoch will serve. */
+    bool flushes_last;
     /* Set by conn_epoch_halt: the peer may still write to buffers that it was told of. */
     bool needs_fence;
     /* Set by conn_epoch_close: some writes still read local memory. */

@@ -147,9 +147,7 @@ bool flow_copied(struct flow *flow, const struct gpu_copy *copy)
         flow_fail(flow, ERROR_GPU, "a copy %s the GPU failed: %s", copy->to_gpu ? "to" : "from",
                   cuda_error_name(copy->result));
     assert(flow->copies > 0);
-    if (--flow->copies == 0 && flow->halt) {
-        cmd_finish(flow->halt);
-        flow->halt = NULL;
-    }
+    flow->copies--;
+    flow_finish_halt_if_idle(flow);
     return !flow->stopped;
 }

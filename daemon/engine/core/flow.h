@@ -26,8 +26,9 @@ struct flow {
     bool has_board;
     /* A sender's: it expects something on its board. */
     bool awaits_notice;
-    /* Copies that the copier has, and a halt that waits for them. */
+    /* Copies that the copier has and a last flush, and a halt that waits for them. */
     unsigned copies;
+    bool flushes_last;
     struct worker_cmd *halt;
 };
 
@@ -48,8 +49,10 @@ struct flow_ops {
                         size_t size);
     /* A receiver's. False if the peer had no right to make that write. */
     bool (*take_write)(struct flow *flow, unsigned rail, uint32_t name, uint32_t length);
-    /* A receiver's: one rail has finished its flush. */
-    void (*flushed)(struct flow *flow);
+    /* A receiver's: the first flushes what it has delivered to GPU memory, and is false if there is
+     * no flush to wait for. The second says that one rail's flush is over. */
+    bool (*flush_delivered)(struct flow *flow);
+    void (*flushed)(struct flow *flow, bool failed);
     void (*compose)(struct flow *flow, struct packet *packet);
     bool (*uses)(const struct flow *flow, const struct mr_ref *ref);
     void (*stop)(struct flow *flow);
@@ -76,6 +79,14 @@ void flow_schedule_tx(struct flow *flow, uint64_t delay);
 void flow_copy(struct flow *flow, struct gpu_copy *copy, const struct mr_ref *ref, uint64_t offset);
 /* Every copy's `finished` calls this. False if the flow must not go on with it. */
 bool flow_copied(struct flow *flow, const struct gpu_copy *copy);
+
+static inline void flow_finish_halt_if_idle(struct flow *flow)
+{
+    if (!flow->halt || flow->copies || flow->flushes_last)
+        return;
+    cmd_finish(flow->halt);
+    flow->halt = NULL;
+}
 
 /* NULL unless the lane is lane 0, which carries the records, of a flow that runs. */
 static inline struct flow *flow_on(const struct lane *lane)

@@ -2,6 +2,17 @@
 
 #include "daemon/engine/core/chunk.h"
 
+static void read_on_each_rail(struct receiver *receiver, uint32_t region, uint64_t offset)
+{
+    struct flow *flow = &receiver->flow;
+    receiver->rails_flushing += flow->epoch->rail_count;
+    for (unsigned rail = 0; rail < flow->epoch->rail_count; rail++) {
+        struct chunk *chunk = chunk_new(flow->worker, &flow->epoch->lanes[rail], region);
+        chunk->write = (struct fabric_write){.offset = offset};
+        chunk_dispatch(flow->worker, chunk);
+    }
+}
+
 bool flush_poll(struct receiver *receiver)
 {
     struct flow *flow = &receiver->flow;
@@ -18,21 +29,31 @@ bool flush_poll(struct receiver *receiver)
         flow_fail(flow, ERROR_BAD_BUFFER, "staged memory cannot be flushed");
         return false;
     }
-    receiver->rails_flushing = flow->epoch->rail_count;
-    for (unsigned rail = 0; rail < flow->epoch->rail_count; rail++) {
-        struct chunk *chunk =
-            chunk_new(flow->worker, &flow->epoch->lanes[rail], receiver->flush_ref->region->id);
-        chunk->write = (struct fabric_write){.offset = offset};
-        chunk_dispatch(flow->worker, chunk);
-    }
+    read_on_each_rail(receiver, receiver->flush_ref->region->id, offset);
     return true;
 }
 
-void flush_rail_done(struct flow *flow)
+bool flush_delivered(struct flow *flow)
+{
+    struct receiver *receiver = receiver_of(flow);
+    const struct gpu_write *last = &receiver->last_gpu_write;
+    if (!last->exists || !map_get(&flow->worker_ctx->mr_refs, last->region))
+        return false;
+    read_on_each_rail(receiver, last->region, last->offset);
+    return true;
+}
+
+void flush_rail_done(struct flow *flow, bool failed)
 {
     struct receiver *receiver = receiver_of(flow);
     assert(receiver->rails_flushing > 0);
+    receiver->flush_failed |= failed;
     if (--receiver->rails_flushing)
+        return;
+    flow->flushes_last = false;
+    flow_finish_halt_if_idle(flow);
+    /* A failure needs no report: the fabric says why the link broke. */
+    if (flow->stopped || receiver->flush_failed)
         return;
     mr_ref_put(receiver->flush_ref);
     receiver->flush_ref = NULL;

@@ -6,4 +6,5 @@
 
 /* False if there is no new flush in the ring. */
 bool flush_poll(struct receiver *receiver);
-void flush_rail_done(struct flow *flow);
+bool flush_delivered(struct flow *flow);
+void flush_rail_done(struct flow *flow, bool failed);

@@ -237,6 +237,9 @@ static bool take_write(struct flow *flow, unsigned rail, uint32_t name, uint32_t
     if (incoming_is_staged(buffer) ||
         (is_whole && !take_whole_write(receiver, buffer, name, length)))
         return false;
+    if (buffer->ref && mechanism_is_gpu_direct(buffer->ref->region->mechanism))
+        receiver->last_gpu_write =
+            (struct gpu_write){true, buffer->ref->region->id, buffer->offset};
     buffer->arrived++;
     buffer->arrived_on[rail]++;
     return deliver_if_complete(receiver, buffer);
@@ -284,6 +287,7 @@ const struct flow_ops receiver_ops = {
     .feed = feed,
     .take_record = take_record,
     .take_write = take_write,
+    .flush_delivered = flush_delivered,
     .flushed = flush_rail_done,
     .compose = cts_compose,
     .uses = uses,

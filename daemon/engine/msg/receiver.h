@@ -56,7 +56,13 @@ struct receiver {
 
     uint64_t flushed;
     unsigned rails_flushing;
+    bool flush_failed;
     struct mr_ref *flush_ref;
+    struct gpu_write {
+        bool exists;
+        uint32_t region;
+        uint64_t offset;
+    } last_gpu_write;
 };
 
 static inline struct receiver *receiver_of(const struct flow *flow)
