@@ -24,6 +24,7 @@ const struct error *lack_of_fds(struct node *node)
 {
     if (node->platform->count_fds)
         node->platform->count_fds(node->platform);
+    node->fds_counted_at = node_now(node);
     return node->lacks[LACK_FDS].code ? &node->lacks[LACK_FDS] : NULL;
 }
 
@@ -32,8 +33,11 @@ void lacks_explain(struct node *node, struct error *error)
     if (error->code == ERROR_LIMIT ||
         (error_failure(error->code) != FAILURE_SYSTEM && error->code != ERROR_NO_RECOVERY))
         return;
-    const struct error *lack = lack_of_fds(node);
-    for (enum lack other = LACK_MEMORY; !lack && other <= LACK_LOCKED_MEMORY; other++)
+    /* Thousands of connections may fail at once. */
+    if (node_now(node) - node->fds_counted_at >= MILLISECOND)
+        lack_of_fds(node);
+    const struct error *lack = NULL;
+    for (enum lack other = LACK_FDS; !lack && other <= LACK_LOCKED_MEMORY; other++)
         lack = node->lacks[other].code ? &node->lacks[other] : NULL;
     if (lack)
         error_reword(error, "%.400s; %s", error->text, lack->text);

@@ -109,6 +109,7 @@ struct node {
     bool draining, stopping;
     /* Each has a code while it lasts (lacks.h). */
     struct error lacks[LACKS];
+    uint64_t fds_counted_at;
 
     struct list jobs, ended_jobs, users, peers;
     unsigned ended_job_count, unauthenticated_count, probe_count;

@@ -11,12 +11,8 @@ enum {
 void health_count_fds(struct health *health)
 {
     struct error why = {0};
-    /* Thousands of connections may fail at once, and each asks. */
-    if (clock_now() - health->fds_counted_at < MILLISECOND)
-        return;
     reserve_refill(&health->channels->reserve);
     has_spare_fds(&why);
-    health->fds_counted_at = clock_now();
     lack_set(health->channels->node, LACK_FDS, &why);
 }
 

@@ -11,7 +11,6 @@ struct health {
     bool has_helper;
 
     uv_timer_t timer;
-    uint64_t fds_counted_at;
     /* While this is set, another thread owns what follows, and the loop may not end. */
     bool running;
     struct work_item item;

@@ -179,6 +179,7 @@ struct fabric *ofi_efa_open(const struct nic_info *nic, const struct nic_options
         setenv("FI_HMEM", "system", 1);
     /* Each ep has large pools. Left to itself, malloc would learn to keep them once freed. */
     mallopt(M_MMAP_THRESHOLD, LARGE_ALLOCATION);
+    mallopt(M_TRIM_THRESHOLD, LARGE_ALLOCATION);
     if (!ofi_library_load(why))
         return NULL;
     struct ofi_fabric *fabric = options->efa_direct && libfabric.version() >= FI_VERSION(2, 1)

@@ -36,7 +36,7 @@ foreach model : ['p4d', 'p5', 'p5en']
   foreach name : ['aborts', 'messages'] + {
       'p4d': ['kills', 'listeners', 'memory'],
       'p5': ['gpu_staged', 'operating', 'threads'],
-      'p5en': ['bad_memory', 'health']}[model]
+      'p5en': ['bad_memory', 'health', 'soak']}[model]
     runs += [[name, [model], [one_efa, programs[name]]]]
   endforeach
 endforeach
