@@ -229,11 +229,13 @@ static uint32_t sent_size(const struct request *send)
     return send->size - left_out;
 }
 
-/* The daemon flushes before it says that the sender has closed. An old one gives no code. */
-static bool was_flushed_at_close(const struct request *request)
+/* The daemon flushes before it says that the sender has closed; an old one gives no code. A flush
+ * that has waited out the deadline is seconds behind writes that cross PCIe in microseconds. */
+static bool needs_no_answer(const struct request *request)
 {
     uint32_t code = SHARED_GET(request->end->queue.ring->error_code);
-    return request->kind == REQUEST_FLUSH && (code == ERROR_PEER_CLOSED || code == ERROR_NONE);
+    return request->kind == REQUEST_FLUSH &&
+           (code == ERROR_PEER_CLOSED || code == ERROR_NO_RECOVERY || code == ERROR_NONE);
 }
 
 bool client_test(struct request *request, bool *done, int *sizes, struct error *error)
@@ -250,7 +252,7 @@ bool client_test(struct request *request, bool *done, int *sizes, struct error *
         if (is_alive(end, error))
             return true;
         /* What was delivered counts, even if the failure was published right behind it. */
-        if (!daemon_is_done(request) && !was_flushed_at_close(request))
+        if (!daemon_is_done(request) && !needs_no_answer(request))
             return false;
     }
     if (request->kind == REQUEST_RECEIVE) {
