@@ -16,6 +16,7 @@ add_project_arguments(
 # Every include is written from here, as in "daemon/base/log.h".
 root = include_directories('.')
 threads = dependency('threads')
+math = cc.find_library('m', required: false)
 dl = cc.find_library('dl', required: false)
 systemd = dependency('libsystemd')
 

@@ -22,6 +22,8 @@ static const char usage[] =
     "\n"
     "  --config FILE           read the settings from FILE\n"
     "  --runtime-dir DIR       keep the sockets in DIR (default " DEFAULT_RUNTIME_DIR ")\n"
+    "  --state-dir DIR         keep the history in DIR (default " DEFAULT_STATE_DIR ",\n"
+    "                          or the directory given to --runtime-dir)\n"
     "  -o SECTION.KEY=VALUE    override a setting; may be repeated\n"
     "  --check-config          check the settings and exit\n"
     "  --loopback              use TCP, listen only on 127.0.0.1, and pick free ports\n"
@@ -29,7 +31,7 @@ static const char usage[] =
 
 struct arguments {
     struct settings_source source;
-    const char *runtime_dir;
+    const char *runtime_dir, *state_dir;
     bool check_only;
 };
 
@@ -38,15 +40,12 @@ static int parse_arguments(int argc, char **argv, const char **overrides,
                            struct arguments *arguments)
 {
     static const struct option options[] = {
-        {"config", required_argument, NULL, 'c'},
-        {"runtime-dir", required_argument, NULL, 'r'},
-        {"check-config", no_argument, NULL, 'k'},
-        {"loopback", no_argument, NULL, 'l'},
-        {"help", no_argument, NULL, 'h'},
-        {"version", no_argument, NULL, 'v'},
-        {0},
+        {"config", required_argument, NULL, 'c'},    {"runtime-dir", required_argument, NULL, 'r'},
+        {"state-dir", required_argument, NULL, 's'}, {"check-config", no_argument, NULL, 'k'},
+        {"loopback", no_argument, NULL, 'l'},        {"help", no_argument, NULL, 'h'},
+        {"version", no_argument, NULL, 'v'},         {0},
     };
-    *arguments = (struct arguments){{.overrides = overrides}, DEFAULT_RUNTIME_DIR, false};
+    *arguments = (struct arguments){.source.overrides = overrides};
     for (int option; (option = getopt_long(argc, argv, "o:h", options, NULL)) != -1;) {
         switch (option) {
         case 'c':
@@ -54,6 +53,9 @@ static int parse_arguments(int argc, char **argv, const char **overrides,
             break;
         case 'r':
             arguments->runtime_dir = optarg;
+            break;
+        case 's':
+            arguments->state_dir = optarg;
             break;
         case 'o':
             overrides[arguments->source.override_count++] = optarg;
@@ -75,10 +77,15 @@ static int parse_arguments(int argc, char **argv, const char **overrides,
             return EXIT_USAGE;
         }
     }
+    if (!arguments->state_dir)
+        arguments->state_dir = getenv("STATE_DIRECTORY") ?: arguments->runtime_dir ?: DEFAULT_STATE_DIR;
+    arguments->runtime_dir = arguments->runtime_dir ?: DEFAULT_RUNTIME_DIR;
     if (optind < argc)
         log_error("unexpected argument \"%s\"; try 'ferryd --help'", argv[optind]);
     else if (!*arguments->runtime_dir)
         log_error("--runtime-dir is empty");
+    else if (!*arguments->state_dir)
+        log_error("--state-dir is empty");
     else
         return KEEP_GOING;
     return EXIT_USAGE;
@@ -130,6 +137,7 @@ static bool run(const struct arguments *arguments, struct settings *settings, st
     struct server_parts parts = {.settings = settings,
                                  .source = &arguments->source,
                                  .runtime_dir = &runtime_dir,
+                                 .state_dir = arguments->state_dir,
                                  .gpu_direct = &gpu_direct};
     log_defer();
     signal(SIGPIPE, SIG_IGN);

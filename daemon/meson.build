@@ -4,13 +4,16 @@ subdir('fabric')
 subdir('discover')
 subdir('memory')
 subdir('engine')
+subdir('verdict')
+subdir('history')
 subdir('node')
 subdir('peer')
 subdir('job')
 subdir('conn')
+subdir('why')
 subdir('admin')
 subdir('control')
 subdir('server')
 
-ferryd_needs = [control, discover, dependency('libuv'), dependency('libmicrohttpd')]
+ferryd_needs = [control, discover, history, dependency('libuv'), dependency('libmicrohttpd')]
 ferryd = executable('ferryd', 'main.c', server_sources, dependencies: ferryd_needs, install: true)

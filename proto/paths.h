@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #define DEFAULT_RUNTIME_DIR "/run/ferry"
+#define DEFAULT_STATE_DIR "/var/lib/ferry"
 #define ADMIN_SOCKET "admin.sock"
 #define CLIENT_DIR "client"
 #define CLIENT_SOCKET CLIENT_DIR "/ferry.sock"

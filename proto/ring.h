@@ -109,6 +109,8 @@ struct ring {
     uint32_t error_code;
     /* The longest send that the daemon would like a copy of. From version 2. */
     uint32_t copy_limit;
+    /* The plugin's: one of the job's calls has returned `failure`. From version 2. */
+    uint32_t failure_seen;
 
     /* What a daemon leaves for its successor. */
     alignas(CACHE_LINE) uint64_t send_cursor;
@@ -118,6 +120,8 @@ struct ring {
     uint32_t epoch;
     /* How much of the deadline a fault that is not yet repaired has used up. */
     uint32_t deadline_used_ms;
+    /* What it has carried, so that the job's totals go on. */
+    uint64_t bytes, messages;
 
     alignas(CACHE_LINE) char error[640];
 
@@ -144,6 +148,10 @@ struct arena {
     struct doorbell doorbell;
     /* Registrations that the plugin answered by itself. */
     alignas(CACHE_LINE) uint64_t cache_hits;
+    /* The plugin's: its process is running its exit handlers. From version 2. */
+    uint32_t exiting;
+    /* For a daemon's successor: what the connections that are gone have carried. */
+    uint64_t bytes_sent, bytes_received, messages_sent, messages_received;
     struct ring rings[ARENA_RINGS];
 };
 

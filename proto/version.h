@@ -6,13 +6,16 @@
 
 enum {
     /* Plugin and daemon: client.proto and ring.h. Version 2 adds Listener, truncates a send to
-     * its receive, and releases sends of which the plugin keeps a copy. */
+     * its receive, releases sends of which the plugin keeps a copy, and adds Progress and Notice.
+     */
     CLIENT_VERSION_OLDEST = 1,
     CLIENT_VERSION = 2,
     /* Daemon and daemon: peer.proto, records.h and stream.h. Version 2 has a TCP fabric of its
-     * own, and what records_v1.h says that version 1 lacks. */
+     * own, walks, and what records_v1.h says that version 1 lacks. */
     PEER_VERSION_OLDEST = 1,
     PEER_VERSION = 2,
+    /* In one Progress. */
+    MEMBERSHIPS_TOLD_MAX = 32,
 };
 
 /* 0 if there is none. */

@@ -44,6 +44,7 @@ static bool explain_absence(struct answer *answer, const char *directory, const 
 static bool explain_error(struct answer *answer, const char *directory, const char *name, int error)
 {
     const struct words path = words("%s/%s", directory, name);
+    answer->is_dead = error == ENOENT || error == ECONNREFUSED || error == EAGAIN;
     switch (error) {
     case ENOENT:
         return explain_absence(answer, directory, name);
@@ -104,8 +105,12 @@ static bool answers(const Ferry__Reply *reply, const Ferry__Request *request)
 {
     if (request->kind_case == FERRY__REQUEST__KIND_PING)
         return reply->kind_case == FERRY__REPLY__KIND_PING;
+    if (request->kind_case == FERRY__REQUEST__KIND_WHY)
+        return reply->kind_case == FERRY__REPLY__KIND_VERDICT;
     if (reply->kind_case != FERRY__REPLY__KIND_REPORT)
         return false;
+    if (request->kind_case == FERRY__REQUEST__KIND_RECALL)
+        return true;
     if (request->kind_case == FERRY__REQUEST__KIND_DRAIN)
         return reply->report->status != NULL;
     return (!request->query->status || reply->report->status) &&
@@ -130,6 +135,7 @@ static bool ask(const struct invocation *call, const Ferry__Request *request, bo
     const struct words daemon = words("the daemon on %s/%s", call->runtime_dir,
                                       answer->own_jobs_only ? CLIENT_SOCKET : ADMIN_SOCKET);
     const struct words waited = as_duration(timeout_ms * MILLISECOND);
+    answer->is_dead = status == FRAME_AGAIN;
     if (status == FRAME_AGAIN)
         return give_up(answer, words("%s did not answer in %s", daemon.text, waited.text).text,
                        RESTART_IT);
@@ -173,6 +179,29 @@ bool ask_ping(const struct invocation *call, char *address, struct answer *answe
     return ask(call, &request, false, PING_TIMEOUT_MS, answer);
 }
 
+bool ask_recall(const struct invocation *call, bool events, struct answer *answer)
+{
+    Ferry__Request request = FERRY__REQUEST__INIT;
+    Ferry__Recall recall = FERRY__RECALL__INIT;
+    recall.jobs = !events;
+    recall.events = events;
+    recall.since_unix_ms = call->since_unix_ms;
+    recall.job = (char *)(call->job ?: "");
+    request.kind_case = FERRY__REQUEST__KIND_RECALL;
+    request.recall = &recall;
+    return ask(call, &request, !events, TIMEOUT_MS, answer);
+}
+
+bool ask_why(const struct invocation *call, uint64_t job, struct answer *answer)
+{
+    Ferry__Request request = FERRY__REQUEST__INIT;
+    Ferry__Why why = FERRY__WHY__INIT;
+    why.job = job;
+    request.kind_case = FERRY__REQUEST__KIND_WHY;
+    request.why = &why;
+    return ask(call, &request, true, TIMEOUT_MS, answer);
+}
+
 bool reach_client_socket(const struct invocation *call, struct answer *answer)
 {
     *answer = (struct answer){0};
@@ -210,8 +239,6 @@ int show_report(const struct invocation *call, Ferry__Query *query, const char *
         json_print(json_from_field(&answer.report->base, json_key));
     else
         print(answer.report);
-    if (!call->json && answer.own_jobs_only && (query->jobs || query->connections))
-        complain("without access to " ADMIN_SOCKET ", only your own jobs are shown");
     answer_free(&answer);
     return EXIT_SUCCESS;
 }

@@ -12,7 +12,8 @@ struct answer {
     Ferry__Report *report;
     /* It came from ferry.sock, and so covers only this user's jobs. */
     bool own_jobs_only;
-    /* Set on failure. */
+    /* Set on failure, with whether that shows the daemon to be down. */
+    bool is_dead;
     struct words cause, remedy;
 };
 
@@ -23,6 +24,9 @@ struct answer {
 bool ask_report(const struct invocation *call, Ferry__Query *query, struct answer *answer);
 bool ask_drain(const struct invocation *call, bool on, struct answer *answer);
 bool ask_ping(const struct invocation *call, char *address, struct answer *answer);
+/* These two fall back as well, unless events are wanted. The filters are those of `call`. */
+bool ask_recall(const struct invocation *call, bool events, struct answer *answer);
+bool ask_why(const struct invocation *call, uint64_t job, struct answer *answer);
 /* Whether a job could connect. */
 bool reach_client_socket(const struct invocation *call, struct answer *answer);
 

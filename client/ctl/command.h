@@ -18,6 +18,9 @@ struct invocation {
     /* NULL for this machine. */
     const char *sysfs;
     struct subnet subnet;
+    /* Filters, which are NULL or 0 if not given. */
+    const char *job, *peer, *nic;
+    uint64_t since_unix_ms;
     /* What follows the command's name; ends with NULL. */
     char **arguments;
 };
@@ -28,4 +31,4 @@ typedef int command_function(const struct invocation *call);
 command_function command_status, command_nics, command_stats, command_metrics, command_jobs,
     command_conns, command_events, command_drain, command_undrain, command_ping, command_top,
     command_explain_gid, command_explain_gdr, command_snapshot, command_env, command_run,
-    command_doctor;
+    command_doctor, command_why;

@@ -32,6 +32,8 @@ struct words describe_origin(const Ferry__Job *job)
     struct words list = {""};
     if (*job->slurm_job)
         words_add(&list, ", ", words("slurm %s", job->slurm_job).text);
+    if (*job->pod)
+        words_add(&list, ", ", words("pod %s", job->pod).text);
     if (*job->container)
         words_add(&list, ", ", words("container %.12s", job->container).text);
     return list;
@@ -40,6 +42,13 @@ struct words describe_origin(const Ferry__Job *job)
 struct words describe_user(const Ferry__Job *job)
 {
     return *job->user ? words("%s", job->user) : as_number(job->uid);
+}
+
+struct words describe_process(const Ferry__Process *process)
+{
+    const char *place = *process->host ? process->host : process->address;
+    return process->rank >= 0 ? words("rank %d (%s, pid %u)", process->rank, place, process->pid)
+                              : words("pid %u on %s", process->pid, place);
 }
 
 struct words describe_speed(const Ferry__Nic *nic)

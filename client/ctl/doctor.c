@@ -12,6 +12,7 @@ static const struct {
     {"variables", check_variables, false}, {"platform", check_platform, false},
     {"memory", check_memory, false},       {"nics", check_nics, true},
     {"gpu", check_gpu_mechanisms, true},   {"pci", check_gpu_routes, true},
+    {"jobs", check_jobs, false},
 };
 
 int command_doctor(const struct invocation *call)

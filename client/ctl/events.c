@@ -2,6 +2,7 @@
 
 #include "client/ctl/ask.h"
 #include "client/ctl/message_json.h"
+#include "client/ctl/recall.h"
 #include "common/clock.h"
 
 enum {
@@ -20,10 +21,18 @@ static void print_events(const Ferry__Report *report)
             words_add(&about, ", ", words("peer %s", event->peer).text);
         if (event->job)
             words_add(&about, ", ", words("job %s", as_number(event->job).text).text);
-        say("%s.%03u  %-9s  %s%s%s", as_local_time(event->unix_ms).text,
+        say("%s.%03u  %-10s  %s%s%s", as_local_time(event->unix_ms).text,
             (unsigned)(event->unix_ms % 1000), event->kind, about.text, *about.text ? ": " : "",
             event->text);
     }
+}
+
+static void show(const struct invocation *call, const Ferry__Report *report)
+{
+    if (call->json)
+        json_print(json_from_field(&report->base, "events"));
+    else
+        print_events(report);
 }
 
 /* Event ids start again with each daemon. */
@@ -44,37 +53,46 @@ static void advance(const struct invocation *call, struct position *at, const Fe
     if (!report->n_events)
         return;
     at->last_id = report->events[report->n_events - 1]->id;
-    if (call->json)
-        json_print(json_from_field(&report->base, "events"));
-    else
-        print_events(report);
+    Ferry__Report chosen = FERRY__REPORT__INIT;
+    chosen.events = must(calloc(report->n_events, sizeof(Ferry__Event *)));
+    for (size_t i = 0; i < report->n_events; i++)
+        if (event_is_chosen(call, report, report->events[i]))
+            chosen.events[chosen.n_events++] = report->events[i];
+    if (chosen.n_events)
+        show(call, &chosen);
+    free(chosen.events);
 }
 
-static int follow(const struct invocation *call)
+static int follow(const struct invocation *call, struct position at)
 {
-    struct position at = {0};
-    bool ever_answered = false, was_answering = true;
-    while (!ferror(stdout)) {
+    for (bool was_answering = true; fflush(stdout) == 0 && !ferror(stdout);) {
         struct answer answer;
-        bool ok = ask_report(
-            call, QUERY(.status = true, .events = true, .events_after = at.last_id), &answer);
-        if (!ok && !ever_answered)
-            return answer_fail(&answer);
+        clock_sleep_ms(FOLLOW_POLL_MS);
+        bool ok = ask_report(call,
+                             QUERY(.status = true, .events = true, .events_after = at.last_id,
+                                   .jobs = call->job != NULL),
+                             &answer);
         if (ok)
             advance(call, &at, answer.report);
         else if (was_answering)
             complain("%s; waiting for it to return", answer.cause.text);
-        ever_answered = true;
         was_answering = ok;
         answer_free(&answer);
-        fflush(stdout);
-        clock_sleep_ms(FOLLOW_POLL_MS);
     }
     return EXIT_FAILURE;
 }
 
 int command_events(const struct invocation *call)
 {
-    return call->follow ? follow(call)
-                        : show_report(call, QUERY(.events = true), "events", print_events);
+    struct recollection found;
+    if (!recall_events(call, &found))
+        return recollection_fail(&found);
+    if (!call->follow || found.report.n_events)
+        show(call, &found.report);
+    recollection_warn(call, &found);
+    const Ferry__Report *live = found.live.report;
+    struct position at = {live->status->pid, live->status->uptime_ms,
+                          live->n_events ? live->events[live->n_events - 1]->id : 0};
+    recollection_free(&found);
+    return call->follow ? follow(call, at) : EXIT_SUCCESS;
 }

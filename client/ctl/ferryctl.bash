@@ -2,15 +2,18 @@
 # shellcheck shell=bash
 
 # BEGIN words, written by scripts/generate from usage.c
-_ferryctl_commands='status nics jobs conns stats events top metrics doctor explain snapshot env run
-    ping drain undrain'
+_ferryctl_commands='status nics why jobs conns stats events top metrics doctor explain snapshot env
+    run ping drain undrain'
 _ferryctl_topics='gid gdr'
-_ferryctl_valued='--runtime-dir --timeout --sysfs --subnet'
+_ferryctl_valued='--runtime-dir --timeout --job --since --peer --nic --sysfs --subnet'
 
 _ferryctl_options() {
     echo --json --runtime-dir --timeout --help --version
     case $1 in
-    'events') echo --follow ;;
+    'why') echo --job --since ;;
+    'jobs') echo --job --since ;;
+    'conns') echo --job --since --peer --nic ;;
+    'events') echo --follow --job --since ;;
     'doctor') echo --sysfs ;;
     'explain gid') echo --sysfs --subnet ;;
     'explain gdr') echo --sysfs ;;

@@ -30,12 +30,50 @@ static uint64_t parse_timeout(const char *text)
     usage_error("--timeout takes a time above 0, such as 30, 500ms or 2min, not \"%s\"", text);
 }
 
+/* What a format leaves out is today's date, or else midnight. */
+static bool parse_local_time(const char *text, time_t *seconds)
+{
+    static const char *const formats[] = {"%F %T", "%FT%T", "%F %R", "%FT%R", "%F", "%T", "%R"};
+    for (size_t i = 0; i < sizeof formats / sizeof *formats; i++) {
+        struct tm local;
+        *seconds = time(NULL);
+        localtime_r(seconds, &local);
+        local.tm_hour = local.tm_min = local.tm_sec = 0;
+        local.tm_isdst = -1;
+        const char *rest = strptime(text, formats[i], &local);
+        if (rest && !*rest)
+            return (*seconds = mktime(&local)) >= 0;
+    }
+    return false;
+}
+
+/* Never 0, which stands for no filter. */
+static uint64_t parse_since(const char *text)
+{
+    uint64_t span, now = clock_read(CLOCK_REALTIME);
+    time_t seconds;
+    if (duration_parse(text + (*text == '-'), &span))
+        return (span < now ? (now - span) / MILLISECOND : 0) ?: 1;
+    if (parse_local_time(text, &seconds))
+        return (uint64_t)seconds * 1000 ?: 1;
+    usage_error("--since takes a span such as 90min or 24h, or a time such as 14:30 or "
+                "2025-03-01 14:30, not \"%s\"",
+                text);
+}
+
 static void take_option(struct parser *parser, int option)
 {
     struct invocation *call = &parser->call;
     parser->given |= (unsigned)option;
     if ((option == OPTION_RUNTIME_DIR || option == OPTION_SYSFS) && !*optarg)
         usage_error("a directory's name cannot be empty");
+    if (option & (OPTION_JOB | OPTION_PEER | OPTION_NIC) && !*optarg)
+        usage_error("a filter cannot be empty");
+    call->job = option == OPTION_JOB ? optarg : call->job;
+    call->peer = option == OPTION_PEER ? optarg : call->peer;
+    call->nic = option == OPTION_NIC ? optarg : call->nic;
+    if (option == OPTION_SINCE)
+        call->since_unix_ms = parse_since(optarg);
     call->json |= option == OPTION_JSON;
     call->follow |= option == OPTION_FOLLOW;
     if (option == OPTION_RUNTIME_DIR)

@@ -1,12 +1,11 @@
 ctl_libraries = [common_json, dl, topology, dependency('ncursesw')]
 ctl = declare_dependency(
   link_with: static_library('ctl',
-    'ask.c', 'check_daemon.c', 'check_gpu.c', 'check_nics.c', 'check_plugin.c', 'check_variables.c',
-    'conns.c', 'describe.c', 'doctor.c', 'environment.c', 'events.c', 'explain_gdr.c',
-    'explain_gid.c', 'finding.c', 'gdr.c', 'history.c', 'lists.c', 'message_json.c', 'node.c',
-    'output.c', 'ping.c', 'platform.c',
-  'plugin.c', 'run.c', 'snapshot.c', 'stats.c', 'status.c', 'table.c',
-    'top.c', 'usage.c',
+    'ask.c', 'check_daemon.c', 'check_gpu.c', 'check_jobs.c', 'check_nics.c', 'check_plugin.c',
+    'check_variables.c', 'conns.c', 'describe.c', 'doctor.c', 'environment.c', 'events.c',
+    'explain_gdr.c', 'explain_gid.c', 'finding.c', 'gdr.c', 'history.c', 'lists.c',
+    'message_json.c', 'node.c', 'output.c', 'ping.c', 'platform.c', 'plugin.c', 'recall.c', 'run.c',
+    'snapshot.c', 'stats.c', 'status.c', 'table.c', 'top.c', 'usage.c', 'verdicts.c', 'why.c',
     c_args: [
       '-DLIBDIR="@0@"'.format(get_option('libdir')),
       '-DPREFIXED_LIBDIR="@0@"'.format(get_option('prefix') / get_option('libdir'))],

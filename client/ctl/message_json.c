@@ -1,6 +1,7 @@
 #include "client/ctl/message_json.h"
 
 #include "client/ctl/output.h"
+#include "proto/admin.pb-c.h"
 
 static json_object *from_default(const ProtobufCMessageDescriptor *type)
 {
@@ -38,7 +39,11 @@ static json_object *take_value(const ProtobufCFieldDescriptor *field, const char
         return json_new_text(TAKE(char *, cursor));
     case PROTOBUF_C_TYPE_MESSAGE: {
         const ProtobufCMessage *message = TAKE(void *, cursor);
-        return message ? json_from_message(message) : from_default(field->descriptor);
+        bool may_be_none = field->descriptor == &ferry__process__descriptor ||
+                           field->descriptor == &ferry__verdict__descriptor;
+        return message       ? json_from_message(message)
+               : may_be_none ? NULL
+                             : from_default(field->descriptor);
     }
     default:
         return NULL;

@@ -1,11 +1,14 @@
-/* snapshot: copies the files of /sys that common/topology reads, in the same layout. */
+/* snapshot: copies the files of /sys that common/topology reads, in the same layout, and saves
+ * what the daemon says beside them. */
 #include <errno.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "client/ctl/message_json.h"
 #include "client/ctl/node.h"
+#include "client/ctl/recall.h"
 #include "common/json.h"
 #include "common/topology/address.h"
 #include "common/topology/sysfs.h"
@@ -146,6 +149,37 @@ static void copy_node(struct copy *copy, const struct node *node)
                NAMES("nvidia/version", "nvidia_peermem/version", "nv_peer_mem/version"));
 }
 
+static void save_json(struct copy *copy, const char *name, json_object *object)
+{
+    const char *text = json_object_to_json_string_ext(object, JSON_C_TO_STRING_PRETTY);
+    append(copy, words("ferryd/%s.json", name).text, text, strlen(text));
+    json_object_put(object);
+}
+
+/* Whatever this user may ask for. */
+static void copy_daemon(struct copy *copy, const struct invocation *call)
+{
+    struct answer now;
+    struct recollection found;
+    if (!ask_report(call,
+                    QUERY(.status = true, .nics = true, .stats = true, .connections = true,
+                          .settings = true),
+                    &now)) {
+        answer_free(&now);
+        return;
+    }
+    for (const char *const *part = NAMES("status", "settings", "nics", "stats", "connections");
+         *part; part++)
+        save_json(copy, *part, json_from_field(&now.report->base, *part));
+    answer_free(&now);
+    if (recall_jobs(call, false, &found))
+        save_json(copy, "jobs", json_from_field(&found.report.base, "jobs"));
+    recollection_free(&found);
+    if (recall_events(call, &found))
+        save_json(copy, "events", json_from_field(&found.report.base, "events"));
+    recollection_free(&found);
+}
+
 int command_snapshot(const struct invocation *call)
 {
     const char *target = call->arguments[0];
@@ -163,6 +197,8 @@ int command_snapshot(const struct invocation *call)
     struct copy copy = {.from = node.root, .to = target};
     copy_node(&copy, &node);
     node_free(&node);
+    if (!call->sysfs)
+        copy_daemon(&copy, call);
     if (copy.error.text[0])
         return fail("%s", copy.error.text);
 

@@ -14,6 +14,14 @@ const struct command_option command_options[] = {
      "waits for jobs with no limit. Times such as `500ms`, `2min` and `1h` work too."},
     {OPTION_FOLLOW, "follow", NULL, "Keep printing events as they come",
      "This carries on through a restart of the daemon."},
+    {OPTION_JOB, "job", "JOB", "Show only this job, running or ended",
+     "JOB is an id from `ferryctl jobs`, a Slurm job, a pod or a `FERRY_TAG`. Write `slurm:12` "
+     "for a Slurm job alone."},
+    {OPTION_SINCE, "since", "TIME", "Show what has run or happened since TIME",
+     "TIME is a span such as `90min` or `24h`, or a local time such as `14:30`, `2025-03-01` or "
+     "`2025-03-01 14:30:00`."},
+    {OPTION_PEER, "peer", "HOST", "Show only connections with this host or address", NULL},
+    {OPTION_NIC, "nic", "NAME", "Show only connections on this NIC", NULL},
     {OPTION_SYSFS, "sysfs", "DIR", "Read a snapshot or a copy of /sys instead",
      "No daemon is asked."},
     {OPTION_SUBNET, "subnet", "ADDRESS/BITS", "Choose the GID as nics.gid_subnet would", NULL},
@@ -26,20 +34,33 @@ const struct command commands[] = {
      .details = "It lists problems, warnings and the fabric, and exits with 1 if the daemon is "
                 "unhealthy."},
     {"nics", "", command_nics, .summary = "List each NIC, and why it is not used"},
-    {"jobs", "", command_jobs, .summary = "List running and recently ended jobs",
-     .details = "Each process is shown with its user, container, Slurm job and traffic."},
-    {"conns", "", command_conns, .summary = "Show what transfers wait for, by peer",
-     .details = "The time is split between the sender, the receiver and the wire."},
+    {"why", "[--job JOB]", command_why, .options = OPTIONS_OF_HISTORY,
+     .summary = "Find the rank or link that holds a job up",
+     .details = "It asks all of the job's nodes, and exits with 1 if it has a finding. Without "
+                "`--job` it looks at each running job, or if there is none, at those that ended in "
+                "the last five minutes."},
+    {"jobs", "[--since TIME]", command_jobs, .options = OPTIONS_OF_HISTORY,
+     .summary = "List running and ended jobs",
+     .details = "Each process is shown with its user, container, Slurm job, traffic and outcome. "
+                "Without a filter, the last 256 ended ones are listed."},
+    {"conns", "[--job JOB]", command_conns,
+     .options = OPTIONS_OF_HISTORY | OPTION_PEER | OPTION_NIC,
+     .summary = "Show what transfers wait for, by job and peer",
+     .details = "The time is split between the sender, the receiver and the wire. With `--job` or "
+                "`--since` it includes jobs that have ended. It exits with 1 if `why` has a "
+                "finding about a running job that it shows."},
     {"stats", "", command_stats, .summary = "Show totals since the daemon started"},
-    {"events", "[--follow]", command_events, .options = OPTION_FOLLOW, .needs = ADMIN_ONLY,
-     .summary = "List flaps, failovers and errors"},
+    {"events", "[--follow]", command_events, .options = OPTION_FOLLOW | OPTIONS_OF_HISTORY,
+     .needs = ADMIN_ONLY, .summary = "List faults, recoveries, stalls and errors",
+     .details = "Without a filter, the last 512 are listed."},
     {"top", "", command_top, .summary = "Show live throughput by NIC and job",
      .details = "Press `q` to quit. Off a terminal it prints one second's rates."},
     {"metrics", "", command_metrics, .needs = ADMIN_ONLY,
      .summary = "Print metrics in Prometheus's format"},
     {"doctor", "[--sysfs DIR]", command_doctor, .options = OPTION_SYSFS, .needs = NO_DAEMON,
      .summary = "Find what is wrong, and the remedy",
-     .details = "It checks the daemon, the plugin, the environment, NICs, memory and GPUDirect, "
+     .details = "It checks the daemon, the plugin, the environment, NICs, memory, GPUDirect and "
+                "running jobs, "
                 "and exits with 1 if it finds a warning or an error."},
     {"explain gid", "[--sysfs DIR]", command_explain_gid, .options = OPTION_SYSFS | OPTION_SUBNET,
      .needs = NO_DAEMON, .summary = "Show which GID each port takes, and why",
@@ -50,7 +71,8 @@ const struct command commands[] = {
     {"snapshot", "DIR", command_snapshot, .options = OPTION_SYSFS, .takes = ONE_ARGUMENT,
      .needs = NO_DAEMON, .summary = "Save what --sysfs reads, for a bug report",
      .details = "The directory must be new or empty. The snapshot holds the node's addresses, and "
-                "only root can include ACS settings."},
+                "only root can include ACS settings. If the daemon answers, it also holds the "
+                "daemon's report and history."},
     {"env", "", command_env, .needs = NO_DAEMON,
      .summary = "Print the environment that a job needs",
      .details = "The output is for a shell's `eval`. It exits with 1 if the plugin is not found."},

@@ -14,6 +14,11 @@ enum option_bit {
     OPTION_SUBNET = 1 << 13,
     OPTION_HELP = 1 << 14,
     OPTION_VERSION = 1 << 15,
+    OPTION_JOB = 1 << 16,
+    OPTION_SINCE = 1 << 17,
+    OPTION_PEER = 1 << 18,
+    OPTION_NIC = 1 << 19,
+    OPTIONS_OF_HISTORY = OPTION_JOB | OPTION_SINCE,
     OPTIONS_EVERYWHERE =
         OPTION_JSON | OPTION_RUNTIME_DIR | OPTION_TIMEOUT | OPTION_HELP | OPTION_VERSION,
 };
@@ -49,7 +54,7 @@ struct command {
 };
 
 enum {
-    OPTION_COUNT = 8
+    OPTION_COUNT = 12
 };
 
 extern const struct command_option command_options[OPTION_COUNT];

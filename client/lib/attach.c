@@ -43,6 +43,13 @@ enum attach_result attach_begin(struct client_platform *platform,
     hello.resuming = resuming;
     hello.tag = (char *)options->tag;
     hello.job_class = (char *)options->job_class;
+    Ferry__Launch launch = FERRY__LAUNCH__INIT;
+    launch.rank = options->launch.rank;
+    launch.name = (char *)options->launch.name;
+    launch.slurm_job = (char *)options->launch.slurm_job;
+    launch.pod = (char *)options->launch.pod;
+    hello.launch = &launch;
+    hello.key = options->key;
     Ferry__Request request = FERRY__REQUEST__INIT;
     request.kind_case = FERRY__REQUEST__KIND_HELLO;
     request.hello = &hello;

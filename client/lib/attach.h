@@ -13,10 +13,19 @@ enum {
 /* Read from the environment once. */
 struct attach_options {
     char runtime_dir[PATH_MAX], tag[64], job_class[64];
+    /* Random, so that a later daemon knows the process again. */
+    uint64_t key;
+    /* See Launch in client.proto. */
+    struct launch {
+        int rank;
+        char name[96], slurm_job[24], pod[64];
+    } launch;
     /* How long to wait for the first daemon. */
     uint64_t timeout_ms;
     /* Puts a line in the job's log, on any thread. May be NULL. */
     void (*warn)(const char *text);
+    /* The same for the monitor, which must not block on a log that nobody reads. */
+    void (*notify)(const char *text);
 };
 
 struct offered_nic {

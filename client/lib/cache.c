@@ -176,7 +176,7 @@ void cache_orphan(struct end *end)
     pthread_mutex_unlock(&cache->lock);
 }
 
-void cache_take_orphans(struct cache *cache, const void *owner, struct list *taken)
+void cache_take_orphans(struct cache *cache, const struct owner *owner, struct list *taken)
 {
     pthread_mutex_lock(&cache->lock);
     LIST_EACH (struct registration, registration, &cache->orphans, in_holder) {

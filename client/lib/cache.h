@@ -21,7 +21,7 @@ struct end *cache_connection(const struct registration *registration);
 /* The end is closing. Its registrations still work, but vouch for nothing. */
 void cache_orphan(struct end *end);
 /* Moves the owner's orphans to a list, by `in_holder`, for the caller to release. */
-void cache_take_orphans(struct cache *cache, const void *owner, struct list *taken);
+void cache_take_orphans(struct cache *cache, const struct owner *owner, struct list *taken);
 /* Returns a region that only orphans had, and whose GPU memory has been freed; or NULL. */
 struct client_region *cache_take_freed(struct cache *cache);
 /* Once every end has been orphaned. */

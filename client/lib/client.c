@@ -9,6 +9,7 @@
 #include "client/lib/monitor.h"
 #include "client/lib/regions.h"
 #include "client/lib/requests.h"
+#include "common/clock.h"
 
 static void lock(struct client *client)
 {
@@ -120,6 +121,37 @@ void client_forget_joins(struct client *client)
     unlock(client);
 }
 
+struct membership *client_join(struct client *client, uint64_t communicator, unsigned rank,
+                               unsigned ranks)
+{
+    lock(client);
+    struct membership *membership =
+        progress_join(&client->session.progress, communicator, rank, ranks);
+    unlock(client);
+    return membership;
+}
+
+void client_leave(struct membership *membership)
+{
+    struct client *client = CONTAINER_OF(membership->progress, struct client, session.progress);
+    lock(client);
+    progress_leave(membership);
+    unlock(client);
+}
+
+void client_note_exit(struct client *client)
+{
+    /* A signal handler may call exit on a thread that holds the lock. */
+    uint64_t latest = clock_read(CLOCK_REALTIME) + 100 * MILLISECOND;
+    struct timespec until = {(time_t)(latest / SECOND), (long)(latest % SECOND)};
+    if (pthread_mutex_timedlock(&client->session.lock, &until) != 0)
+        return;
+    for (unsigned i = 0; i < client->known_count; i++)
+        if (client->known_devices[i]->arena)
+            SHARED_SET(client->known_devices[i]->arena->exiting, 1);
+    unlock(client);
+}
+
 /* What a call has closed so far. */
 struct closes {
     /* It cut a request short, and must fail unless the daemon confirms that. */
@@ -140,8 +172,8 @@ static bool await_closes(struct client *client, struct closes closes, struct err
     return !closes.in_use || session_closes_are_safe(session, last, error);
 }
 
-bool client_listen(struct client *client, unsigned device, const void *owner, struct handle *handle,
-                   struct client_listener **listener, struct error *error)
+bool client_listen(struct client *client, unsigned device, const struct owner *owner,
+                   struct handle *handle, struct client_listener **listener, struct error *error)
 {
     lock(client);
     *listener = listening_begin(client, device, owner, error);
@@ -155,8 +187,9 @@ bool client_listen(struct client *client, unsigned device, const void *owner, st
     return *listener;
 }
 
-bool client_connect(struct client *client, unsigned device, const void *owner, int traffic_class,
-                    struct handle *handle, struct end **sender, struct error *error)
+bool client_connect(struct client *client, unsigned device, const struct owner *owner,
+                    int traffic_class, struct handle *handle, struct end **sender,
+                    struct error *error)
 {
     bool connected = false;
     lock(client);
@@ -276,7 +309,7 @@ bool client_deregister(struct registration *registration, struct error *error)
     return released;
 }
 
-bool client_reclaim(struct client *client, const void *owner, struct error *error)
+bool client_reclaim(struct client *client, const struct owner *owner, struct error *error)
 {
     struct list *objects = client->session.objects, orphans = {0};
     struct closes closes = {0};

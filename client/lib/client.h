@@ -18,6 +18,7 @@
 struct client;
 struct client_listener;
 struct end;
+struct membership;
 struct registration;
 struct request;
 
@@ -57,12 +58,26 @@ bool client_join_devices(struct client *client, const int *members, int count, u
 /* From now on only the NICs count. The joined devices still serve, until another is asked for. */
 void client_forget_joins(struct client *client);
 
-/* `owner` marks a listener or an end, and what comes of it, for client_reclaim. */
-bool client_listen(struct client *client, unsigned device, const void *owner, struct handle *handle,
-                   struct client_listener **listener, struct error *error);
+/* The process is a rank of this communicator, until client_leave. NULL if memory ran out. Its calls
+ * are then counted through progress.h. */
+struct membership *client_join(struct client *client, uint64_t communicator, unsigned rank,
+                               unsigned ranks);
+void client_leave(struct membership *membership);
+/* The process is exiting of its own accord. */
+void client_note_exit(struct client *client);
+
+/* Marks a listener or an end, and what comes of it, for client_reclaim. It may be NULL. */
+struct owner {
+    /* NCCL's hash. */
+    uint64_t communicator;
+};
+
+bool client_listen(struct client *client, unsigned device, const struct owner *owner,
+                   struct handle *handle, struct client_listener **listener, struct error *error);
 /* These two leave the end NULL until it is connected. connect keeps its state in the handle. */
-bool client_connect(struct client *client, unsigned device, const void *owner, int traffic_class,
-                    struct handle *handle, struct end **sender, struct error *error);
+bool client_connect(struct client *client, unsigned device, const struct owner *owner,
+                    int traffic_class, struct handle *handle, struct end **sender,
+                    struct error *error);
 bool client_accept(struct client_listener *listener, struct end **receiver, struct error *error);
 
 /* Closing and deregistering wait for the daemon for less than 3 s in all, however many calls they
@@ -71,7 +86,7 @@ bool client_accept(struct client_listener *listener, struct end **receiver, stru
 bool client_close_listener(struct client_listener *listener, struct error *error);
 bool client_close(struct end *end, struct error *error);
 /* Closes and deregisters all that `owner` has left. */
-bool client_reclaim(struct client *client, const void *owner, struct error *error);
+bool client_reclaim(struct client *client, const struct owner *owner, struct error *error);
 
 struct memory {
     void *address;

@@ -33,6 +33,7 @@ static void adopt_daemon(struct session *session)
     session->stages = session->latest.nics[0].gpu_way == FERRY__GPU_WAY__GPU_WAY_STAGED;
     session->heard_at = session->answered_at = session->clock;
     session->state = SESSION_ATTACHED;
+    session->progress.changed = !list_is_empty(&session->progress.memberships);
     session_replay(session);
 }
 
@@ -199,6 +200,11 @@ static void take_reply(struct session *session, const Ferry__Reply *reply)
             take_verdict(session, reply->outcome);
     } else if (reply->kind_case == FERRY__REPLY__KIND_PULSE && reply->pulse->deadline_ms) {
         session->latest.deadline_ms = reply->pulse->deadline_ms;
+        if (session->latest.version >= 2)
+            progress_tell(&session->progress, session->platform);
+    } else if (reply->kind_case == FERRY__REPLY__KIND_NOTICE && session->options.notify) {
+        error_set(&why, ERROR_NONE, "%s", reply->notice->text);
+        session->options.notify(why.text);
     } else if (reply->kind_case == FERRY__REPLY__KIND_ERROR) {
         error_set(&why, ERROR_JOB_DROPPED, "ferryd has dropped this job: %s", reply->error);
         session_release(session);

@@ -23,6 +23,8 @@ static enum send_result tell(struct object *object, struct client_platform *plat
     message.sends = end->sends;
     message.token = (ProtobufCBinaryData){TOKEN_SIZE, end->handle.token};
     message.close = object->closing;
+    message.communicator = end->communicator;
+    message.rank = progress_rank_in(&end->client->session.progress, end->communicator);
     if (end->sends) {
         message.nonce = end->nonce;
         message.peer_ip = (ProtobufCBinaryData){sizeof end->handle.ip, end->handle.ip};
@@ -136,6 +138,7 @@ static struct end *end_new(const struct end *shape, struct error *error)
     }
     memcpy(end, shape, sizeof *end);
     end->client = end->device->client;
+    end->communicator = end->owner ? end->owner->communicator : 0;
     end->requests = calloc(end->sends ? SEND_SLOTS : FLUSH_SLOTS, sizeof *end->requests);
     end->receives = end->sends ? NULL : calloc(RECEIVE_SLOTS, sizeof *end->receives);
     if (((end->requests && (end->sends || end->receives)) || out_of_memory(error)) &&
@@ -202,7 +205,7 @@ static struct end *find_attempt(struct client *client, const struct handle *hand
     return NULL;
 }
 
-static struct end *start_attempt(struct client *client, unsigned device, const void *owner,
+static struct end *start_attempt(struct client *client, unsigned device, const struct owner *owner,
                                  int traffic_class, struct handle *handle, struct error *error)
 {
     struct end shape = {
@@ -221,7 +224,7 @@ static struct end *start_attempt(struct client *client, unsigned device, const v
     return end;
 }
 
-struct end *end_connect(struct client *client, unsigned device, const void *owner,
+struct end *end_connect(struct client *client, unsigned device, const struct owner *owner,
                         int traffic_class, struct handle *handle, struct error *error)
 {
     struct end *end = find_attempt(client, handle);

@@ -4,7 +4,7 @@
 #include "client/lib/objects.h"
 
 /* Begins to connect, or finds the attempt that the handle names. */
-struct end *end_connect(struct client *client, unsigned device, const void *owner,
+struct end *end_connect(struct client *client, unsigned device, const struct owner *owner,
                         int traffic_class, struct handle *handle, struct error *error);
 struct end *end_await_sender(const struct client_listener *listener, bool is_first,
                              struct error *error);

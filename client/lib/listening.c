@@ -32,8 +32,8 @@ static void free_listener(struct object *object)
 static const struct object_ops listener_ops = {
     .kind = OBJECT_LISTENER, .since_version = 2, .tell = tell, .free = free_listener};
 
-struct client_listener *listening_begin(struct client *client, unsigned device, const void *owner,
-                                        struct error *error)
+struct client_listener *listening_begin(struct client *client, unsigned device,
+                                        const struct owner *owner, struct error *error)
 {
     struct client_listener shape = {
         .owner = owner,

@@ -3,8 +3,8 @@
 
 #include "client/lib/objects.h"
 
-struct client_listener *listening_begin(struct client *client, unsigned device, const void *owner,
-                                        struct error *error);
+struct client_listener *listening_begin(struct client *client, unsigned device,
+                                        const struct owner *owner, struct error *error);
 /* The daemon must know the token before any peer can present it, so the handle waits for this. */
 bool listening_has_verdict(const struct client_listener *listener);
 bool listening_handle(const struct client_listener *listener, struct handle *handle,

@@ -51,7 +51,7 @@ struct registration {
     uintptr_t start, end;
     /* The connection that it was made on, until that closes. */
     struct end *made_on;
-    const void *owner;
+    const struct owner *owner;
     /* It covers all of its region and its connection is open, so that memory is still there. */
     bool vouches;
     /* Requests that have not yet been tested to their end. */
@@ -136,7 +136,9 @@ struct end {
     struct object object;
     struct client *client;
     struct client_device *device;
-    const void *owner;
+    const struct owner *owner;
+    /* The owner's, which may go before the daemon has heard of the end. */
+    uint64_t communicator;
     bool sends;
     struct handle handle;
     uint64_t nonce;
@@ -159,7 +161,7 @@ struct end {
 struct client_listener {
     struct object object;
     struct client_device *device;
-    const void *owner;
+    const struct owner *owner;
     struct handle handle;
     /* The end that waits for the next sender. Those after the first are made on demand. */
     struct end *next;

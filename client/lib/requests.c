@@ -44,6 +44,7 @@ static bool explain_failure(const struct end *end, struct error *error)
 {
     pthread_mutex_lock(&end->client->session.lock);
     bool alive = end_check(end, error);
+    SHARED_SET(end->queue.ring->failure_seen, !alive);
     pthread_mutex_unlock(&end->client->session.lock);
     return alive;
 }
@@ -254,6 +255,7 @@ bool client_test(struct request *request, bool *done, int *sizes, struct error *
         /* What was delivered counts, even if the failure was published right behind it. */
         if (!daemon_is_done(request) && !needs_no_answer(request))
             return false;
+        SHARED_SET(end->queue.ring->failure_seen, 0);
     }
     if (request->kind == REQUEST_RECEIVE) {
         finish_receive((struct receive_request *)request, sizes);

@@ -9,6 +9,7 @@
 #include <stdatomic.h>
 
 #include "client/lib/attach.h"
+#include "client/lib/progress.h"
 
 /* In the order in which a daemon must hear of them. */
 enum object_kind {
@@ -95,6 +96,7 @@ struct session {
     struct list objects[OBJECT_KINDS], untold, unanswered, unconfirmed, stopped;
     uint32_t last_id;
     bool replaying;
+    struct progress progress;
 
     /* Objects that are not yet gone, and those of them through which memory may yet be touched. */
     struct list closing, unsafe;

@@ -1,7 +1,7 @@
 # nodelete: NCCL may unload the plugin, but its thread and its session go on.
 plugin = shared_module('nccl-net-ferry',
-  'placement.c', 'defaults.c',
-  'plugin.c', 'process.c', 'protocols.c', 'variables.c', 'versions.c',
+  'defaults.c', 'launch.c', 'placement.c', 'plugin.c', 'process.c', 'profiler.c', 'protocols.c',
+  'variables.c', 'versions.c',
   dependencies: [client_lib, dependency('libprotobuf-c', static: true), dl],
   gnu_symbol_visibility: 'hidden',
   link_args: ['-Wl,-z,nodelete', '-Wl,-z,relro,-z,now', '-Wl,--gc-sections',

@@ -21,10 +21,15 @@ static enum net_result misuse(const char *what)
     return NET_INVALID_ARGUMENT;
 }
 
+static const struct owner *owner_of(const struct communicator *communicator)
+{
+    return communicator ? &communicator->owner : NULL;
+}
+
 enum net_result ferry_init(void **context, uint64_t communicator, struct net_config *config,
                            net_logger logger, net_profiler profiler)
 {
-    (void)communicator, (void)profiler;
+    (void)profiler;
     enum net_result result = process_init(logger);
     if (result != NET_SUCCESS)
         return result;
@@ -33,6 +38,7 @@ enum net_result ferry_init(void **context, uint64_t communicator, struct net_con
         return NET_SYSTEM_ERROR;
     made->traffic_class = config ? config->traffic_class : NET_UNSET;
     made->generation = process_generation();
+    made->owner.communicator = communicator;
     process_count_communicator(1);
     return NET_SUCCESS;
 }
@@ -46,7 +52,7 @@ enum net_result ferry_finalize(void *context)
     if (communicator->generation != process_generation())
         return process_report(&(struct error){ERROR_USAGE, FORKED_CHILD});
     struct client *client = process_client(&error);
-    bool closed = !client || client_reclaim(client, context, &error);
+    bool closed = !client || client_reclaim(client, owner_of(context), &error);
     process_count_communicator(-1);
     free(context);
     return outcome(closed, &error);
@@ -153,8 +159,8 @@ enum net_result ferry_listen(void *context, int device, void *handle, void **lis
     struct handle made;
     struct client_listener *opened = NULL;
     struct client *client = process_client(&error);
-    bool listening =
-        client && client_listen(client, (unsigned)device, context, &made, &opened, &error);
+    bool listening = client && client_listen(client, (unsigned)device, owner_of(context), &made,
+                                             &opened, &error);
     if (listening)
         memcpy(handle, &made, sizeof made);
     *listener = opened;
@@ -169,8 +175,8 @@ enum net_result ferry_connect(const void *context, int traffic_class, int device
     struct end *end = NULL;
     struct client *client = process_client(&error);
     memcpy(&aligned, handle, sizeof aligned);
-    bool alive = client && client_connect(client, (unsigned)device, context, traffic_class,
-                                          &aligned, &end, &error);
+    bool alive = client && client_connect(client, (unsigned)device, owner_of(context),
+                                          traffic_class, &aligned, &end, &error);
     memcpy(handle, &aligned, sizeof aligned);
     *sender = end;
     return outcome(alive, &error);

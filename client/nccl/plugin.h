@@ -3,6 +3,7 @@
 
 #include <assert.h>
 
+#include "client/lib/client.h"
 #include "client/nccl/abi.h"
 
 /* What NCCL says of a communicator, from v11. */
@@ -10,6 +11,7 @@ struct communicator {
     int traffic_class;
     /* Forks between the first process and the one that made it. */
     unsigned generation;
+    struct owner owner;
 };
 
 static_assert(

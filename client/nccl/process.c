@@ -1,13 +1,17 @@
 #include "client/nccl/process.h"
 
+#include <poll.h>
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
+#include <sys/random.h>
+#include <unistd.h>
 
 #include "client/nccl/defaults.h"
+#include "client/nccl/launch.h"
 #include "client/nccl/protocols.h"
 #include "client/nccl/variables.h"
 #include "common/clock.h"
@@ -52,6 +56,14 @@ static void warn(const char *text)
     snprintf(last, sizeof last, "%s", text);
     pthread_mutex_unlock(&report_lock);
     log_to_nccl(NET_LOG_WARN, text);
+}
+
+/* Past stdio and NCCL's logger, whose locks a hung job may hold. */
+static void notify(const char *text)
+{
+    struct pollfd log = {STDERR_FILENO, POLLOUT, 0};
+    if (poll(&log, 1, 0) > 0 && log.revents == POLLOUT)
+        dprintf(STDERR_FILENO, "ferry: %s\n", text);
 }
 
 enum net_result process_report(const struct error *error)
@@ -216,6 +228,12 @@ static void after_fork_in_child(void)
     init_lock = report_lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
 }
 
+__attribute__((destructor)) static void note_exit(void)
+{
+    if (client)
+        client_note_exit(client);
+}
+
 static void watch_forks(void)
 {
     pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
@@ -225,8 +243,12 @@ static bool attach_process(void)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     /* NCCL holds a lock of its own meanwhile, so only the first init waits. */
-    struct attach_options options = {.timeout_ms = has_waited ? 0 : timeout_ms(), .warn = warn};
+    struct attach_options options = {
+        .timeout_ms = has_waited ? 0 : timeout_ms(), .warn = warn, .notify = notify};
     struct error why;
+    if (getentropy(&options.key, sizeof options.key) != 0)
+        options.key = clock_now();
+    launch_read(&options.launch);
     pthread_once(&once, watch_forks);
     snprintf(options.runtime_dir, sizeof options.runtime_dir, "%s", runtime_dir_from_environment());
     snprintf(options.tag, sizeof options.tag, "%s", variable("FERRY_TAG"));

@@ -1,5 +1,5 @@
 admin = declare_dependency(
   link_with: static_library('admin',
     'metrics.c', 'ping.c', 'query.c', 'report.c', 'report_jobs.c', 'report_node.c',
-    dependencies: conn),
-  dependencies: conn)
+    dependencies: why),
+  dependencies: why)

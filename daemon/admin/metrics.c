@@ -29,6 +29,9 @@ static const struct metric status_metrics[] = {
     {"nics_found", FIELD(Status, nics_found), "NICs found, usable or not."},
     {"jobs", FIELD(Status, jobs), "Attached processes."},
     {"connections", FIELD(Status, connections), "Open connections."},
+    {"jobs_stalled", FIELD(Status, jobs_stalled), "Processes that are in a stall."},
+    {"connections_recovering", FIELD(Status, connections_recovering),
+     "Connections that have a fault now."},
     {"maps_host_memory", FIELD(Status, maps_host_memory), "1 if host memory needs no copy."},
     {0},
 };
@@ -45,8 +48,9 @@ static const struct metric stats_metrics[] = {
     {"dmabufs_checked_total", FIELD(Stats, dmabufs_checked), "dma-bufs that were validated."},
     {"connections_opened_total", FIELD(Stats, connections_opened), "Connections opened."},
     {"connections_failed_total", FIELD(Stats, connections_failed),
-     "Connections ended by an error."},
+     "Connections ended by an error, other than their peer's job going."},
     {"resumes_total", FIELD(Stats, resumes), "Times that a connection went on after a fault."},
+    {"stalls_total", FIELD(Stats, stalls), "Times that a process came into a stall."},
     {"failovers_total", FIELD(Stats, failovers), "Times that traffic moved to another rail."},
     {"limit_refusals_total", FIELD(Stats, limit_refusals), "Requests refused for a limit."},
     {0},
@@ -73,6 +77,7 @@ static const struct metric nic_metrics[] = {
 
 static const struct metric job_metrics[] = {
     {"connections", FIELD(Job, connections), "The job's open connections."},
+    {"stalls_total", FIELD(Job, stalls), "Times that the job came into a stall."},
     {"pinned_bytes", FIELD(Job, pinned_bytes), "The job's registered memory."},
     {"cache_hits_total", FIELD(Job, cache_hits), "Its registrations that the cache answered."},
     {0},

@@ -41,7 +41,7 @@ static void reply_to_ping(struct ping *ping)
     reply.kind_case = FERRY__REPLY__KIND_PING;
     reply.ping = &result;
     local_client_reply(ping->client, &reply, -1);
-    ping->client->awaited_at = NULL;
+    local_client_release(ping->client);
 }
 
 static void take_result(struct connection *connection)
@@ -65,8 +65,8 @@ bool ping_start(struct local_client *client, const char *address, struct error *
     struct socket_address target;
     if (!socket_address_parse(address, &target))
         return failed(why, ERROR_BAD_REQUEST, "\"%.64s\" is not a numeric ADDRESS:PORT", address);
-    if (client->awaited_at || node->stopping)
-        return failed(why, ERROR_BAD_REQUEST, "the last ping has not finished");
+    if (node->stopping)
+        return failed(why, ERROR_BAD_REQUEST, "ferryd is stopping");
     if (!node->nic_count)
         return failed(why, ERROR_NIC, "this node has no usable NIC; `ferryctl nics` says why");
     if (!dial_is_allowed(&node->settings, &node->address.ip, &target, why))
@@ -74,8 +74,7 @@ bool ping_start(struct local_client *client, const char *address, struct error *
 
     struct ping *ping = NEW(struct ping);
     struct peer *peer = peer_at(node, &target);
-    ping->client = client;
-    client->awaited_at = &ping->client;
+    local_client_hold(client, &ping->client);
     for (unsigned nic = 0; nic < node->nic_count; nic++) {
         if (!node_offers_nic(node, nic))
             continue;

@@ -48,6 +48,8 @@ static void report_node(struct report *report, struct node *node, const Ferry__Q
         report_status(report, node);
     if (request->nics)
         report_nics(report, node);
+    if (request->settings && sees_all)
+        report_settings(report, node);
     if (request->stats)
         report_stats(report, node);
     if (request->events && sees_all)
@@ -76,6 +78,17 @@ struct query *query_begin(const struct local_client *client, const Ferry__Query 
     local_client_reply(client, &reply, -1);
     report_free(report);
     return NULL;
+}
+
+struct query *query_of_answer(struct node *node, ProtobufCBinaryData report)
+{
+    struct query *query = NEW(struct query);
+    uint8_t *bytes = frame_queue_bytes(&query->pieces, report.len);
+    query->node = node;
+    query->lacked_memory = !bytes;
+    if (bytes)
+        memcpy(bytes, report.data, report.len);
+    return query;
 }
 
 static bool may_see(const struct query *query, const struct job *job)
@@ -140,7 +153,7 @@ bool query_advance(struct query *query)
         frame_queue_bytes(&query->pieces, ferry__report__get_packed_size(&report->message));
     if (bytes)
         ferry__report__pack(&report->message, bytes);
-    query->lacked_memory = !bytes;
+    query->lacked_memory |= !bytes;
     report_free(report);
     return done || !bytes;
 }

@@ -17,6 +17,8 @@ struct query;
 /* Answers at once and returns NULL, if the request asks only for the status and NICs. A client that
  * is no operator is told only what is its user's. */
 struct query *query_begin(const struct local_client *client, const Ferry__Query *request);
+/* One whose answer is there already, as a packed Report. */
+struct query *query_of_answer(struct node *node, ProtobufCBinaryData report);
 /* Builds one piece. True if that was the last. */
 bool query_advance(struct query *query);
 /* The bytes built so far. */

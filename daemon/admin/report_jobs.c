@@ -1,12 +1,16 @@
 /* The parts of a report that are about jobs: each of them, their connections, and their totals. */
 #include <dirent.h>
 #include <errno.h>
+#include <inttypes.h>
+#include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "daemon/admin/report.h"
-#include "daemon/conn/connection.h"
+#include "daemon/base/alloc.h"
+#include "daemon/conn/waits.h"
 #include "daemon/memory/gpu_import.h"
+#include "daemon/why/waiting.h"
 
 static struct traffic job_traffic(const struct job *job)
 {
@@ -47,6 +51,27 @@ static Ferry__Ways *describe_ways(struct report *report, const uint64_t counts[M
     return ways;
 }
 
+static void add_waits(Ferry__Job *out, const struct peer_total *total)
+{
+    out->waiting_for_peers_ns +=
+        total->waited[total->sends ? WAITING_FOR_RECEIVER : WAITING_FOR_SENDER];
+    out->waiting_for_wire_ns += total->waited[WAITING_FOR_WIRE];
+}
+
+static void describe_waits(Ferry__Job *out, const struct job *job)
+{
+    const struct job_record *record = &job->record;
+    out->stalled_ms = job_is_ending(job) ? record->stalled_ms : job_stalled_for(job) / MILLISECOND;
+    out->stalls = record->stalls;
+    out->last_verdict = record->verdict;
+    for (unsigned i = 0; i < record->peers.count; i++)
+        add_waits(out, &record->peers.items[i]);
+    LIST_EACH (struct connection, connection, &job->connections, in_job) {
+        struct peer_total total = waits_as_total(connection);
+        add_waits(out, &total);
+    }
+}
+
 static Ferry__Job *describe_job(struct report *report, const struct job *job)
 {
     const struct job_record *record = &job->record;
@@ -57,7 +82,7 @@ static Ferry__Job *describe_job(struct report *report, const struct job *job)
     out->user = report_text(report, "%s", record->identity.user);
     out->process = report_text(report, "%s", record->identity.process);
     out->container = report_text(report, "%s", record->identity.container);
-    out->slurm_job = report_text(report, "%s", record->identity.slurm_job);
+    out->slurm_job = report_text(report, "%s", job_record_slurm_job(record));
     out->tag = report_text(report, "%s", record->tag);
     out->state = (char *)(job->client ? "running" : "ended");
     out->started_unix_ms = record->started_unix_ms;
@@ -72,6 +97,52 @@ static Ferry__Job *describe_job(struct report *report, const struct job *job)
     out->plugin_version = report_text(report, "%s", record->release);
     out->last_error = report_text(report, "%s", record->last_error.text);
     out->last_error_code = (char *)error_name(record->last_error.code);
+    out->host = report_text(report, "%s", job->node->host);
+    out->pod = report_text(report, "%s", record->pod);
+    out->rank = record->world_rank;
+    out->outcome = (char *)(job->client ? "" : record->outcome);
+    out->first_to_exit = name_to_message(&report->scratch, &record->first_to_exit.who);
+    describe_waits(out, job);
+    return out;
+}
+
+static Ferry__Connection *describe_peer(struct report *report, const struct peer_total *total)
+{
+    Ferry__Connection *out = REPORT_NEW(report, connection);
+    out->direction = (char *)(total->sends ? "send" : "receive");
+    out->peer = report_text(report, "%s", total->peer);
+    out->state = (char *)"closed";
+    out->n_nics = 1;
+    out->nics = report_alloc(report, 1, sizeof(char *));
+    out->nics[0] = report_text(report, "%s", total->nic);
+    out->bytes = total->bytes;
+    out->messages = total->messages;
+    out->waiting_for_sender_ns = total->waited[WAITING_FOR_SENDER];
+    out->waiting_for_receiver_ns = total->waited[WAITING_FOR_RECEIVER];
+    out->waiting_for_wire_ns = total->waited[WAITING_FOR_WIRE];
+    out->rank = -1;
+    out->peer_rank = total->process.known ? total->process.rank : -1;
+    out->peer_process = name_to_message(&report->scratch, &total->process);
+    return out;
+}
+
+Ferry__Job *report_job_in_full(struct report *report, const struct job *job)
+{
+    Ferry__Job *out = describe_job(report, job);
+    struct peer_totals peers = {0};
+    for (unsigned i = 0; i < job->record.peers.count; i++)
+        peer_totals_add(&peers, &job->record.peers.items[i]);
+    LIST_EACH (struct connection, connection, &job->connections, in_job) {
+        struct peer_total total = waits_as_total(connection);
+        if (*total.peer)
+            peer_totals_add(&peers, &total);
+    }
+    out->peers = report_alloc(report, peers.count, sizeof(Ferry__Connection *));
+    for (; out->n_peers < peers.count; out->n_peers++) {
+        out->peers[out->n_peers] = describe_peer(report, &peers.items[out->n_peers]);
+        out->peers[out->n_peers]->job = job->id;
+    }
+    free(peers.items);
     return out;
 }
 
@@ -93,13 +164,20 @@ static const char *state_of(const struct connection *connection)
                                                : "connecting";
 }
 
-/* Including the wait that is going on, or a connection that is stuck would show none. */
-static uint64_t waited(const struct connection *connection, enum waiting kind)
+/* A wait of this node's job shows only as time in which the connection had nothing to do. */
+static const char *held_up_by(const struct connection *connection)
 {
-    const struct flow_counters *counters = &connection->counters;
-    uint64_t total = SHARED_GET(counters->waited[kind]);
-    uint64_t since = SHARED_GET(counters->waiting_since), now = node_now(connection->node);
-    return SHARED_GET(counters->waiting) == kind && now > since ? total + now - since : total;
+    struct wait_sample lately = waits_lately(connection);
+    uint64_t window = connection->node->settings.waits.window;
+    uint64_t waited = lately.for_peer + lately.for_wire;
+    if (connection->job->clock.suspended)
+        return "job";
+    if (waits_is_broken(connection))
+        return "wire";
+    if (waited > window / 2)
+        return lately.for_peer > lately.for_wire ? "peer" : "wire";
+    return connection->window.count >= WAIT_SAMPLES && (lately.bytes || lately.for_job) ? "job"
+                                                                                        : "";
 }
 
 static Ferry__Connection *describe_connection(struct report *report, struct connection *connection)
@@ -120,9 +198,15 @@ static Ferry__Connection *describe_connection(struct report *report, struct conn
     out->epoch = connection->epoch_number;
     out->bytes = SHARED_GET(connection->counters.bytes);
     out->messages = SHARED_GET(connection->counters.messages);
-    out->waiting_for_sender_ns = waited(connection, WAITING_FOR_SENDER);
-    out->waiting_for_receiver_ns = waited(connection, WAITING_FOR_RECEIVER);
-    out->waiting_for_wire_ns = waited(connection, WAITING_FOR_WIRE);
+    out->waiting_for_sender_ns = waits_total(connection, WAITING_FOR_SENDER);
+    out->waiting_for_receiver_ns = waits_total(connection, WAITING_FOR_RECEIVER);
+    out->waiting_for_wire_ns = waits_total(connection, WAITING_FOR_WIRE);
+    if (connection->communicator)
+        out->communicator = report_text(report, "%016" PRIx64, connection->communicator);
+    out->rank = connection_rank(connection);
+    out->peer_rank = connection_peer_rank(connection);
+    out->peer_process = name_to_message(&report->scratch, &connection->peer_process);
+    out->held_up_by = (char *)held_up_by(connection);
     const struct error *error =
         connection->teardown ? &connection->teardown->why : &connection->recovery.first_cause;
     if (!connection_is_working(connection)) {
@@ -197,6 +281,7 @@ void report_stats(struct report *report, struct node *node)
     LIST_EACH (struct job, job, &node->jobs, in_node) {
         struct traffic traffic = job_traffic(job);
         traffic_add(&sum, &traffic);
+        traffic_subtract(&sum, &job->record.carried_before);
         stats->cache_hits += job_cache_hits(job);
         stats->registrations += job->region_count;
         stats->pinned_bytes += job->pinned_bytes;
@@ -210,6 +295,7 @@ void report_stats(struct report *report, struct node *node)
     stats->connections_opened = totals->connections_opened;
     stats->connections_failed = totals->connections_failed;
     stats->resumes = totals->resumes;
+    stats->stalls = totals->stalls;
     stats->failovers = totals->failovers;
     stats->limit_refusals = totals->limit_refusals;
     describe_workers(report, node->engine, stats);

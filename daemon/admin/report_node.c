@@ -1,13 +1,14 @@
-/* The parts of a report that are about the node: its status, NICs and events. */
+/* The parts of a report that are about the node: its status, NICs, settings and events. */
 #include <inttypes.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
 #include "daemon/admin/report.h"
-#include "daemon/job/job.h"
+#include "daemon/conn/waits.h"
 #include "daemon/node/events.h"
 #include "daemon/node/job_defaults.h"
 #include "daemon/node/lacks.h"
+#include "daemon/settings/keys.h"
 
 static void find_problems(struct report *report, const struct node *node, Ferry__Status *status)
 {
@@ -67,6 +68,9 @@ void report_status(struct report *report, struct node *node)
     LIST_EACH (struct job, job, &node->jobs, in_node) {
         status->jobs++;
         status->connections += (uint32_t)job->connection_ids.count;
+        status->jobs_stalled += job->stall.reported;
+        LIST_EACH (struct connection, connection, &job->connections, in_job)
+            status->connections_recovering += !connection->teardown && waits_is_broken(connection);
     }
     status->gpu_mode = (char *)gpu_mode_name(node->settings.gpu.mode);
     status->maps_host_memory = node->maps_host_memory;
@@ -152,23 +156,39 @@ void report_nics(struct report *report, struct node *node)
     }
 }
 
+void report_settings(struct report *report, const struct node *node)
+{
+    report->message.n_settings = KEY_COUNT;
+    report->message.settings = report_alloc(report, KEY_COUNT, sizeof(Ferry__Setting *));
+    for (unsigned i = 0; i < KEY_COUNT; i++) {
+        Ferry__Setting *setting = report->message.settings[i] = REPORT_NEW(report, setting);
+        setting->name =
+            report_text(report, "%s.%s", settings_keys[i].section, settings_keys[i].name);
+        setting->value = report_text(report, "%s", node->settings.texts[i]);
+    }
+}
+
+static Ferry__Event *describe_event(struct report *report, const struct event *kept)
+{
+    Ferry__Event *event = REPORT_NEW(report, event);
+    event->id = kept->id;
+    event->unix_ms = kept->unix_ms;
+    event->kind = (char *)kept->kind;
+    event->nic = report_text(report, "%s", kept->nic);
+    event->peer = report_text(report, "%s", kept->peer);
+    event->job = kept->job;
+    event->error_code = (char *)error_name(kept->what.code);
+    event->text = report_text(report, "%s", kept->what.text);
+    return event;
+}
+
 void report_events(struct report *report, struct node *node, uint64_t after)
 {
     const struct event_log *log = node->events;
     if (log->last_id > EVENTS_KEPT && after < log->last_id - EVENTS_KEPT)
         after = log->last_id - EVENTS_KEPT;
     report->message.events = report_alloc(report, EVENTS_KEPT, sizeof(Ferry__Event *));
-    for (uint64_t id = after; id < log->last_id; id++) {
-        const struct event *kept = log->kept[(id + 1) % EVENTS_KEPT];
-        Ferry__Event *event = REPORT_NEW(report, event);
-        event->id = kept->id;
-        event->unix_ms = kept->unix_ms;
-        event->kind = (char *)kept->kind;
-        event->nic = report_text(report, "%s", kept->nic);
-        event->peer = report_text(report, "%s", kept->peer);
-        event->job = kept->job;
-        event->error_code = (char *)error_name(kept->what.code);
-        event->text = report_text(report, "%s", kept->what.text);
-        report->message.events[report->message.n_events++] = event;
-    }
+    for (uint64_t id = after; id < log->last_id; id++)
+        report->message.events[report->message.n_events++] =
+            describe_event(report, log->kept[(id + 1) % EVENTS_KEPT]);
 }

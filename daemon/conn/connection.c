@@ -61,7 +61,7 @@ struct connection *connection_new(struct job *job, bool sends, const uint8_t tok
     connection->number = ++node->last_connection_id;
     connection->sends = sends;
     memcpy(connection->token, token, TOKEN_SIZE);
-    connection->traffic_class = -1;
+    connection->traffic_class = connection->rank = connection->counters.tag = -1;
     connection->job = job;
     connection->uid = job->owner.uid;
     connection->completion.done = finish_commands;
@@ -118,12 +118,53 @@ void connection_set_epoch(struct connection *connection, uint32_t epoch)
         SHARED_SET(connection->ring->epoch, epoch);
 }
 
+void connection_take_names(struct connection *connection, const Ferry__Names *names)
+{
+    connection->peer_key = names ? names->key : 0;
+    connection->peer_process = name_from_message(names ? names->process : NULL);
+}
+
+/* NCCL's tag is the sending rank, even where another process sends for it. Without a communicator
+ * there is no telling what it counts. */
+static int sending_rank(const struct connection *connection, int otherwise)
+{
+    int tag = SHARED_GET(connection->counters.tag);
+    return connection->communicator && tag >= 0 ? tag : otherwise;
+}
+
+int connection_rank(const struct connection *connection)
+{
+    int rank = connection->communicator ? connection->rank : connection->job->record.world_rank;
+    return connection->sends ? sending_rank(connection, rank) : rank;
+}
+
+int connection_peer_rank(const struct connection *connection)
+{
+    const struct process_name *peer = &connection->peer_process;
+    int rank = !peer->known ? -1 : connection->communicator ? peer->rank : peer->world_rank;
+    return connection->sends ? rank : sending_rank(connection, rank);
+}
+
+const struct nic *connection_nic(const struct connection *connection)
+{
+    return &connection->node->nics[connection->plan ? connection->plan->rails[0].nic
+                                                    : connection->device->nics[0]];
+}
+
 void connection_abandon_epoch(struct connection *connection)
 {
     plan_free(connection->next_plan);
     connection->next_plan = NULL;
     connection->abandoned |= connection_has_live_epoch(connection);
     connection_wake(connection);
+}
+
+static struct departure departure_of(const struct connection *connection)
+{
+    const struct job *job = connection->job;
+    if (job->record.first_to_exit.who.known)
+        return job->record.first_to_exit;
+    return (struct departure){job_name(job, connection_rank(connection)), job->record.killed};
 }
 
 static void begin_teardown(struct connection *connection, const struct error *why,
@@ -137,6 +178,8 @@ static void begin_teardown(struct connection *connection, const struct error *wh
     teardown->why = *why;
     snprintf(teardown->told_to_peer, sizeof teardown->told_to_peer, "%s", told_to_peer);
     teardown->since = node_now(connection->node);
+    if (!why->code && !connection->probe)
+        teardown->told = departure_of(connection);
     teardown->peer_done = !connection->nonce || (connection->sends && !connection->peer);
     bool peer_seems_gone = connection->recovery.active && !connection_is_working(connection) &&
                            connection->close_wanted;

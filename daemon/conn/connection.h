@@ -93,6 +93,25 @@ struct teardown {
     char told_to_peer[ERROR_TEXT_SIZE];
     uint64_t since, acknowledge_by, close_again_at, delivered;
     bool close_sent, peer_closed, peer_done, job_told;
+    /* Whose going the peer is told of, or has told of; and whether the job there closed it. */
+    struct departure told, heard;
+    bool by_peers_job;
+    /* Requests were unfinished when it ended. */
+    bool failed_requests;
+};
+
+enum {
+    WAIT_SAMPLES = 10
+};
+
+/* See waits.h. */
+struct wait_window {
+    /* Totals at the last sample, and what each sample added to them. */
+    struct wait_sample {
+        uint64_t bytes, messages, squared;
+        uint64_t for_job, for_peer, for_wire;
+    } last, samples[WAIT_SAMPLES];
+    unsigned count;
 };
 
 /* What a connection has in place of a ring, if it only shows whether a pair of NICs answers. */
@@ -133,6 +152,16 @@ struct connection {
     struct ring *ring;
     struct probe *probe;
     struct flow_counters counters;
+    /* The part of the counters that earlier daemons carried. */
+    uint64_t bytes_before, messages_before;
+    struct wait_window window;
+
+    /* NCCL's hash or 0, and the process's own rank there or -1. */
+    uint64_t communicator;
+    int rank;
+    /* The process at the other end, if its daemon has said. */
+    uint64_t peer_key;
+    struct process_name peer_process;
 
     struct peer *peer;
     struct list in_peer;
@@ -177,6 +206,12 @@ struct connection *connection_find(struct node *node, bool sends, const uint8_t 
                                    uint64_t nonce);
 void connection_set_peer(struct connection *connection, struct peer *peer);
 void connection_set_epoch(struct connection *connection, uint32_t epoch);
+void connection_take_names(struct connection *connection, const Ferry__Names *names);
+/* The ranks whose data it carries, or -1. */
+int connection_rank(const struct connection *connection);
+int connection_peer_rank(const struct connection *connection);
+/* The first that it runs on, or would. */
+const struct nic *connection_nic(const struct connection *connection);
 void plan_free(struct plan *plan);
 
 void connection_wake(struct connection *connection);

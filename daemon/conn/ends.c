@@ -4,6 +4,7 @@
 
 #include "daemon/conn/linger.h"
 #include "daemon/conn/recovery.h"
+#include "daemon/conn/teardown.h"
 #include "daemon/job/devices.h"
 #include "daemon/job/step.h"
 #include "daemon/node/dial_policy.h"
@@ -26,12 +27,25 @@ static void find_listener(struct connection *connection, const Ferry__End *reque
         connection_fail(connection, &why);
 }
 
+static void take_earlier_traffic(struct connection *connection)
+{
+    struct flow_counters *counters = &connection->counters;
+    struct wait_sample *last = &connection->window.last;
+    last->bytes = counters->bytes = connection->bytes_before = SHARED_GET(connection->ring->bytes);
+    last->messages = counters->messages = connection->messages_before =
+        SHARED_GET(connection->ring->messages);
+    struct traffic traffic = connection_traffic(connection);
+    traffic_add(&connection->job->record.carried_before, &traffic);
+}
+
 /* The ring may be one that an earlier daemon left. */
 static void take_up_ring(struct connection *connection)
 {
     struct ring *ring = connection->ring;
     connection->epoch_number = SHARED_GET(ring->epoch);
     connection->has_worked = SHARED_GET(ring->connected);
+    if (connection->job->resumed)
+        take_earlier_traffic(connection);
     if (!connection->nonce)
         list_append(&connection->listener->unbound, &connection->in_listener);
     if (SHARED_GET(ring->failure))
@@ -80,6 +94,8 @@ static struct connection *open_end(struct job *job, const Ferry__End *request, s
         return NULL;
     }
     connection->id = request->id;
+    connection->communicator = request->communicator;
+    connection->rank = request->communicator ? request->rank : -1;
     connection->device = device;
     connection->ring = ring;
     map_put(&job->connection_ids, request->id, connection);
@@ -96,6 +112,8 @@ void ends_request(struct job *job, const Ferry__End *request)
     struct connection *connection = map_get(&job->connection_ids, request->id);
     if (!connection)
         connection = open_end(job, request, &why);
+    if (connection)
+        teardown_note_departure(connection);
     if (connection && request->close)
         linger_and_close(connection, "it closed the connection");
     else if (connection)

@@ -74,6 +74,7 @@ static void take_offer(struct connection *connection, struct peer *peer,
     if (!connection->recovery.active && *message->offer->cause)
         error_set(&connection->recovery.first_cause, ERROR_LINK, "the peer says: %s",
                   message->offer->cause);
+    connection_take_names(connection, message->offer->names);
     connection->peer_version = peer->version;
     connection->traffic_class = message->offer->traffic_class;
     connection->truncates = message->offer->truncates;
@@ -97,6 +98,7 @@ static void take_answer(struct connection *connection, const Ferry__Answer *answ
                                                     "the receiver's answer was not valid"});
         return;
     }
+    connection_take_names(connection, answer->names);
     connection->peer_incarnation = answer->incarnation;
     if (connection->ring)
         SHARED_SET(connection->ring->peer_incarnation, answer->incarnation);
@@ -134,6 +136,9 @@ static void take_close(struct connection *connection, const Ferry__Close *close)
               "the peer says: %s", close->cause);
     recovery_give_up(connection, &why);
     connection->teardown->peer_closed = true;
+    connection->teardown->by_peers_job = close->by_job;
+    connection->teardown->heard =
+        (struct departure){name_from_message(close->first_to_exit), close->killed};
     connection->teardown->peer_done = false;
     if (connection->sends && connection->state != CONN_CLOSING)
         connection->teardown->delivered = close->delivered;

@@ -50,6 +50,17 @@ static Ferry__PeerMessage about(struct connection *connection, Ferry__PeerMessag
     return message;
 }
 
+static Ferry__Names *describe_own_end(struct scratch *scratch, const struct connection *connection)
+{
+    if (connection->probe)
+        return NULL;
+    struct process_name name = job_name(connection->job, connection->rank);
+    Ferry__Names *names = SCRATCH_NEW(scratch, names);
+    names->key = connection->job->key;
+    names->process = name_to_message(scratch, &name);
+    return names;
+}
+
 static Ferry__PeerMessage in_reply_to(const Ferry__PeerMessage *received,
                                       Ferry__PeerMessage__KindCase kind)
 {
@@ -99,8 +110,11 @@ void outbound_offer(struct connection *connection, const char *backend)
 
     connection_set_epoch(connection, connection->epoch_number + 1);
     Ferry__PeerMessage message = about(connection, FERRY__PEER_MESSAGE__KIND_OFFER);
+    struct scratch scratch = {0};
+    offer.names = describe_own_end(&scratch, connection);
     message.offer = &offer;
     peer_send(connection->peer, &message);
+    scratch_clear(&scratch);
 }
 
 void outbound_answer(struct connection *connection)
@@ -129,8 +143,11 @@ void outbound_answer(struct connection *connection)
     answer.n_lanes = plan->lane_count;
     answer.lanes = lanes.list;
     Ferry__PeerMessage message = about(connection, FERRY__PEER_MESSAGE__KIND_ANSWER);
+    struct scratch scratch = {0};
+    answer.names = describe_own_end(&scratch, connection);
     message.answer = &answer;
     peer_send(connection->peer, &message);
+    scratch_clear(&scratch);
 }
 
 void outbound_confirm(struct connection *connection)
@@ -185,9 +202,14 @@ void outbound_close(struct connection *connection)
     close.delivered = teardown->delivered;
     close.incarnation = connection->peer_incarnation;
     close.has_worked = connection->has_worked;
+    struct scratch scratch = {0};
+    close.first_to_exit = name_to_message(&scratch, &teardown->told.who);
+    close.killed = teardown->told.killed;
+    close.by_job = !teardown->why.code;
     send_close(connection->peer, about(connection, FERRY__PEER_MESSAGE__KIND_CLOSE), close,
                error_failure(teardown->why.code) == FAILURE_USAGE ? FAILURE_USAGE : FAILURE_REMOTE,
                teardown->told_to_peer);
+    scratch_clear(&scratch);
 }
 
 void outbound_closed(struct connection *connection)

@@ -233,6 +233,10 @@ void recovery_note_running(struct connection *connection)
     const char *nic = node->nics[plan->rails[0].nic].info.name;
     struct event_subject subject = connection_subject(connection, nic, ERROR_NONE);
     announce(connection);
+    if (connection->recovery.active && !connection->recovery.relapsed)
+        events_add(node, EVENT_RECOVERY, &subject, "traffic with %s runs again, after %.2f s",
+                   connection->peer_name,
+                   (double)(node_now(node) - connection->recovery.noticed_at) / SECOND);
     node->totals.resumes += connection->has_worked;
     if (plan->degraded && !connection->was_degraded) {
         node->totals.failovers++;

@@ -3,7 +3,9 @@
 #include <stdio.h>
 
 #include "daemon/conn/outbound.h"
+#include "daemon/conn/waits.h"
 #include "daemon/engine/msg/positions.h"
+#include "daemon/job/devices.h"
 #include "daemon/job/step.h"
 #include "daemon/node/lacks.h"
 
@@ -20,9 +22,23 @@ static bool has_unfinished_requests(const struct connection *connection)
                : SHARED_GET(ring->receives[next % RECEIVE_SLOTS].sequence) == next + 1;
 }
 
+void teardown_note_departure(struct connection *connection)
+{
+    struct job *job = connection->job;
+    if (!job->record.first_to_exit.who.known && !job_is_ending(job) &&
+        waits_lost_its_peer(connection))
+        job->record.first_to_exit = connection->teardown->heard;
+}
+
+void teardown_note_departures(struct job *job)
+{
+    LIST_EACH (struct connection, connection, &job->connections, in_job)
+        teardown_note_departure(connection);
+}
+
 static void publish_failure(struct connection *connection)
 {
-    const struct teardown *teardown = connection->teardown;
+    struct teardown *teardown = connection->teardown;
     struct node *node = connection->node;
     struct ring *ring = connection->ring;
     const char *nic = node->nics[connection->device->nics[0]].info.name;
@@ -33,8 +49,9 @@ static void publish_failure(struct connection *connection)
               teardown->why.text);
     lacks_explain(node, &error);
     /* A peer that closes an idle connection is how every job ends. */
-    bool matters =
-        !teardown->peer_closed || !connection->has_worked || has_unfinished_requests(connection);
+    teardown->failed_requests = has_unfinished_requests(connection);
+    bool matters = !teardown->peer_closed || !connection->has_worked || teardown->failed_requests;
+    teardown_note_departure(connection);
     static_assert(sizeof ring->error >= sizeof error.text, "the ring holds any error");
     for (size_t i = 0; i == 0 || error.text[i - 1]; i++)
         SHARED_SET(ring->error[i], error.text[i]);
@@ -43,7 +60,8 @@ static void publish_failure(struct connection *connection)
     if (!matters)
         return;
     struct event_subject subject = connection_subject(connection, nic, error.code);
-    node->totals.connections_failed++;
+    /* A job that is cancelled is no fault of the network's. */
+    node->totals.connections_failed += !teardown->by_peers_job;
     connection->job->record.last_error = error;
     events_add(node, EVENT_ERROR, &subject, "%s", error.text);
 }
@@ -113,13 +131,28 @@ static bool job_may_go(const struct connection *connection)
            job_is_ending(connection->job) || node_now(connection->node) >= teardown->acknowledge_by;
 }
 
+static void keep_totals(struct connection *connection)
+{
+    struct job_record *record = &connection->job->record;
+    struct traffic traffic = connection_traffic(connection);
+    struct peer_total total = waits_as_total(connection);
+    traffic_add(&record->traffic, &traffic);
+    if (*total.peer)
+        peer_totals_add(&record->peers, &total);
+    /* If the daemon is only stopping, the ring goes on. */
+    if (connection->node->stopping)
+        return;
+    SHARED_SET(connection->ring->bytes, 0);
+    SHARED_SET(connection->ring->messages, 0);
+    device_keep_traffic(connection->device, &traffic);
+}
+
 static void leave_job(struct connection *connection)
 {
     struct job *job = connection->job;
-    struct traffic traffic = connection_traffic(connection);
     list_remove(&connection->in_job);
     if (connection->ring) {
-        traffic_add(&job->record.traffic, &traffic);
+        keep_totals(connection);
         map_remove(&job->connection_ids, connection->id);
         map_remove(&connection->device->rings, (uintptr_t)connection->ring);
         /* Unanswered, the job asks the next daemon, which can still tell the peer. */

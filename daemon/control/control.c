@@ -9,6 +9,8 @@
 #include "daemon/job/welcome.h"
 #include "daemon/node/events.h"
 #include "daemon/node/placement.h"
+#include "daemon/why/stall.h"
+#include "daemon/why/walk.h"
 
 #define FAST_TICK (10 * MILLISECOND)
 #define SLOW_TICK SECOND
@@ -53,7 +55,7 @@ bool control_start(struct node *node, unsigned cores, struct copier *copier, str
     if (!node->engine)
         return false;
     node->incarnation = node_random(node);
-    node->started_at = node->beat_at = node_now(node);
+    node->started_at = node->beat_at = node->sampled_at = node_now(node);
     node->events = events_new();
     node->prober = job_new_prober(node);
     return true;
@@ -63,6 +65,7 @@ void control_stop(struct node *node)
 {
     node->stopping = true;
     peers_hang_up(node);
+    walks_run(node);
     LIST_EACH (struct job, job, &node->jobs, in_node)
         job_end(job, "the daemon is stopping");
     job_end(node->prober, "the daemon is stopping");
@@ -72,7 +75,7 @@ void control_stop(struct node *node)
 bool control_is_idle(const struct node *node)
 {
     return list_is_empty(&node->jobs) && !node->prober && list_is_empty(&node->timed) &&
-           !node->legacy.loading;
+           list_is_empty(&node->walks) && !node->legacy.loading;
 }
 
 static void run_peer(struct peer *peer)
@@ -188,6 +191,11 @@ static void beat(struct node *node, uint64_t now)
     peers_beat(node);
 }
 
+static uint64_t earlier(uint64_t a, uint64_t b)
+{
+    return a < b ? a : b;
+}
+
 uint64_t control_turn(struct node *node)
 {
     uint64_t now = node_now(node);
@@ -206,8 +214,10 @@ uint64_t control_turn(struct node *node)
     for (unsigned i = 0; i < BATCH && !list_is_empty(&node->deferred_connections); i++)
         connection_wake(LIST_POP(&node->deferred_connections, struct connection, in_deferred));
     run_woken(node);
+    uint64_t next = stalls_watch(node);
+    next = earlier(next, walks_run(node));
     if (!list_is_empty(&node->deferred_connections))
         return now;
-    uint64_t next = node->beat_at < node->slow_tick_at ? node->beat_at : node->slow_tick_at;
-    return !list_is_empty(&node->timed) && node->fast_tick_at < next ? node->fast_tick_at : next;
+    next = earlier(next, earlier(node->beat_at, node->slow_tick_at));
+    return list_is_empty(&node->timed) ? next : earlier(next, node->fast_tick_at);
 }

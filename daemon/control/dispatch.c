@@ -5,17 +5,21 @@
 #include "daemon/conn/ends.h"
 #include "daemon/conn/inbound.h"
 #include "daemon/conn/listener.h"
+#include "daemon/conn/teardown.h"
 #include "daemon/job/devices.h"
 #include "daemon/job/regions.h"
 #include "daemon/job/welcome.h"
 #include "daemon/node/events.h"
+#include "daemon/why/walk.h"
 
 void dispatch_client_lost(struct local_client *client)
 {
-    if (client->job)
-        job_end(client->job, "its job exited");
-    else
+    if (!client->job) {
         local_client_close(client, NULL);
+        return;
+    }
+    teardown_note_departures(client->job);
+    job_exited(client->job);
 }
 
 void dispatch_garbage(struct local_client *client)
@@ -61,6 +65,9 @@ static void serve_job(struct job *job, struct frame *frame)
     case FERRY__REQUEST__KIND_END:
         ends_request(job, request->end);
         break;
+    case FERRY__REQUEST__KIND_PROGRESS:
+        job_take_progress(job, request->progress);
+        break;
     default:
         job_dismiss(job, ERROR_BAD_REQUEST,
                     "the plugin sent a request that ferryd " FERRY_VERSION " does not know");
@@ -70,11 +77,17 @@ static void serve_job(struct job *job, struct frame *frame)
 struct query *dispatch_request(struct local_client *client, struct frame *frame)
 {
     const Ferry__Request *request = (const Ferry__Request *)frame->message;
+    struct platform *platform = client->node->platform;
     struct error why;
     if (client->job) {
         serve_job(client->job, frame);
     } else if (request->kind_case == FERRY__REQUEST__KIND_QUERY) {
         return query_begin(client, request->query);
+    } else if (request->kind_case == FERRY__REQUEST__KIND_WHY) {
+        if (!walk_for_client(client, request->why->job, &why))
+            local_client_refuse(client, why.text);
+    } else if (request->kind_case == FERRY__REQUEST__KIND_RECALL && platform->recall) {
+        platform->recall(platform, client, request->recall);
     } else if (request->kind_case == FERRY__REQUEST__KIND_HELLO && !client->is_admin) {
         if (!local_client_has_room(client, request->hello->resuming, &why) ||
             !job_start(client, request->hello, &why))
@@ -96,6 +109,6 @@ struct query *dispatch_request(struct local_client *client, struct frame *frame)
 
 void dispatch_peer_message(struct peer *peer, const Ferry__PeerMessage *message)
 {
-    if (peer_receive(peer, message))
+    if (peer_receive(peer, message) && !walk_receive(peer, message))
         inbound_receive(peer, message);
 }

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "daemon/base/alloc.h"
+#include "daemon/engine/core/worker.h"
 #include "daemon/engine/engine.h"
 #include "daemon/job/step.h"
 #include "daemon/memory/sealed.h"
@@ -84,6 +85,24 @@ static void free_device(struct job *job, struct device *device)
     free(device);
 }
 
+static void take_earlier_traffic(struct job *job, const struct arena *arena)
+{
+    struct traffic traffic = {SHARED_GET(arena->bytes_sent), SHARED_GET(arena->bytes_received),
+                              SHARED_GET(arena->messages_sent),
+                              SHARED_GET(arena->messages_received)};
+    traffic_add(&job->record.traffic, &traffic);
+    traffic_add(&job->record.carried_before, &traffic);
+}
+
+void device_keep_traffic(struct device *device, const struct traffic *traffic)
+{
+    struct arena *arena = device->doorbell.arena;
+    COUNT_UP(arena->bytes_sent, traffic->bytes_sent);
+    COUNT_UP(arena->bytes_received, traffic->bytes_received);
+    COUNT_UP(arena->messages_sent, traffic->messages_sent);
+    COUNT_UP(arena->messages_received, traffic->messages_received);
+}
+
 static void finish_adding(struct job *job)
 {
     struct device *device = job->task;
@@ -93,6 +112,8 @@ static void finish_adding(struct job *job)
         return;
     }
     job_accept(job, device->id);
+    if (job->resumed)
+        take_earlier_traffic(job, device->doorbell.arena);
     list_append(&job->devices, &device->in_job);
     for (unsigned i = 0; i < device->nic_count; i++)
         job->wanted_nics |= UINT64_C(1) << device->nics[i];

@@ -23,6 +23,8 @@ void job_beat(struct job *job)
         clock->left_out += now - clock->changed_at;
     if (clock->suspended || suspended)
         clock->changed_at = now;
+    if (suspended && !clock->suspended)
+        clock->suspended_at = now;
     clock->suspended = suspended;
     if (!suspended)
         job_tell_deadline(job);

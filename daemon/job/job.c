@@ -2,6 +2,7 @@
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "daemon/base/alloc.h"
 #include "daemon/engine/engine.h"
@@ -10,9 +11,11 @@
 #include "daemon/job/step.h"
 #include "daemon/memory/guard.h"
 #include "daemon/node/events.h"
+#include "proto/version.h"
 
 enum {
-    ENDED_JOBS_KEPT = 256
+    ENDED_JOBS_KEPT = 256,
+    PROGRESS_SIZE_MAX = 20 << 10,
 };
 
 struct job *job_new(struct node *node)
@@ -33,7 +36,10 @@ struct job *job_new_prober(struct node *node)
 
 static void forget_oldest_ended(struct node *node)
 {
-    free(LIST_POP(&node->ended_jobs, struct job, in_node));
+    struct job *job = LIST_POP(&node->ended_jobs, struct job, in_node);
+    list_remove(&job->in_changed);
+    job_record_free(&job->record);
+    free(job);
     node->ended_job_count--;
 }
 
@@ -41,6 +47,8 @@ void jobs_forget_ended(struct node *node)
 {
     while (node->ended_job_count)
         forget_oldest_ended(node);
+    LIST_EACH (struct earlier_job, earlier, &node->earlier_jobs, in_node)
+        earlier_job_free(earlier);
 }
 
 static void retire(struct job *job)
@@ -58,6 +66,9 @@ static void retire(struct job *job)
     job->client = NULL;
     job->record.ended_unix_ms = unix_time_ms();
     traffic_add(&node->totals.traffic, &job->record.traffic);
+    traffic_subtract(&node->totals.traffic, &job->record.carried_before);
+    job->progress = scratch_keep(&job->progress_memory, NULL);
+    job_note_change(job);
     node->totals.cache_hits += job->record.cache_hits;
     list_remove(&job->in_node);
     list_append(&node->ended_jobs, &job->in_node);
@@ -94,13 +105,58 @@ void job_run(struct job *job)
         job_pause(job, false);
 }
 
+static const char *outcome_of(const struct job *job)
+{
+    const struct job_record *record = &job->record;
+    return job->dismissed                                               ? "dismissed"
+           : job->node->stopping                                        ? "daemon_stopped"
+           : record->killed && !record->first_to_exit.who.known         ? "killed"
+           : record->last_error.code || record->first_to_exit.who.known ? "failed"
+           : job->connection_ids.count > job->lingering                 ? "exited"
+                                                                        : "finished";
+}
+
 void job_end(struct job *job, const char *why)
 {
     if (job_is_ending(job))
         return;
+    job->record.outcome = outcome_of(job);
+    if (job->stall.reported)
+        job->record.stalled_ms = (node_now(job->node) - job->stall.moved_at) / MILLISECOND;
     error_set(&job->end_reason, ERROR_JOB_DROPPED, "%s", why);
     job_pause(job, true);
     job_wake_connections(job);
+}
+
+void job_exited(struct job *job)
+{
+    /* An older plugin cannot say that it is exiting. */
+    bool killed = job->version >= 2 && job->connection_ids.count > job->lingering;
+    LIST_EACH (struct device, device, &job->devices, in_job)
+        killed &= !SHARED_GET(device->doorbell.arena->exiting);
+    job->record.killed |= killed && !job_is_ending(job);
+    job_end(job, "its job exited");
+}
+
+void job_take_progress(struct job *job, const Ferry__Progress *progress)
+{
+    if (progress->n_memberships <= MEMBERSHIPS_TOLD_MAX &&
+        ferry__progress__get_packed_size(progress) <= PROGRESS_SIZE_MAX)
+        job->progress = scratch_keep(&job->progress_memory, &progress->base);
+}
+
+struct process_name job_name(const struct job *job, int rank)
+{
+    const struct job_record *record = &job->record;
+    struct process_name name = {.known = true,
+                                .pid = (uint32_t)job->owner.pid,
+                                .rank = rank,
+                                .world_rank = record->world_rank};
+    memcpy(name.host, job->node->host, sizeof name.host);
+    socket_address_format(&job->node->address, name.address);
+    memcpy(name.slurm_job, job_record_slurm_job(record), sizeof name.slurm_job);
+    memcpy(name.pod, record->pod, sizeof name.pod);
+    return name;
 }
 
 void job_dismiss(struct job *job, enum error_code code, const char *why)

@@ -4,8 +4,8 @@
  * read from the job until that is over. So a slow registration holds up only its own job. */
 #pragma once
 
+#include "daemon/job/record.h"
 #include "daemon/node/events.h"
-#include "daemon/node/identity.h"
 #include "daemon/node/local_client.h"
 
 /* One or more NICs that NCCL sees as one, with the arena of its connections' rings. */
@@ -18,23 +18,17 @@ struct device {
     struct list in_job;
 };
 
-/* What outlives a job, for operators. */
-struct job_record {
-    struct identity identity;
-    char tag[64], release[32];
-    uint64_t started_unix_ms, ended_unix_ms;
-    /* Of the connections and devices that are gone. */
-    struct traffic traffic;
-    uint64_t cache_hits;
-    uint64_t mechanisms[MECHANISMS_COUNTED];
-    unsigned weight;
-    struct error last_error;
+enum {
+    WALKS_REMEMBERED = 64
 };
 
 struct job {
     struct list in_node;
     struct node *node;
     uint64_t id;
+    /* Random names for it: the one that peers and the history use, and its plugin's own. */
+    uint64_t key, plugin_key;
+    struct list in_changed;
     struct local_client *client;
     struct memory_owner owner;
     struct job_record record;
@@ -52,7 +46,20 @@ struct job {
         bool has_spoken, suspended;
         /* When it was last seen suspended or waking, and the time that was left out before then. */
         uint64_t changed_at, left_out;
+        uint64_t suspended_at;
     } clock;
+    /* What its plugin last said, or NULL. */
+    Ferry__Progress *progress;
+    struct scratch progress_memory;
+    /* See why/stall.h. */
+    struct job_stall {
+        bool reported;
+        /* When a message was last seen to move, and the earliest time for another walk. */
+        uint64_t moved_at, walk_at;
+    } stall;
+    /* The last walks that have come to it. */
+    uint64_t walks[WALKS_REMEMBERED];
+    unsigned walk_count;
 
     struct job_ctx *job_ctx;
     /* The NICs on which it has a domain and its regions are registered, and those that it needs. */
@@ -91,6 +98,8 @@ struct job *job_new(struct node *node);
 struct job *job_new_prober(struct node *node);
 /* Has its connections closed and all that it holds freed, and then lists it as ended. */
 void job_end(struct job *job, const char *why);
+/* The same, for a process that has gone. */
+void job_exited(struct job *job);
 /* The same, for a job that broke the protocol and is still there to be told. */
 void job_dismiss(struct job *job, enum error_code code, const char *why);
 /* For control_turn: begins its next step, reads its next request, or retires and may free it. */
@@ -98,6 +107,15 @@ void job_run(struct job *job);
 /* Dismisses a job whose mapped memory has gone (guard.h), if there is one. */
 void jobs_check_memory(struct node *node);
 void jobs_forget_ended(struct node *node);
+void job_take_progress(struct job *job, const Ferry__Progress *progress);
+/* With this rank in some communicator, or -1. */
+struct process_name job_name(const struct job *job, int rank);
+
+/* The history should hear of it. */
+static inline void job_note_change(struct job *job)
+{
+    list_ensure(&job->node->changed_jobs, &job->in_changed);
+}
 
 static inline void job_wake(struct job *job)
 {
@@ -112,7 +130,8 @@ static inline void job_wake_connections(struct job *job)
 
 static inline struct event_subject job_subject(const struct job *job, enum error_code code)
 {
-    return (struct event_subject){.job = job->id, .pid = job->owner.pid, .code = code};
+    return (struct event_subject){
+        .job = job->id, .pid = job->owner.pid, .whose = job->record.whose, .code = code};
 }
 
 static inline bool job_is_ending(const struct job *job)

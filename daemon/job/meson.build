@@ -1,5 +1,5 @@
 job = declare_dependency(
   link_with: static_library('job',
-    'devices.c', 'heartbeat.c', 'job.c', 'regions.c', 'step.c', 'welcome.c',
+    'devices.c', 'heartbeat.c', 'job.c', 'record.c', 'regions.c', 'step.c', 'welcome.c',
     dependencies: node),
   dependencies: node)

@@ -83,13 +83,59 @@ static void read_identity(struct job *job)
     identity_read(job->task, job->owner.pid, job->owner.uid);
 }
 
+static void say_whose(struct job_record *record)
+{
+    const char *slurm_job = job_record_slurm_job(record);
+    snprintf(record->whose, sizeof record->whose, ", user %s%s%s%s%.23s%s%s", record->identity.user,
+             *record->tag ? ", tag " : "", record->tag, *slurm_job ? ", Slurm job " : "", slurm_job,
+             *record->pod ? ", pod " : "", record->pod);
+}
+
 static void welcome(struct job *job)
 {
     job->record.identity = *(struct identity *)job->task;
     free(job->task);
+    say_whose(&job->record);
+    job_note_change(job);
     job_apply_settings(job);
     if (!job_is_ending(job))
         send_welcome(job);
+}
+
+static void take_launch(struct job_record *record, const Ferry__Launch *launch)
+{
+    record->world_rank = launch ? launch->rank : -1;
+    if (!launch)
+        return;
+    snprintf(record->launch, sizeof record->launch, "%s", launch->name);
+    snprintf(record->slurm_job, sizeof record->slurm_job, "%s", launch->slurm_job);
+    snprintf(record->pod, sizeof record->pod, "%s", launch->pod);
+}
+
+static bool continue_earlier(struct job *job)
+{
+    LIST_EACH (struct earlier_job, earlier, &job->node->earlier_jobs, in_node) {
+        const Ferry__Job *was = earlier->message;
+        if (earlier->plugin_key != job->plugin_key || was->uid != job->owner.uid ||
+            was->pid != (uint32_t)job->owner.pid)
+            continue;
+        job->id = was->id;
+        job->key = earlier->key;
+        job_record_restore(&job->record, was);
+        earlier_job_free(earlier);
+        return true;
+    }
+    return false;
+}
+
+/* Reports go through the running jobs in the order of their ids. */
+static void enlist(struct job *job)
+{
+    struct list *jobs = &job->node->jobs, *before = jobs;
+    while (!list_is_empty(jobs) && before->previous != jobs &&
+           CONTAINER_OF(before->previous, struct job, in_node)->id > job->id)
+        before = before->previous;
+    list_append(before, &job->in_node);
 }
 
 bool job_start(struct local_client *client, const Ferry__Hello *hello, struct error *why)
@@ -110,7 +156,6 @@ bool job_start(struct local_client *client, const Ferry__Hello *hello, struct er
         return failed(why, ERROR_NIC, "this node has no usable NIC; `ferryctl nics` says why");
 
     struct job *job = client->job = job_new(node);
-    job->id = ++node->last_job_id;
     job->client = client;
     job->version = version;
     job->resumed = hello->resuming;
@@ -120,7 +165,14 @@ bool job_start(struct local_client *client, const Ferry__Hello *hello, struct er
     snprintf(job->record.tag, sizeof job->record.tag, "%s", hello->tag);
     snprintf(job->record.release, sizeof job->record.release, "%s", hello->release);
     snprintf(job->job_class, sizeof job->job_class, "%s", hello->job_class);
-    list_append(&node->jobs, &job->in_node);
+    take_launch(&job->record, hello->launch);
+    job->plugin_key = hello->key;
+    job->stall.moved_at = node_now(node);
+    if (!job->resumed || !continue_earlier(job)) {
+        job->id = ++node->last_job_id;
+        job->key = node_random(node);
+    }
+    enlist(job);
     job->task = NEW(struct identity);
     job_offload(job, read_identity, welcome);
     return true;

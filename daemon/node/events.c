@@ -1,5 +1,6 @@
 #include "daemon/node/events.h"
 
+#include <inttypes.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -17,7 +18,14 @@ static const struct {
     [EVENT_FAILBACK] = {"failback", LOG_INFO},      [EVENT_ERROR] = {"error", LOG_ERR},
     [EVENT_LIMIT] = {"limit", LOG_WARNING},         [EVENT_DRAIN] = {"drain", LOG_INFO},
     [EVENT_RELOAD] = {"reload", LOG_INFO},          [EVENT_LACK] = {"lack", LOG_ERR},
-    [EVENT_LACK_OVER] = {"lack_over", LOG_INFO},
+    [EVENT_LACK_OVER] = {"lack_over", LOG_INFO},    [EVENT_RECOVERY] = {"recovery", LOG_INFO},
+    [EVENT_STALL] = {"stall", LOG_WARNING},         [EVENT_STALL_OVER] = {"stall_over", LOG_INFO},
+    [EVENT_CRASH] = {"crash", LOG_WARNING},         [EVENT_HISTORY] = {"history", LOG_WARNING},
+};
+
+enum {
+    /* A fault, its recovery and a failover come by turns. */
+    REPEATS_SOUGHT = 3
 };
 
 uint64_t unix_time_ms(void)
@@ -39,15 +47,24 @@ void events_free(struct event_log *log)
     free(log);
 }
 
-/* One fault hits every connection of a job to a peer, and a client at its limit may go on asking.
- * Each is told once. */
+static bool repeats(const struct event *earlier, const struct event *event)
+{
+    return earlier->job == event->job && earlier->kind == event->kind &&
+           event->unix_ms - earlier->unix_ms < 1000 && strcmp(earlier->peer, event->peer) == 0 &&
+           (event->kind == kinds[EVENT_RECOVERY].name ||
+            strcmp(earlier->what.text, event->what.text) == 0);
+}
+
+/* One fault hits every connection of a job to a peer, and so does its recovery, and a client at its
+ * limit may go on asking. Each is told once. */
 static bool repeats_last(const struct event_log *log, const struct event *event)
 {
-    const struct event *last = log->kept[log->last_id % EVENTS_KEPT];
-    bool may_repeat = event->job || event->kind == kinds[EVENT_LIMIT].name;
-    return last && may_repeat && last->job == event->job && last->kind == event->kind &&
-           event->unix_ms - last->unix_ms < 1000 && strcmp(last->peer, event->peer) == 0 &&
-           strcmp(last->what.text, event->what.text) == 0;
+    if (!event->job && event->kind != kinds[EVENT_LIMIT].name)
+        return false;
+    for (uint64_t id = log->last_id; id && id + REPEATS_SOUGHT > log->last_id; id--)
+        if (repeats(log->kept[id % EVENTS_KEPT], event))
+            return true;
+    return false;
 }
 
 void events_add(struct node *node, enum event_kind kind, const struct event_subject *subject,
@@ -74,10 +91,12 @@ void events_add(struct node *node, enum event_kind kind, const struct event_subj
     *slot = alloc_copy(&event, sizeof event);
 
     struct log_fields fields = {event.kind, subject->nic, subject->peer, subject->pid};
+    /* The log puts the level in front, which for an error is also its kind. */
+    const char *label = kind == EVENT_ERROR ? "" : event.kind, *comma = *label ? ", " : "";
     if (subject->job)
-        log_write(kinds[kind].level, &fields, "%s, pid %d: %s", event.kind, fields.job_pid,
-                  event.what.text);
+        log_write(kinds[kind].level, &fields, "%s%spid %d: %s (job %" PRIu64 "%s)", label, comma,
+                  fields.job_pid, event.what.text, event.job, subject->whose ?: "");
     else
-        log_write(kinds[kind].level, &fields, "%s%s%s: %s", event.kind, *event.nic ? ", " : "",
-                  event.nic, event.what.text);
+        log_write(kinds[kind].level, &fields, "%s%s%s%s%s", label, *event.nic ? comma : "",
+                  event.nic, *label || *event.nic ? ": " : "", event.what.text);
 }

@@ -7,6 +7,7 @@ enum event_kind {
     EVENT_PORT_DOWN,
     EVENT_PORT_UP,
     EVENT_FAULT,
+    EVENT_RECOVERY,
     EVENT_FAILOVER,
     EVENT_FAILBACK,
     EVENT_ERROR,
@@ -15,6 +16,10 @@ enum event_kind {
     EVENT_RELOAD,
     EVENT_LACK,
     EVENT_LACK_OVER,
+    EVENT_STALL,
+    EVENT_STALL_OVER,
+    EVENT_CRASH,
+    EVENT_HISTORY,
 };
 
 enum {
@@ -26,6 +31,8 @@ struct event_subject {
     const char *nic, *peer;
     uint64_t job;
     pid_t pid;
+    /* The job's user, tag and so on, for the log. */
+    const char *whose;
     /* The node counts events by this. */
     enum error_code code;
 };

@@ -50,6 +50,21 @@ bool local_client_has_room(const struct local_client *client, bool resuming, str
     return true;
 }
 
+void local_client_hold(struct local_client *client, struct local_client **at)
+{
+    assert(!client->awaited_at);
+    *at = client;
+    client->awaited_at = at;
+    client->node->platform->pause(client->channel, true);
+}
+
+void local_client_release(struct local_client *client)
+{
+    *client->awaited_at = NULL;
+    client->awaited_at = NULL;
+    client->node->platform->pause(client->channel, false);
+}
+
 void local_client_close(struct local_client *client, const char *why)
 {
     assert(!list_is_linked(&client->in_closed));

@@ -29,6 +29,9 @@ struct local_client *local_client_new(const struct local_client *who);
 bool local_client_has_room(const struct local_client *client, bool resuming, struct error *why);
 void local_client_reply(const struct local_client *client, const Ferry__Reply *reply, int fd);
 void local_client_refuse(const struct local_client *client, const char *why);
+/* For an answer that takes time. Nothing more is read from the client until it is released. */
+void local_client_hold(struct local_client *client, struct local_client **at);
+void local_client_release(struct local_client *client);
 /* Hangs up, having told it `why` unless that is NULL. It is freed in the next turn. */
 void local_client_close(struct local_client *client, const char *why);
 void local_clients_free_closed(struct node *node);

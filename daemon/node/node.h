@@ -1,5 +1,5 @@
 /* The daemon's state, apart from its sockets and threads. The control thread owns it, and all that
- * the headers of node/, peer/, job/, conn/ and admin/ describe. */
+ * the headers of node/, peer/, job/, conn/, why/ and admin/ describe. */
 #pragma once
 
 #include "common/clock.h"
@@ -57,7 +57,7 @@ struct totals {
     struct traffic traffic;
     uint64_t mechanisms[MECHANISMS_COUNTED];
     uint64_t cache_hits, cache_misses, dmabufs_checked;
-    uint64_t connections_opened, connections_failed, resumes, failovers, limit_refusals;
+    uint64_t connections_opened, connections_failed, resumes, failovers, limit_refusals, stalls;
     uint64_t errors[ERROR_CODE_COUNT];
 };
 
@@ -102,6 +102,7 @@ struct node {
     /* What handles say of this daemon. The incarnation is random, and new at each start. */
     struct socket_address address;
     uint64_t incarnation, started_at;
+    char host[65];
     /* Sent to plugins, so that they can tell when this process is gone. -1 if there is none. */
     int pidfd;
     bool maps_host_memory;
@@ -125,6 +126,17 @@ struct node {
     uint64_t last_job_id, last_connection_id, fast_tick_at, slow_tick_at, beat_at;
     /* For how long the daemon has been stopped, up to the last beat. */
     uint64_t time_stopped;
+
+    /* The peers whose channels are open, by serial number. */
+    struct map channels;
+    uint64_t last_channel;
+    /* See why/walk.h and why/stall.h. */
+    struct list walks;
+    struct map tickets;
+    size_t walk_bytes;
+    uint64_t sampled_at;
+    /* Jobs that the history has yet to hear of, and those that it says may come back. */
+    struct list changed_jobs, earlier_jobs;
 
     struct event_log *events;
     struct totals totals;
@@ -166,6 +178,12 @@ static inline void traffic_add(struct traffic *sum, const struct traffic *more)
     sum->bytes_received += more->bytes_received;
     sum->messages_sent += more->messages_sent;
     sum->messages_received += more->messages_received;
+}
+
+static inline void traffic_subtract(struct traffic *sum, const struct traffic *part)
+{
+    traffic_add(sum, &(struct traffic){-part->bytes_sent, -part->bytes_received,
+                                       -part->messages_sent, -part->messages_received});
 }
 
 static inline uint64_t node_now(const struct node *node)

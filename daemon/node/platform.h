@@ -7,7 +7,9 @@
 
 #include "common/topology/address.h"
 #include "daemon/base/mailbox.h"
+#include "proto/admin.pb-c.h"
 
+struct local_client;
 struct peer;
 /* A stream to a client or a peer. The platform owns it; it is valid until hang_up. */
 struct channel;
@@ -38,4 +40,7 @@ struct platform {
     void (*remember_drain)(struct platform *platform, bool draining);
     /* Brings the node's LACK_FDS up to date. May be NULL. */
     void (*count_fds)(struct platform *platform);
+    /* Answers from the history, now or later. May be NULL. */
+    void (*recall)(struct platform *platform, struct local_client *client,
+                   const Ferry__Recall *request);
 };

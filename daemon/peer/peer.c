@@ -82,6 +82,8 @@ static void greet(struct peer *peer, struct channel *channel)
     message.greeting = &greeting;
 
     peer->channel = channel;
+    peer->serial = ++peer->node->last_channel;
+    map_put(&peer->node->channels, peer->serial, peer);
     peer->opened_at = peer->heard_at = node_time_awake(peer->node);
     peer_send(peer, &message);
 }
@@ -128,8 +130,10 @@ struct peer *peer_accept(struct node *node, struct channel *channel,
 
 static void hang_up(struct peer *peer)
 {
-    if (peer->channel)
+    if (peer->channel) {
         peer->node->platform->hang_up(peer->channel);
+        map_remove(&peer->node->channels, peer->serial);
+    }
     peer->channel = NULL;
     peer->version = 0;
     peer->dial_at = node_now(peer->node) + REDIAL_DELAY;
@@ -142,7 +146,7 @@ static void wake(struct peer *peer)
 }
 
 /* A fault may have begun at any time before the next heartbeat was due. */
-static uint64_t silence_of(const struct peer *peer)
+uint64_t peer_silence(const struct peer *peer)
 {
     uint64_t now = node_time_awake(peer->node), due = peer->heard_at + peer->heartbeat_period;
     return peer_is_ready(peer) && now > due ? now - due : 0;
@@ -151,7 +155,7 @@ static uint64_t silence_of(const struct peer *peer)
 static void lose(struct peer *peer, enum error_code code, const char *why)
 {
     error_set(&peer->loss.why, code, "%s", why);
-    peer->loss.silence = silence_of(peer);
+    peer->loss.silence = peer_silence(peer);
     hang_up(peer);
     wake(peer);
 }
@@ -211,7 +215,7 @@ static void beat(struct peer *peer, uint64_t now)
         peer_lost(peer, "its daemon does not answer");
     } else if (peer->unauthenticated && now - peer->opened_at > TOKEN_TIMEOUT) {
         peer_lost(peer, "it presented no token");
-    } else if (silence_of(peer) + HEARTBEAT_PERIOD > peer->node->settings.peers.deadline) {
+    } else if (peer_silence(peer) + HEARTBEAT_PERIOD > peer->node->settings.peers.deadline) {
         peer_lost(peer, "its daemon has gone silent");
     } else if (peer->version) {
         Ferry__Heartbeat heartbeat = FERRY__HEARTBEAT__INIT;

@@ -14,6 +14,8 @@ struct peer {
     char name[SOCKET_TEXT_SIZE];
 
     struct channel *channel;
+    /* Its key in node->channels, which is new for each channel. */
+    uint64_t serial;
     /* The agreed protocol version; 0 until it has greeted us. */
     uint32_t version;
     /* It dialled us, and has not yet presented a token. */
@@ -51,6 +53,9 @@ void peer_dial_afresh(struct peer *peer);
 void peer_send(struct peer *peer, const Ferry__PeerMessage *message);
 /* It has presented a token. */
 void peer_authenticate(struct peer *peer);
+
+/* For how long it has certainly been unreachable, though its channel is open. */
+uint64_t peer_silence(const struct peer *peer);
 
 /* Sends heartbeats, gives up on silent peers, and frees those that no connection needs. */
 void peers_beat(struct node *node);

@@ -115,11 +115,16 @@ static void send_report(struct pending_report *report, const char *refusal)
     watch(channel);
 }
 
+void channel_report(struct channel *channel, struct query *query)
+{
+    report_begin(&channel->channels->reports, &channel->report, channel->client, query);
+}
+
 static void serve_request(struct channel *channel)
 {
     struct query *query = dispatch_request(channel->client, &channel->reader.frame);
     if (query)
-        report_begin(&channel->channels->reports, &channel->report, channel->client, query);
+        channel_report(channel, query);
 }
 
 /* Reads the first word. If that begins a stream's hello, it reads the rest and ends the channel,

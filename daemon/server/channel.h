@@ -27,6 +27,8 @@ struct channel *channel_dial(struct channels *channels, const struct socket_addr
                              struct peer *peer);
 
 void channel_send(struct channel *channel, const ProtobufCMessage *message, int fd);
+/* Takes the query, and sends its answer as the client has room. */
+void channel_report(struct channel *channel, struct query *query);
 void channel_pause(struct channel *channel, bool paused);
 bool channel_has_unread(struct channel *channel);
 void channel_hang_up(struct channel *channel);

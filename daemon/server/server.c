@@ -26,6 +26,7 @@
 #include "daemon/server/metrics_http.h"
 #include "daemon/server/nic_scan.h"
 #include "daemon/server/offload.h"
+#include "daemon/server/recorder.h"
 
 enum {
     STOP_TIMEOUT_MS = 10000,
@@ -42,6 +43,7 @@ struct server {
     struct listeners listeners;
     struct health health;
     struct offload *offload;
+    struct recorder *recorder;
     struct nic_scan nic_scan;
     bool outgrown;
     struct threads *threads;
@@ -92,6 +94,12 @@ static void platform_count_fds(struct platform *platform)
     health_count_fds(&server_of(platform)->health);
 }
 
+static void platform_recall(struct platform *platform, struct local_client *client,
+                            const Ferry__Recall *request)
+{
+    recorder_recall(server_of(platform)->recorder, client, request);
+}
+
 static void on_mail(uv_poll_t *poll, int status, int events)
 {
     (void)status, (void)events;
@@ -137,7 +145,8 @@ static void before_waiting(uv_prepare_t *prepare)
     }
     uint64_t due = control_turn(node), channels_due = channels_flush(&server->channels);
     due = channels_due < due ? channels_due : due;
-    if (node->stopping && control_is_idle(node) && !server->nic_scan.running &&
+    bool has_stopped = node->stopping && control_is_idle(node);
+    if (recorder_run(server->recorder, has_stopped) && has_stopped && !server->nic_scan.running &&
         !server->health.running)
         uv_stop(&server->loop);
 
@@ -295,10 +304,12 @@ static bool serve(struct server *server, struct error *why)
     if (!listeners_open(&server->listeners, why) ||
         !(server->threads = threads_start(node->engine, cores, why)))
         return false;
+    server->recorder = recorder_start(node, server->parts->state_dir);
     watch_everything(server);
     announce(node);
     uv_run(&server->loop, UV_RUN_DEFAULT);
     threads_stop(server->threads);
+    recorder_free(server->recorder);
     return true;
 }
 
@@ -343,7 +354,8 @@ enum server_end server_run(const struct server_parts *parts, struct error *why)
                                          .has_unread = channel_has_unread,
                                          .hang_up = channel_hang_up,
                                          .remember_drain = platform_remember_drain,
-                                         .count_fds = platform_count_fds};
+                                         .count_fds = platform_count_fds,
+                                         .recall = platform_recall};
     server->parts = parts;
     server->channels = (struct channels){
         .loop = &server->loop, .node = node, .reports.turns = &server->channels.turns};
@@ -357,6 +369,7 @@ enum server_end server_run(const struct server_parts *parts, struct error *why)
     fit_limits_to_kernel(&node->settings);
     node->discovery = parts->discovery;
     node->address = parts->runtime_dir->advertised;
+    gethostname(node->host, sizeof node->host - 1);
     node->pidfd = (int)syscall(SYS_pidfd_open, getpid(), 0);
     node->mailbox.wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     node->maps_host_memory = parts->maps_host_memory;

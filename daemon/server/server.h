@@ -11,6 +11,7 @@ struct server_parts {
     /* To read the settings again on SIGHUP. */
     const struct settings_source *source;
     struct runtime_dir *runtime_dir;
+    const char *state_dir;
     struct discovery *discovery;
     struct gpu_direct *gpu_direct;
     bool maps_host_memory;

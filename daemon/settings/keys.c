@@ -208,6 +208,19 @@ const struct key settings_keys[] = {
         .meaning = "The users' weights, as NAME:WEIGHT pairs by user name or number, such as "
                    "ann:4, 1001:2."),
 
+    KEY(waits, window, SECONDS, "10s", RANGE("2s", "1h"), RELOADABLE,
+        .meaning = "The recent time by which `ferryctl why` judges slow links and late ranks. It "
+                   "takes a job for stuck after half of this. Raise it above the length of a "
+                   "training step. A bare number is seconds."),
+    KEY(waits, stall, SECONDS, "30s", RANGE("1s", "24h"), WORDS(word_off), RELOADABLE,
+        .meaning = "How long a job may wait with no message moving before that is reported as a "
+                   "stall, in the events, the metrics and the job's own log. A stall never fails "
+                   "a job. A bare number is seconds."),
+
+    KEY(history, size, SIZE, "64MiB", RANGE("1MiB", "64GiB"), WORDS(word_off),
+        .meaning = "How large the history of jobs and events may grow. The oldest are deleted to "
+                   "make room."),
+
     KEY(metrics, listen, LISTENER, "off", RANGE("1", "65535"), WORDS(word_off),
         .meaning = "An ADDRESS:PORT, such as 0.0.0.0:9483, on which to serve /metrics to "
                    "Prometheus. It asks for no password."),

@@ -47,10 +47,6 @@ struct key {
     const char *meaning;
 };
 
-enum {
-    KEY_COUNT = 45
-};
-
 extern const struct key settings_keys[KEY_COUNT];
 
 /* `name` may be SECTION.KEY, in which case `section` is ignored. NULL comes with the nearest right

@@ -1,5 +1,6 @@
 #include "daemon/settings/settings.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -16,18 +17,6 @@ void settings_set_defaults(struct settings *settings)
         value_assign(settings, key, key->preset, &unused);
 }
 
-static void confine_to_loopback(struct settings *settings)
-{
-    struct ip_address loopback;
-    ip_parse("127.0.0.1", &loopback);
-    settings->nics.backend = BACKEND_TCP;
-    settings->nics.include = (struct name_list){1, {"lo"}};
-    settings->peers.listen = (struct socket_address){loopback, 0};
-    settings->peers.advertise = (struct ip_address){0};
-    if (settings->metrics.listen.port)
-        settings->metrics.listen.ip = loopback;
-}
-
 static bool apply_override(struct settings *settings, const char *override, struct error *why)
 {
     char *copy = alloc_copy(override, strlen(override) + 1), *value = copy;
@@ -40,6 +29,19 @@ static bool apply_override(struct settings *settings, const char *override, stru
     bool applied = key && value_assign(settings, key, value, why);
     free(copy);
     return applied || failed(why, ERROR_SETTINGS, "-o %.80s: %s", override, why->text);
+}
+
+static void confine_to_loopback(struct settings *settings)
+{
+    struct error unused;
+    char metrics[48];
+    snprintf(metrics, sizeof metrics, "metrics.listen=127.0.0.1:%u", settings->metrics.listen.port);
+    apply_override(settings, "nics.backend=tcp", &unused);
+    apply_override(settings, "nics.include=lo", &unused);
+    apply_override(settings, "peers.listen=127.0.0.1:0", &unused);
+    apply_override(settings, "peers.advertise=auto", &unused);
+    if (settings->metrics.listen.port)
+        apply_override(settings, metrics, &unused);
 }
 
 static bool read_sources(struct settings *settings, const struct settings_source *source,

@@ -10,6 +10,7 @@
 #include "daemon/fabric/options.h"
 
 enum {
+    KEY_COUNT = 48,
     WORKERS_MAX = 32,
     SETTINGS_LIST_MAX = 64,
 };
@@ -89,6 +90,15 @@ struct settings {
         struct weight_list classes, users;
     } shares;
     struct {
+        /* The recent time that verdicts judge, and the wait that is reported unasked; 0 is never.
+         */
+        uint64_t window, stall;
+    } waits;
+    struct {
+        /* 0 keeps none. */
+        uint64_t size;
+    } history;
+    struct {
         /* Port 0 is off. */
         struct socket_address listen;
     } metrics;
@@ -96,6 +106,8 @@ struct settings {
         /* A syslog level. */
         int level;
     } log;
+    /* Each key's value as it was written, for reports. It comes last. */
+    char texts[KEY_COUNT][256];
 };
 
 struct settings_source {

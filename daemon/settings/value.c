@@ -314,6 +314,7 @@ static bool parse_value(const struct key *key, char *text, void *field, struct e
 bool value_assign(struct settings *settings, const struct key *key, const char *text,
                   struct error *why)
 {
+    snprintf(settings->texts[key - settings_keys], sizeof *settings->texts, "%s", text);
     char *copy = alloc_copy(text, strlen(text) + 1);
     bool parsed = parse_value(key, unquote(text_trim(copy)), (char *)settings + key->offset, why);
     free(copy);
@@ -322,6 +323,7 @@ bool value_assign(struct settings *settings, const struct key *key, const char *
 
 void value_copy(struct settings *to, const struct settings *from, const struct key *key)
 {
+    memcpy(to->texts[key - settings_keys], from->texts[key - settings_keys], sizeof *to->texts);
     memcpy((char *)to + key->offset, (const char *)from + key->offset, key->size);
 }
 

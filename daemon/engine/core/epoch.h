@@ -24,11 +24,17 @@ enum waiting {
 struct flow_counters {
     uint64_t bytes, messages;
     uint64_t waited[WAITING_KINDS];
+    /* Each wait's length in microseconds, squared. */
+    uint64_t waits_squared;
     uint64_t waiting_since;
+    /* When a send was last taken from the ring, or a receive delivered. */
+    uint64_t moved_at;
     /* While it needs writes to land: since when none has, over any number of epochs; else 0. A
      * receiver knows this only of staged messages. */
     uint64_t write_awaited_since;
     uint32_t waiting;
+    /* Of the last send, or of the message that is awaited. NCCL's is the sending rank. */
+    int32_t tag;
 };
 
 struct fault {

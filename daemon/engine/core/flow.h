@@ -106,15 +106,21 @@ static inline void flow_wait_for(struct flow *flow, enum waiting waiting)
     struct flow_counters *counters = flow->epoch->counters;
     if (counters->waiting == waiting)
         return;
-    COUNT_UP(counters->waited[counters->waiting], flow->worker->now - counters->waiting_since);
+    uint64_t length = flow->worker->now - counters->waiting_since;
+    COUNT_UP(counters->waited[counters->waiting], length);
+    if (counters->waiting != WAITING_FOR_NOTHING)
+        COUNT_UP(counters->waits_squared, length / MICROSECOND * (length / MICROSECOND));
     SHARED_SET(counters->waiting_since, flow->worker->now);
     SHARED_SET(counters->waiting, waiting);
 }
 
 static inline void flow_count_message(struct flow *flow, uint32_t size)
 {
-    COUNT_UP(flow->epoch->counters->bytes, size);
-    COUNT_UP(flow->epoch->counters->messages, 1);
+    struct flow_counters *counters = flow->epoch->counters;
+    COUNT_UP(counters->bytes, size);
+    COUNT_UP(counters->messages, 1);
+    SHARED_SET(flow->ring->bytes, counters->bytes);
+    SHARED_SET(flow->ring->messages, counters->messages);
 }
 
 static inline void flow_await_write(struct flow *flow)

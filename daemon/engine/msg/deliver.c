@@ -3,9 +3,16 @@
 void deliver_note_waiting(struct receiver *receiver)
 {
     const struct receive *oldest = receiver_find(receiver, receiver->delivered);
-    flow_wait_for(&receiver->flow, !oldest         ? WAITING_FOR_NOTHING
-                                   : oldest->begun ? WAITING_FOR_WIRE
-                                                   : WAITING_FOR_SENDER);
+    if (!oldest) {
+        flow_wait_for(&receiver->flow, WAITING_FOR_NOTHING);
+        return;
+    }
+    const struct incoming *awaited = oldest->buffers;
+    while (awaited->complete)
+        awaited++;
+    SHARED_SET(receiver->flow.epoch->counters->tag, awaited->tag);
+    flow_wait_for(&receiver->flow,
+                  awaited->has_header || awaited->arrived ? WAITING_FOR_WIRE : WAITING_FOR_SENDER);
 }
 
 void receive_free(struct receiver *receiver, struct receive *receive)
@@ -47,6 +54,10 @@ static void deliver_in_order(struct receiver *receiver)
             count_bytes(flow, &receive->buffers[i]);
             SHARED_SET(slot->buffers[i].received, receive->buffers[i].size);
         }
+        SHARED_SET(flow->epoch->counters->moved_at, flow->worker->now);
+        SHARED_SET(flow->epoch->counters->tag, receive->buffers[0].tag);
+        /* So that each message's wait counts as one, however many receives are posted. */
+        flow_wait_for(flow, WAITING_FOR_NOTHING);
         SHARED_PUBLISH(slot->done, ++receiver->delivered);
         flow_schedule_tx(flow, ack_delay(receiver, receive));
         receive_free(receiver, receive);
@@ -59,7 +70,6 @@ bool deliver_if_complete(struct receiver *receiver, struct incoming *buffer)
 {
     if (buffer->complete || (buffer->has_header && buffer->arrived > buffer->chunks))
         return false;
-    buffer->receive->begun = true;
     if (buffer->has_header && buffer->arrived == buffer->chunks &&
         !list_is_linked(&buffer->in_ungranted)) {
         buffer->complete = true;

@@ -26,7 +26,6 @@ struct incoming {
 struct receive {
     uint64_t number;
     unsigned count, complete;
-    bool begun;
     /* Of its buffers, those whose sends have completed already. */
     unsigned released;
     struct incoming buffers[GROUP_MAX];

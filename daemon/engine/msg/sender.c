@@ -27,14 +27,22 @@ static bool oldest_receive_lacks_a_send(struct sender *sender)
     return false;
 }
 
+/* An eager send may have no receive yet, and one of a group waits for the rest of it. */
+static enum waiting what_is_awaited(const struct sender *sender, bool awaits_job)
+{
+    if (!sender->unfinished)
+        return WAITING_FOR_NOTHING;
+    if (!sender->matched || sender->acknowledged == sender->cts_count)
+        return WAITING_FOR_RECEIVER;
+    return awaits_job ? WAITING_FOR_SENDER : WAITING_FOR_WIRE;
+}
+
 static void note_waiting(struct sender *sender)
 {
-    atomic_store_explicit(&sender->flow.epoch->awaits_job, oldest_receive_lacks_a_send(sender),
-                          memory_order_relaxed);
+    bool awaits_job = oldest_receive_lacks_a_send(sender);
+    atomic_store_explicit(&sender->flow.epoch->awaits_job, awaits_job, memory_order_relaxed);
     sender->flow.awaits_notice = sender->flow.has_board && sender->unfinished;
-    flow_wait_for(&sender->flow, sender->matched      ? WAITING_FOR_WIRE
-                                 : sender->unfinished ? WAITING_FOR_RECEIVER
-                                                      : WAITING_FOR_NOTHING);
+    flow_wait_for(&sender->flow, what_is_awaited(sender, awaits_job));
 }
 
 static void take_send(struct sender *sender, struct send_slot *slot, uint64_t sequence)
@@ -59,6 +67,7 @@ static void take_send(struct sender *sender, struct send_slot *slot, uint64_t se
                               .offset = offset,
                               .size = size,
                               .tag = SHARED_GET(slot->tag)};
+    SHARED_SET(flow->epoch->counters->tag, send->tag);
     sender->unfinished++;
     list_append(&sender->unmatched, &send->in_queue);
     match_new_send(sender, send);
@@ -85,6 +94,7 @@ static bool poll_sends(struct flow *flow)
     }
     if (cursor->sequence == before)
         return false;
+    SHARED_SET(flow->epoch->counters->moved_at, flow->worker->now);
     note_waiting(sender);
     return true;
 }

@@ -1,0 +1,226 @@
+/* A link that is broken, slow, or shared with another job. */
+#include <stdlib.h>
+
+#include "daemon/verdict/rules.h"
+
+/* A slow link takes this many times as long for a byte as the job's typical one, and that costs
+ * this share of the window. */
+#define SLOWER_AT_LEAST 1.8
+#define COSTS_AT_LEAST 0.2
+
+enum {
+    /* Links that carry far less are ruled by latency, and do not compare. */
+    COMPARABLE_WITHIN = 8
+};
+
+/* An edge, and the other end's edge for the same connections. */
+struct link {
+    struct link_end {
+        const struct process *process;
+        const Ferry__Edge *edge;
+    } ends[2];
+    /* Microseconds on the wire for each byte, and those of the typical link. */
+    double cost, usual;
+};
+
+static struct link link_of(const struct inquiry *inquiry, const struct process *process,
+                           const Ferry__Edge *edge)
+{
+    struct link link = {.ends = {{process, edge}, {peer_of(inquiry, edge), NULL}}};
+    const struct process *peer = link.ends[1].process;
+    if (!peer)
+        return link;
+    EACH_EDGE(back, peer)
+    if (back->peer_key == process->view->names->key && back->sends != edge->sends &&
+        (!link.ends[1].edge || back->communicator == edge->communicator))
+        link.ends[1].edge = back;
+    return link;
+}
+
+static uint64_t nic_key(const struct link_end *end)
+{
+    uint64_t key = end->process ? end->process->view->node : 0;
+    for (const char *at = end->edge ? end->edge->nic : ""; *at; at++)
+        key = key * 131 + (uint8_t)*at;
+    return key ?: 1;
+}
+
+/* A port that is down, or else the NIC that most of the links have at one end. The link that it
+ * returns has that end first. */
+static struct link common_end(struct inquiry *inquiry, const struct link *links, size_t count)
+{
+    struct map votes = {0};
+    struct link best = links[0];
+    size_t most = 0;
+    for (size_t i = 0; i < 2 * count; i++) {
+        const struct link *link = &links[i / 2];
+        const struct link_end *end = &link->ends[i % 2];
+        size_t *tally = map_get(&votes, nic_key(end));
+        if (!tally)
+            map_put(&votes, nic_key(end),
+                    tally = scratch_alloc(inquiry->scratch, 1, sizeof *tally));
+        *tally += end->edge && end->edge->port_is_down ? 2 * count : 1;
+        if (end->edge && *tally > most) {
+            most = *tally;
+            best = *link;
+            best.ends[0] = *end;
+            best.ends[1] = link->ends[1 - i % 2];
+        }
+    }
+    free(votes.entries);
+    return best;
+}
+
+static Ferry__Process *end_named(struct inquiry *inquiry, const struct link_end *end)
+{
+    if (!end->process)
+        return NULL;
+    Ferry__Process *who = named(inquiry, name_of(end->process), -1);
+    who->nic = scratch_text(inquiry->scratch, "%.64s", end->edge ? end->edge->nic : "");
+    return who;
+}
+
+/* Sets the other end, and returns the culprit. */
+static Ferry__Process *blame_link(struct inquiry *inquiry, const struct link *link,
+                                  const char **words)
+{
+    Ferry__Process *culprit = end_named(inquiry, &link->ends[0]);
+    Ferry__Process *other = inquiry->verdict->other_end = end_named(inquiry, &link->ends[1]);
+    set_communicator(inquiry, link->ends[0].edge->communicator);
+    *words = scratch_text(inquiry->scratch, "the link between %s of %s and %.200s", culprit->nic,
+                          in_words(inquiry, culprit),
+                          other ? in_words(inquiry, other) : link->ends[0].edge->peer_address);
+    return culprit;
+}
+
+/* With a peer that could have answered and has not, it is not known to be the link. */
+static bool is_broken(const struct inquiry *inquiry, const Ferry__Edge *edge)
+{
+    return (edge->state || edge->wait == FERRY__EDGE__WAIT__WIRE) &&
+           edge->waited_ms >= inquiry->stuck_ms &&
+           (peer_of(inquiry, edge) || edge->port_is_down || (edge->peer_is_old && edge->state));
+}
+
+bool find_broken_link(struct inquiry *inquiry)
+{
+    struct link *links = scratch_alloc(inquiry->scratch, inquiry->edge_count, sizeof *links);
+    size_t count = 0;
+    EACH_PROCESS(process, inquiry)
+    EACH_EDGE(edge, process)
+    if (is_broken(inquiry, edge))
+        links[count++] = link_of(inquiry, process, edge);
+    if (!count)
+        return false;
+    const char *words;
+    struct link link = common_end(inquiry, links, count);
+    Ferry__Process *culprit = blame_link(inquiry, &link, &words);
+    uint64_t longest = 0;
+    for (const struct link_end *end = link.ends; end < link.ends + 2 && end->edge; end++) {
+        const char *host = name_of(end->process)->host;
+        longest = end->edge->waited_ms > longest ? end->edge->waited_ms : longest;
+        if (end->edge->port_is_down)
+            add_evidence(inquiry, "the port of %.64s on %.64s is down", end->edge->nic, host);
+        else if (*end->edge->cause)
+            add_evidence(inquiry, "%.64s says: %.300s", host, end->edge->cause);
+    }
+    add_evidence(inquiry, "both daemons run, and %zu ends of the job's links are affected", count);
+    return conclude(
+        inquiry, "link", culprit,
+        "Run `ferryctl ping` between the two nodes, and check the cable and the switch port.",
+        "%s has carried nothing for %s", words, time_in_words(inquiry, (double)longest));
+}
+
+static const Ferry__Edge *edge_of(const struct link *link)
+{
+    return link->ends[0].edge;
+}
+
+static int by_communicator_and_cost(const void *left, const void *right)
+{
+    const struct link *a = left, *b = right;
+    if (edge_of(a)->communicator != edge_of(b)->communicator)
+        return edge_of(a)->communicator < edge_of(b)->communicator ? -1 : 1;
+    return (a->cost > b->cost) - (a->cost < b->cost);
+}
+
+/* Of one communicator's links, in the order of their cost: adds the slow ones to `slow`. */
+static void pick_slow(struct inquiry *inquiry, struct link *links, size_t count, struct link *slow,
+                      size_t *slow_count)
+{
+    uint64_t most = 0;
+    size_t kept = 0;
+    for (size_t i = 0; i < count; i++)
+        most = edge_of(&links[i])->bytes > most ? edge_of(&links[i])->bytes : most;
+    for (size_t i = 0; i < count; i++)
+        if (edge_of(&links[i])->bytes >= most / COMPARABLE_WITHIN)
+            links[kept++] = links[i];
+    double usual = links[(kept - 1) / 2].cost;
+    for (const struct link *link = links + kept; link-- > links;) {
+        double excess_us = (link->cost - usual) * (double)edge_of(link)->bytes;
+        double window_us = 1e3 * (double)link->ends[0].process->view->window_ms;
+        if (usual <= 0 || link->cost < SLOWER_AT_LEAST * usual ||
+            excess_us < COSTS_AT_LEAST * window_us)
+            continue;
+        struct link *found = &slow[(*slow_count)++];
+        *found = link_of(inquiry, link->ends[0].process, edge_of(link));
+        found->cost = link->cost;
+        found->usual = usual;
+    }
+}
+
+static bool blame_competitor(struct inquiry *inquiry, const struct link *link)
+{
+    for (const struct link_end *end = link->ends; end < link->ends + 2 && end->edge; end++) {
+        const Ferry__Edge *edge = end->edge;
+        if (!edge->other_bytes || edge->other_bytes < edge->job_bytes / 2)
+            continue;
+        /* Whose job it is, is for that node's operator to see. */
+        Ferry__Process *culprit = end_named(inquiry, end), *own = end_named(inquiry, end);
+        culprit->pid = 0;
+        culprit->rank = culprit->world_rank = -1;
+        culprit->slurm_job = culprit->pod = (char *)"";
+        return conclude(
+            inquiry, "competing_job", culprit,
+            "Run `ferryctl top` on that node as root, and move that job or set [shares].",
+            "another job has %.0f%% of what %s %s on the node of %s",
+            100 * (double)edge->other_bytes / ((double)edge->other_bytes + (double)edge->job_bytes),
+            culprit->nic, edge->sends ? "sends" : "receives", in_words(inquiry, own));
+    }
+    return false;
+}
+
+bool find_slow_link(struct inquiry *inquiry)
+{
+    struct link *links = scratch_alloc(inquiry->scratch, 2 * inquiry->edge_count, sizeof *links);
+    struct link *slow = links + inquiry->edge_count;
+    size_t count = 0, slow_count = 0;
+    EACH_PROCESS(process, inquiry)
+    EACH_EDGE(edge, process)
+    if (edge->sends && edge->bytes)
+        links[count++] = (struct link){.ends = {{process, edge}},
+                                       .cost = (double)edge->wire_us / (double)edge->bytes};
+    qsort(links, count, sizeof *links, by_communicator_and_cost);
+    for (size_t first = 0, end = 0; first < count; first = end) {
+        while (end < count &&
+               edge_of(&links[end])->communicator == edge_of(&links[first])->communicator)
+            end++;
+        pick_slow(inquiry, links + first, end - first, slow, &slow_count);
+    }
+    if (!slow_count)
+        return false;
+    struct link link = common_end(inquiry, slow, slow_count);
+    add_evidence(
+        inquiry,
+        "while it has a message, the link carries %.0f Mbit/s, and the job's typical one %.0f",
+        8 / link.cost, 8 / link.usual);
+    if (slow_count > 1)
+        add_evidence(inquiry, "%zu of the job's links are slow", slow_count);
+    if (blame_competitor(inquiry, &link))
+        return true;
+    const char *words;
+    Ferry__Process *culprit = blame_link(inquiry, &link, &words);
+    return conclude(
+        inquiry, "slow_link", culprit,
+        "Check both ports' speed and error counters, the cable, and the switch for congestion.",
+        "%s is %.1f times as slow as the job's others", words, link.cost / link.usual);
+}

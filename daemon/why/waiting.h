@@ -1,0 +1,9 @@
+/* Whether a process gets anywhere. */
+#pragma once
+
+#include "daemon/job/job.h"
+
+/* When a message last moved on any of its connections, to within a sample. */
+uint64_t job_moved_at(const struct job *job);
+/* For how long it has waited on some connection while none has moved a message. */
+uint64_t job_stalled_for(const struct job *job);
