@@ -148,7 +148,7 @@ struct arena {
     struct doorbell doorbell;
     /* Registrations that the plugin answered by itself. */
     alignas(CACHE_LINE) uint64_t cache_hits;
-    /* The plugin's: its process is running its exit handlers. From version 2. */
+    /* The plugin's: 1 + the status, once its process has called exit. From version 2. */
     uint32_t exiting;
     /* For a daemon's successor: what the connections that are gone have carried. */
     uint64_t bytes_sent, bytes_received, messages_sent, messages_received;

@@ -11,6 +11,7 @@ enum party {
     PARTY_JOB,
     PARTY_PEER,
     PARTY_WIRE,
+    PARTY_NOTHING,
     PARTIES,
 };
 
@@ -51,7 +52,7 @@ static int by_flow(const void *left, const void *right)
 
 static void add_connection(struct flow *flow, const Ferry__Connection *connection)
 {
-    static const char *const parties[] = {"job", "peer", "wire"};
+    static const char *const parties[] = {"job", "peer", "wire", "nothing"};
     flow->first = flow->first ?: connection;
     flow->connections++;
     flow->not_running += strcmp(connection->state, "connecting") == 0 ||
@@ -90,16 +91,18 @@ static uint64_t waited(const struct flow *flow)
 /* Lately, if the daemon says; or else over the connections' whole life. */
 static const char *mostly_for(const struct flow *flow)
 {
-    static const char *const names[] = {"this node's job", "the peer's job", "the wire"};
+    static const char *const names[] = {"this node's job", "the peer's job", "the wire", "-"};
     const unsigned *lately = flow->held_up;
     uint64_t peer = sends(flow->first) ? flow->receiver_ns : flow->sender_ns;
-    uint64_t weights[] = {waited(flow) - peer - flow->wire_ns, peer, flow->wire_ns};
-    enum party most = PARTY_WIRE;
-    for (enum party party = 0; party < PARTIES && lately[0] + lately[1] + lately[2]; party++)
-        weights[party] = lately[party];
-    for (enum party party = 0; party < PARTIES; party++)
-        most = weights[party] > weights[most] ? party : most;
-    return weights[most] ? names[most] : "-";
+    uint64_t local = waited(flow) - peer - flow->wire_ns;
+    /* One connection that waits says more than any number that are idle. */
+    if (lately[PARTY_PEER] || lately[PARTY_WIRE])
+        return names[lately[PARTY_PEER] > lately[PARTY_WIRE] ? PARTY_PEER : PARTY_WIRE];
+    if (lately[PARTY_JOB] || lately[PARTY_NOTHING] || !waited(flow))
+        return names[lately[PARTY_JOB] ? PARTY_JOB : PARTY_NOTHING];
+    if (peer > local && peer > flow->wire_ns)
+        return names[PARTY_PEER];
+    return names[flow->wire_ns >= local ? PARTY_WIRE : PARTY_JOB];
 }
 
 static struct words judgement(const struct flow *flow)

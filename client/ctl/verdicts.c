@@ -100,7 +100,8 @@ void verdicts_recall(struct verdicts *all, const Ferry__Job *job)
     uint64_t id = job->id;
     Ferry__Verdict verdict = FERRY__VERDICT__INIT;
     bool failed = strcmp(job->outcome, "failed") == 0, killed = strcmp(job->outcome, "killed") == 0;
-    bool by_stall = job->last_verdict && (job->stalled_ms || !(failed || killed));
+    bool by_stall =
+        job->last_verdict && (job->stalled_ms || !(failed || killed || job->exit_status));
     struct words text = words("it ended at %s: %s", as_local_time(job->ended_unix_ms).text,
                               failed && *job->last_error ? job->last_error : or_dash(job->outcome));
     verdict = by_stall ? *job->last_verdict : verdict;
@@ -116,6 +117,9 @@ void verdicts_recall(struct verdicts *all, const Ferry__Job *job)
               "was the first to go, and the job failed of that");
     } else if (killed) {
         blame(all, &verdict, process_of(job), "was killed or has crashed");
+    } else if (job->exit_status && !failed) {
+        blame(all, &verdict, process_of(job),
+              words("exited with status %u", job->exit_status).text);
     } else {
         verdict.verdict = (char *)(failed ? "unknown" : "ok");
         verdict.summary = text.text;

@@ -139,7 +139,7 @@ void client_leave(struct membership *membership)
     unlock(client);
 }
 
-void client_note_exit(struct client *client)
+void client_note_exit(struct client *client, int status)
 {
     /* A signal handler may call exit on a thread that holds the lock. */
     uint64_t latest = clock_read(CLOCK_REALTIME) + 100 * MILLISECOND;
@@ -148,7 +148,7 @@ void client_note_exit(struct client *client)
         return;
     for (unsigned i = 0; i < client->known_count; i++)
         if (client->known_devices[i]->arena)
-            SHARED_SET(client->known_devices[i]->arena->exiting, 1);
+            SHARED_SET(client->known_devices[i]->arena->exiting, 1 + ((uint32_t)status & 0xff));
     unlock(client);
 }
 

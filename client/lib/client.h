@@ -64,7 +64,7 @@ struct membership *client_join(struct client *client, uint64_t communicator, uns
                                unsigned ranks);
 void client_leave(struct membership *membership);
 /* The process is exiting of its own accord. */
-void client_note_exit(struct client *client);
+void client_note_exit(struct client *client, int status);
 
 /* Marks a listener or an end, and what comes of it, for client_reclaim. It may be NULL. */
 struct owner {

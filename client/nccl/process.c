@@ -228,15 +228,17 @@ static void after_fork_in_child(void)
     init_lock = report_lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
 }
 
-__attribute__((destructor)) static void note_exit(void)
+static void note_exit(int status, void *unused)
 {
+    (void)unused;
     if (client)
-        client_note_exit(client);
+        client_note_exit(client, status);
 }
 
-static void watch_forks(void)
+static void watch_process(void)
 {
     pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
+    on_exit(note_exit, NULL);
 }
 
 static bool attach_process(void)
@@ -249,7 +251,7 @@ static bool attach_process(void)
     if (getentropy(&options.key, sizeof options.key) != 0)
         options.key = clock_now();
     launch_read(&options.launch);
-    pthread_once(&once, watch_forks);
+    pthread_once(&once, watch_process);
     snprintf(options.runtime_dir, sizeof options.runtime_dir, "%s", runtime_dir_from_environment());
     snprintf(options.tag, sizeof options.tag, "%s", variable("FERRY_TAG"));
     snprintf(options.job_class, sizeof options.job_class, "%s", variable("FERRY_CLASS"));

@@ -64,9 +64,11 @@ spec:
             timeoutSeconds: 5
           volumeMounts:
             - {name: runtime, mountPath: /run/ferry}
+            - {name: history, mountPath: /var/lib/ferry}
             - {name: settings, mountPath: /etc/ferry, readOnly: true}
       volumes:
         - {name: runtime, hostPath: {path: /run/ferry, type: DirectoryOrCreate}}
+        - {name: history, hostPath: {path: /var/lib/ferry, type: DirectoryOrCreate}}
         - {name: plugin, hostPath: {path: /opt/ferry/lib, type: DirectoryOrCreate}}
         - {name: cdi, hostPath: {path: /run/cdi, type: DirectoryOrCreate}}
         - {name: settings, configMap: {name: ferryd}}

@@ -28,6 +28,13 @@ groups:
         annotations:
           summary: Jobs on {{ $labels.instance }} have had network errors
           description: "`ferryctl events` names the peer, the NIC and the first cause."
+      - alert: FerryJobStalled
+        expr: ferry_jobs_stalled > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A job on {{ $labels.instance }} has moved no message for minutes
+          description: "`ferryctl why` names the rank or link that it waits for. It may be a checkpoint."
       - alert: FerryLinkDown
         expr: ferry_nic_up == 0 and max_over_time(ferry_nic_up[1d]) == 1
         for: 1m

@@ -100,6 +100,7 @@ static Ferry__Job *describe_job(struct report *report, const struct job *job)
     out->host = report_text(report, "%s", job->node->host);
     out->pod = report_text(report, "%s", record->pod);
     out->rank = record->world_rank;
+    out->exit_status = record->exit_status;
     out->outcome = (char *)(job->client ? "" : record->outcome);
     out->first_to_exit = name_to_message(&report->scratch, &record->first_to_exit.who);
     describe_waits(out, job);
@@ -168,16 +169,19 @@ static const char *state_of(const struct connection *connection)
 static const char *held_up_by(const struct connection *connection)
 {
     struct wait_sample lately = waits_lately(connection);
-    uint64_t window = connection->node->settings.waits.window;
+    unsigned samples =
+        connection->window.count < WAIT_SAMPLES ? connection->window.count : WAIT_SAMPLES;
+    uint64_t window = connection->node->settings.waits.window / WAIT_SAMPLES * samples;
     uint64_t waited = lately.for_peer + lately.for_wire;
     if (connection->job->clock.suspended)
         return "job";
     if (waits_is_broken(connection))
         return "wire";
+    if (!samples)
+        return "";
     if (waited > window / 2)
         return lately.for_peer > lately.for_wire ? "peer" : "wire";
-    return connection->window.count >= WAIT_SAMPLES && (lately.bytes || lately.for_job) ? "job"
-                                                                                        : "";
+    return connection->has_worked && !connection->job->stall.is_waiting ? "job" : "nothing";
 }
 
 static Ferry__Connection *describe_connection(struct report *report, struct connection *connection)

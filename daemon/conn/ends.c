@@ -5,6 +5,7 @@
 #include "daemon/conn/linger.h"
 #include "daemon/conn/recovery.h"
 #include "daemon/conn/teardown.h"
+#include "daemon/conn/waits.h"
 #include "daemon/job/devices.h"
 #include "daemon/job/step.h"
 #include "daemon/node/dial_policy.h"
@@ -98,6 +99,7 @@ static struct connection *open_end(struct job *job, const Ferry__End *request, s
     connection->rank = request->communicator ? request->rank : -1;
     connection->device = device;
     connection->ring = ring;
+    waits_join(connection);
     map_put(&job->connection_ids, request->id, connection);
     map_put(&device->rings, (uintptr_t)ring, connection);
     if (connection->sends)

@@ -129,11 +129,7 @@ void epoch_aim_lanes(struct connection *connection)
 
 void epoch_drop(struct connection *connection)
 {
-    struct flow_counters *counters = &connection->counters;
     assert(!connection->epoch->flow);
-    if (counters->waiting != WAITING_FOR_NOTHING)
-        counters->waited[counters->waiting] += node_now(connection->node) - counters->waiting_since;
-    counters->waiting = WAITING_FOR_NOTHING;
     connection->left_writes |= connection->epoch->left_writes;
     free(connection->epoch);
     connection->epoch = NULL;

@@ -153,6 +153,7 @@ static void leave_job(struct connection *connection)
     list_remove(&connection->in_job);
     if (connection->ring) {
         keep_totals(connection);
+        waits_leave(connection);
         map_remove(&job->connection_ids, connection->id);
         map_remove(&connection->device->rings, (uintptr_t)connection->ring);
         /* Unanswered, the job asks the next daemon, which can still tell the peer. */

@@ -1,9 +1,31 @@
 #include "daemon/conn/waits.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
+#include "daemon/base/alloc.h"
 #include "daemon/conn/recovery.h"
+
+void waits_join(struct connection *connection)
+{
+    struct map *all = &connection->device->joint_waits;
+    struct joint_window *joint = map_get(all, connection->communicator ?: 1);
+    if (!joint)
+        map_put(all, connection->communicator ?: 1, joint = NEW(struct joint_window));
+    joint->users++;
+    connection->counters.joint = &joint->wait;
+}
+
+void waits_leave(struct connection *connection)
+{
+    struct joint_window *joint = waits_joint(connection);
+    connection->counters.joint = NULL;
+    if (--joint->users)
+        return;
+    map_remove(&connection->device->joint_waits, connection->communicator ?: 1);
+    free(joint);
+}
 
 static uint64_t time_since(const struct connection *connection, uint64_t then)
 {
@@ -77,8 +99,22 @@ static uint64_t advance(uint64_t *last, uint64_t total)
     return added;
 }
 
+/* The first of its connections to come here in each round does it. */
+static void sample_joint(const struct connection *connection)
+{
+    struct joint_window *joint = waits_joint(connection);
+    uint64_t total = SHARED_GET(joint->wait.total);
+    if (joint->count && joint->sampled_after == connection->node->sampled_at)
+        return;
+    joint->sampled_after = connection->node->sampled_at;
+    if (SHARED_GET(joint->wait.waiting))
+        total += time_since(connection, SHARED_GET(joint->wait.since));
+    joint->samples[joint->count++ % WAIT_SAMPLES] = advance(&joint->last, total);
+}
+
 void waits_sample(struct connection *connection)
 {
+    sample_joint(connection);
     const struct flow_counters *counters = &connection->counters;
     struct wait_window *window = &connection->window;
     struct wait_sample *last = &window->last;

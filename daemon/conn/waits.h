@@ -5,6 +5,22 @@
 
 #include "daemon/conn/connection.h"
 
+/* How much a device's connections in one communicator have waited, taken together. They own it. */
+struct joint_window {
+    struct joint_wait wait;
+    unsigned users, count;
+    uint64_t sampled_after, last, samples[WAIT_SAMPLES];
+};
+
+/* When it gets its device and its communicator, and before it leaves them. */
+void waits_join(struct connection *connection);
+void waits_leave(struct connection *connection);
+
+static inline struct joint_window *waits_joint(const struct connection *connection)
+{
+    return CONTAINER_OF(connection->counters.joint, struct joint_window, wait);
+}
+
 /* Including the wait that is going on, or a connection that is stuck would show none. */
 uint64_t waits_total(const struct connection *connection, enum waiting kind);
 /* Its totals under this daemon. */

@@ -66,6 +66,7 @@ static void flow_release(struct worker_cmd *cmd)
     if (flow) {
         assert(flow->stopped && !flow->copies);
         flow->ops->release(flow);
+        flow_wait_for(flow, WAITING_FOR_NOTHING);
         list_remove(&flow->in_worker_ctx);
         free(flow);
         epoch->flow = NULL;

@@ -108,12 +108,12 @@ void job_run(struct job *job)
 static const char *outcome_of(const struct job *job)
 {
     const struct job_record *record = &job->record;
-    return job->dismissed                                               ? "dismissed"
-           : job->node->stopping                                        ? "daemon_stopped"
-           : record->killed && !record->first_to_exit.who.known         ? "killed"
-           : record->last_error.code || record->first_to_exit.who.known ? "failed"
-           : job->connection_ids.count > job->lingering                 ? "exited"
-                                                                        : "finished";
+    return job->dismissed                                                      ? "dismissed"
+           : job->node->stopping                                               ? "daemon_stopped"
+           : record->killed && !record->first_to_exit.who.known                ? "killed"
+           : record->last_error.code || record->first_to_exit.who.known        ? "failed"
+           : record->exit_status || job->connection_ids.count > job->lingering ? "exited"
+                                                                               : "finished";
 }
 
 void job_end(struct job *job, const char *why)
@@ -132,9 +132,14 @@ void job_exited(struct job *job)
 {
     /* An older plugin cannot say that it is exiting. */
     bool killed = job->version >= 2 && job->connection_ids.count > job->lingering;
-    LIST_EACH (struct device, device, &job->devices, in_job)
-        killed &= !SHARED_GET(device->doorbell.arena->exiting);
-    job->record.killed |= killed && !job_is_ending(job);
+    if (job_is_ending(job))
+        return;
+    LIST_EACH (struct device, device, &job->devices, in_job) {
+        uint32_t exiting = SHARED_GET(device->doorbell.arena->exiting);
+        killed &= !exiting;
+        job->record.exit_status = exiting ? (uint8_t)(exiting - 1) : job->record.exit_status;
+    }
+    job->record.killed = killed;
     job_end(job, "its job exited");
 }
 

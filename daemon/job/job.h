@@ -15,6 +15,8 @@ struct device {
     struct doorbell_watch doorbell;
     /* Connections, by their rings' addresses. */
     struct map rings;
+    /* Their joint waits (conn/waits.h), by communicator. */
+    struct map joint_waits;
     struct list in_job;
 };
 
@@ -54,6 +56,8 @@ struct job {
     /* See why/stall.h. */
     struct job_stall {
         bool reported;
+        /* It waited all through the last sample, and nothing moved. */
+        bool is_waiting;
         /* When a message was last seen to move, and the earliest time for another walk. */
         uint64_t moved_at, walk_at;
     } stall;

@@ -45,6 +45,7 @@ struct job_record {
     /* NULL while it runs. */
     const char *outcome;
     bool killed;
+    uint8_t exit_status;
     /* The process whose going has failed this one's requests, or which was killed. */
     struct departure first_to_exit;
     unsigned stalls;

@@ -7,6 +7,8 @@
  * this share of the window. */
 #define SLOWER_AT_LEAST 1.8
 #define COSTS_AT_LEAST 0.2
+/* With a cause in plain sight, less will do. */
+#define COMPETITOR_COSTS_AT_LEAST 0.05
 
 enum {
     /* Links that carry far less are ruled by latency, and do not compare. */
@@ -143,6 +145,14 @@ static int by_communicator_and_cost(const void *left, const void *right)
     return (a->cost > b->cost) - (a->cost < b->cost);
 }
 
+static const struct link_end *contended_end(const struct link *link)
+{
+    for (const struct link_end *end = link->ends; end < link->ends + 2 && end->edge; end++)
+        if (end->edge->other_bytes > end->edge->job_bytes / 2)
+            return end;
+    return NULL;
+}
+
 /* Of one communicator's links, in the order of their cost: adds the slow ones to `slow`. */
 static void pick_slow(struct inquiry *inquiry, struct link *links, size_t count, struct link *slow,
                       size_t *slow_count)
@@ -158,35 +168,30 @@ static void pick_slow(struct inquiry *inquiry, struct link *links, size_t count,
     for (const struct link *link = links + kept; link-- > links;) {
         double excess_us = (link->cost - usual) * (double)edge_of(link)->bytes;
         double window_us = 1e3 * (double)link->ends[0].process->view->window_ms;
-        if (usual <= 0 || link->cost < SLOWER_AT_LEAST * usual ||
-            excess_us < COSTS_AT_LEAST * window_us)
-            continue;
-        struct link *found = &slow[(*slow_count)++];
-        *found = link_of(inquiry, link->ends[0].process, edge_of(link));
-        found->cost = link->cost;
-        found->usual = usual;
+        if (usual <= 0 || link->cost < SLOWER_AT_LEAST * usual)
+            break;
+        struct link found = link_of(inquiry, link->ends[0].process, edge_of(link));
+        found.cost = link->cost;
+        found.usual = usual;
+        if (excess_us >=
+            (contended_end(&found) ? COMPETITOR_COSTS_AT_LEAST : COSTS_AT_LEAST) * window_us)
+            slow[(*slow_count)++] = found;
     }
 }
 
-static bool blame_competitor(struct inquiry *inquiry, const struct link *link)
+/* Whose job it is, is for that node's operator to see. */
+static bool blame_competitor(struct inquiry *inquiry, const struct link_end *end)
 {
-    for (const struct link_end *end = link->ends; end < link->ends + 2 && end->edge; end++) {
-        const Ferry__Edge *edge = end->edge;
-        if (!edge->other_bytes || edge->other_bytes < edge->job_bytes / 2)
-            continue;
-        /* Whose job it is, is for that node's operator to see. */
-        Ferry__Process *culprit = end_named(inquiry, end), *own = end_named(inquiry, end);
-        culprit->pid = 0;
-        culprit->rank = culprit->world_rank = -1;
-        culprit->slurm_job = culprit->pod = (char *)"";
-        return conclude(
-            inquiry, "competing_job", culprit,
-            "Run `ferryctl top` on that node as root, and move that job or set [shares].",
-            "another job has %.0f%% of what %s %s on the node of %s",
-            100 * (double)edge->other_bytes / ((double)edge->other_bytes + (double)edge->job_bytes),
-            culprit->nic, edge->sends ? "sends" : "receives", in_words(inquiry, own));
-    }
-    return false;
+    Ferry__Process *culprit = end_named(inquiry, end);
+    const char *own = in_words(inquiry, culprit);
+    double others = (double)end->edge->other_bytes;
+    culprit->pid = 0;
+    culprit->rank = culprit->world_rank = -1;
+    culprit->slurm_job = culprit->pod = (char *)"";
+    return conclude(inquiry, "competing_job", culprit,
+                    "Run `ferryctl top` on that node as root, and move that job or set [shares].",
+                    "another job has %.0f%% of the traffic of %s, on the node of %s",
+                    100 * others / (others + (double)end->edge->job_bytes), culprit->nic, own);
 }
 
 bool find_slow_link(struct inquiry *inquiry)
@@ -215,8 +220,8 @@ bool find_slow_link(struct inquiry *inquiry)
         8 / link.cost, 8 / link.usual);
     if (slow_count > 1)
         add_evidence(inquiry, "%zu of the job's links are slow", slow_count);
-    if (blame_competitor(inquiry, &link))
-        return true;
+    if (contended_end(&link))
+        return blame_competitor(inquiry, contended_end(&link));
     const char *words;
     Ferry__Process *culprit = blame_link(inquiry, &link, &words);
     return conclude(

@@ -1,13 +1,26 @@
 /* A rank that is steadily late. All the others wait for it, so it is the one that waits least. */
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "daemon/verdict/rules.h"
 
-/* It waits less than the next by this many thousandths of the time, and by this many standard
- * errors, so that steps which are merely uneven never count. */
+/* It waits less than the next by this many thousandths of the time. So that steps which are merely
+ * uneven never count, that must also stand out from how its waits vary in time, by this many
+ * standard errors, or from how the other ranks vary, by this many times their lower quartile's
+ * distance from their median. */
 #define GAP_AT_LEAST 50
 #define ERRORS_AT_LEAST 5
+#define QUARTILES_AT_LEAST 8
+
+enum {
+    /* Enough to have a quartile. */
+    OTHERS_AT_LEAST = 7,
+    /* At each end, so that a pause or two counts for nothing. */
+    SAMPLES_TRIMMED = 2,
+    SAMPLES_MAX = 32,
+    STEPS_AT_LEAST = 6,
+};
 
 struct pace {
     const struct process *process;
@@ -16,14 +29,30 @@ struct pace {
     double mean, error;
 };
 
+static int by_value(const void *left, const void *right)
+{
+    uint32_t a = *(const uint32_t *)left, b = *(const uint32_t *)right;
+    return (a > b) - (a < b);
+}
+
+static bool is_usable(const Ferry__Load *load)
+{
+    return load->n_waited > (size_t)2 * SAMPLES_TRIMMED && load->n_waited <= SAMPLES_MAX;
+}
+
 static struct pace pace_of(const struct process *process, const Ferry__Load *load)
 {
     struct pace pace = {process, load, 0, 0};
-    double count = (double)load->n_waited;
-    for (size_t i = 0; i < load->n_waited; i++)
-        pace.mean += load->waited[i] / count;
-    for (size_t i = 0; i < load->n_waited; i++)
-        pace.error += pow(load->waited[i] - pace.mean, 2) / (count - 1) / count;
+    uint32_t sorted[SAMPLES_MAX];
+    size_t count = load->n_waited;
+    if (!is_usable(load))
+        return pace;
+    memcpy(sorted, load->waited, count * sizeof *sorted);
+    qsort(sorted, count, sizeof *sorted, by_value);
+    for (size_t i = SAMPLES_TRIMMED; i < count - SAMPLES_TRIMMED; i++)
+        pace.mean += sorted[i] / ((double)count - 2 * SAMPLES_TRIMMED);
+    for (size_t i = 0; i < count; i++)
+        pace.error += pow(sorted[i] - pace.mean, 2) / (double)(count * (count - 1));
     return pace;
 }
 
@@ -52,17 +81,24 @@ struct lateness {
     double gap;
 };
 
-static void look_for_gap(const struct pace *paces, size_t count, struct lateness *widest)
+/* In all of its communicators. */
+static double waits_in_all(const struct process *process)
 {
-    for (size_t late = 1; 2 * late <= count; late++) {
-        const struct pace *last = &paces[late - 1], *next = &paces[late];
-        double gap = next->mean - last->mean;
-        if (last->process->view->node != paces->process->view->node)
-            return;
-        if (gap >= GAP_AT_LEAST && gap > widest->gap &&
-            gap >= ERRORS_AT_LEAST * sqrt(last->error + next->error))
-            *widest = (struct lateness){paces, late, count, gap};
-    }
+    double sum = 0;
+    for (size_t i = 0; i < process->view->n_loads; i++)
+        sum += pace_of(process, process->view->loads[i]).mean;
+    return sum;
+}
+
+/* A rank that comes late because it waited in another communicator is not to blame. */
+static bool is_its_own_doing(const struct pace *late, const struct pace *others, size_t count,
+                             double gap)
+{
+    size_t waiting_more = 0;
+    double own = waits_in_all(late->process);
+    for (size_t i = 0; i < count; i++)
+        waiting_more += waits_in_all(others[i].process) >= own + gap / 2;
+    return waiting_more * 10 >= count * 9;
 }
 
 /* What the others wait beyond it comes in pieces of one length, whose squares give that length. */
@@ -71,6 +107,35 @@ static double cost_in_us(const Ferry__Load *late, const Ferry__Load *typical)
     double waited = (double)typical->waited_us - (double)late->waited_us;
     double squared = (double)typical->squared - (double)late->squared;
     return waited > 0 && squared > 0 ? fmin(squared / waited, waited) : 0;
+}
+
+/* A few long pauses of one rank, as for its garbage collector, can add up to as much. */
+static bool is_steady(const struct pace *late, const struct pace *typical)
+{
+    double lost_us = (typical->mean - late->mean) * (double)late->process->view->window_ms;
+    return lost_us >= STEPS_AT_LEAST * cost_in_us(late->load, typical->load);
+}
+
+static bool stands_out(const struct pace *late, const struct pace *others, size_t count)
+{
+    double median = others[count / 2].mean, quartile = others[count / 4].mean;
+    return others->mean - late->mean >= ERRORS_AT_LEAST * sqrt(late->error + others->error) ||
+           (count >= OTHERS_AT_LEAST &&
+            median - late->mean >= QUARTILES_AT_LEAST * (median - quartile));
+}
+
+static void look_for_gap(const struct pace *paces, size_t count, struct lateness *widest)
+{
+    for (size_t late = 1; 2 * late <= count; late++) {
+        const struct pace *last = &paces[late - 1], *next = &paces[late];
+        double gap = next->mean - last->mean;
+        if (last->process->view->node != paces->process->view->node)
+            return;
+        if (gap >= GAP_AT_LEAST && gap > widest->gap && stands_out(last, next, count - late) &&
+            is_steady(last, &paces[(late + count) / 2]) &&
+            is_its_own_doing(paces, next, count - late, gap))
+            *widest = (struct lateness){paces, late, count, gap};
+    }
 }
 
 static bool blame_late(struct inquiry *inquiry, const struct lateness *found)
@@ -108,7 +173,7 @@ bool find_late(struct inquiry *inquiry)
     {
         for (size_t i = 0; i < process->view->n_loads; i++) {
             const Ferry__Load *load = process->view->loads[i];
-            if (load->n_waited > 1 && !is_exchanging(process, load->communicator))
+            if (is_usable(load) && !is_exchanging(process, load->communicator))
                 paces[count++] = pace_of(process, load);
         }
     }

@@ -34,10 +34,11 @@ static bool is_in_exchange(const struct process *process)
 /* Having sent to a peer since it last heard from it, it may be waiting for the reply. */
 static bool awaits_reply(const struct process *process, const Ferry__Edge *awaited)
 {
+    uint64_t last[2] = {0};
     EACH_EDGE(edge, process)
-    if (edge->sends && edge->peer_key == awaited->peer_key && edge->moved_at > awaited->moved_at)
-        return true;
-    return false;
+    if (edge->peer_key == awaited->peer_key && edge->moved_at > last[edge->sends != 0])
+        last[edge->sends != 0] = edge->moved_at;
+    return last[1] > last[0];
 }
 
 static void add_member(const struct inquiry *inquiry, struct unit *unit,

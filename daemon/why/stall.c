@@ -15,6 +15,7 @@ static void sample(struct job *job)
         waits_sample(connection);
     }
     job->stall.moved_at = moved_at;
+    job->stall.is_waiting = !moved && job_stalled_for(job) > 0;
     if (!moved || job_is_ending(job))
         return;
     if (job->stall.reported)

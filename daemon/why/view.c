@@ -48,9 +48,9 @@ void nic_use_measure(struct nic_use *use, struct node *node, uint64_t walk)
 {
     *use = (struct nic_use){0};
     LIST_EACH (struct job, job, &node->jobs, in_node) {
-        uint64_t(*bytes)[2] = job_has_seen_walk(job, walk) ? use->own : use->others;
+        uint64_t *bytes = job_has_seen_walk(job, walk) ? use->own : use->others;
         LIST_EACH (struct connection, connection, &job->connections, in_job)
-            bytes[nic_index(connection)][connection->sends] += waits_lately(connection).bytes;
+            bytes[nic_index(connection)] += waits_lately(connection).bytes;
     }
 }
 
@@ -82,8 +82,8 @@ static Ferry__Edge *edge_of(struct builder *builder, const struct connection *co
     edge->tag = connection->sends ? connection_rank(connection) : connection_peer_rank(connection);
     edge->nic = (char *)nic->info.name;
     edge->port_is_down = !nic->info.up;
-    edge->job_bytes = builder->use->own[nic_index(connection)][connection->sends];
-    edge->other_bytes = builder->use->others[nic_index(connection)][connection->sends];
+    edge->job_bytes = builder->use->own[nic_index(connection)];
+    edge->other_bytes = builder->use->others[nic_index(connection)];
     return edge;
 }
 
@@ -187,10 +187,9 @@ static void describe_load(struct builder *builder, const struct load *load)
     out->squared = waits_lately(connection).squared;
     out->waited = scratch_alloc(builder->scratch, WAIT_SAMPLES, sizeof *out->waited);
     for (; out->n_waited < WAIT_SAMPLES; out->n_waited++) {
-        const struct wait_sample *sample = &connection->window.samples[out->n_waited];
         out->waited[out->n_waited] =
-            (uint32_t)((sample->for_peer + sample->for_wire) * 1000 / period);
-        busy += sample->messages > 0;
+            (uint32_t)(waits_joint(connection)->samples[out->n_waited] * 1000 / period);
+        busy += connection->window.samples[out->n_waited].messages > 0;
     }
     /* One that only sends, or only receives, sets the pace by design. */
     if (connection->window.count > WAIT_SAMPLES && busy >= BUSY_SAMPLES_NEEDED &&

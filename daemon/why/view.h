@@ -3,9 +3,9 @@
 
 #include "daemon/conn/connection.h"
 
-/* The window's bytes on each NIC, received and sent: of the walk's job, and of all others. */
+/* The window's bytes on each NIC, in both directions: of the walk's job, and of all others. */
 struct nic_use {
-    uint64_t own[NICS_MAX][2], others[NICS_MAX][2];
+    uint64_t own[NICS_MAX], others[NICS_MAX];
 };
 
 void nic_use_measure(struct nic_use *use, struct node *node, uint64_t walk);

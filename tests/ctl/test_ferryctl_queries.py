@@ -21,7 +21,9 @@ def rows(result):
     ("ping", "HOST"), ("drain --timeout", "needs a value"), ("drain --timeout -1", '"-1"'),
     ("drain --timeout nan", '"nan"'), ("explain", "gid or gdr"), ("ping 127.0.0.1:0", "65535"),
     ("ping 127.0.0.1:70000", "65535"), ("ping [::1", "HOST:PORT"), ("ping [::1]5", "HOST:PORT"),
-    ("status --runtime-dir=", "empty"),
+    ("status --runtime-dir=", "empty"), ("why --job=", "empty"), ("jobs --since 5", '"5"'),
+    ("jobs --since 2025-13-01", "2025-13-01"), ("events --since 14:30x", "14:30x"),
+    ("status --job 1", "does not take --job"),
 ])
 def test_wrong_usage(ctl, arguments, text):
     assert text in ctl(*arguments.split(), status=2).stderr
@@ -39,8 +41,8 @@ def test_json_has_every_field(ctl, daemon):
     daemon.report["stats"] = {"worker_bytes": [1, 2**40]}
     report = daemon.pb.Reply.DESCRIPTOR.fields_by_name["report"].message_type
     shown = {key: ctl.json(key) for key in ("status", "stats")}
-    for command in "nics", "jobs", "conns", "events":
-        [(key, [shown[key]])] = ctl.json(command).items()
+    for key in "nics", "jobs", "connections", "events":
+        [shown[key]] = ctl.json(key.replace("connections", "conns"))[key]
     for key, message in shown.items():
         assert set(message) == set(report.fields_by_name[key].message_type.fields_by_name.keys())
     assert shown["nics"]["gid_index"] == -1 and shown["nics"]["usable"] is False
@@ -92,18 +94,26 @@ def test_metrics_keep_their_lines(ctl, daemon):
     assert ctl("metrics").stdout == ctl.json("metrics")["metrics"] == 'a{b="?"} 1\nc 2\n'
 
 
-def test_a_straggler_stands_out(ctl, daemon):
-    def receive(peer, sender, wire):
-        return {"peer": peer, "direction": "receive", "waiting_for_sender_ns": sender * 10**9,
-                "waiting_for_wire_ns": wire * 10**9}
+def test_lifetime_totals_make_no_straggler(ctl, daemon):
+    def receive(peer, job, sender, wire):
+        return {"peer": peer, "job": job, "direction": "receive", "nics": ["n"],
+                "waiting_for_sender_ns": sender * 10**9, "waiting_for_wire_ns": wire * 10**9}
 
     daemon.report["connections"] = [
-        *[receive("many", 2, 1)] * 8, receive("wire", 1, 3), receive("slow", 9, 1), {"peer": ""}]
+        *[receive("a", 1, 2, 1)] * 8, receive("b", 1, 1, 3), receive("a", 2, 9, 1), {"peer": ""}]
     assert rows(ctl("conns"))[1:] == [
-        ["slow", "receive", "1", "0 B", "10 s", "90%", "0%", "10%", "the peer's job: STRAGGLER"],
-        ["many", "receive", "8", "0 B", "24 s", "67%", "0%", "33%", "the peer's job"],
-        ["wire", "receive", "1", "0 B", "4 s", "25%", "0%", "75%", "the wire"],
+        ["a", "receive", "1", "n", "-", "8", "0 B", "24 s", "67%", "0%", "33%", "the peer's job"],
+        ["b", "receive", "1", "n", "-", "1", "0 B", "4 s", "25%", "0%", "75%", "the wire"],
+        ["a", "receive", "2", "n", "-", "1", "0 B", "10 s", "90%", "0%", "10%", "the peer's job"],
         ["1 connection with no peer yet"]]
+
+
+@pytest.mark.parametrize("text, unix", [
+    ("2025-03-01", 1740787200), ("2025-03-01 14:30", 1740839400),
+    ("2025-03-01T14:30:05", 1740839405)])
+def test_since_takes_a_local_time(ctl, daemon, text, unix):
+    ctl("jobs", "--since", text)
+    assert daemon.requests[-1].recall.since_unix_ms == unix * 1000
 
 
 def test_following_events_survives_a_restart(ctl, daemon):

@@ -62,7 +62,7 @@ def survey(today, daemon, ferryctl):
         for command in "status nics jobs conns stats events top metrics env".split():
             answers[command] = ask(command)
         answers["ping"] = ask("ping", far.ask("status")["peer_address"])
-        assert all(answers["conns"].values()) and all(answers["events"].values())
+        assert answers["conns"]["connections"] and answers["events"]["events"]
         return {*fields(answers), *series(answers["metrics"]["metrics"])}
 
 
@@ -124,3 +124,13 @@ def test_the_plugins_symbols_and_variables(release, today):
 def test_installed_paths(release, today, tmp_path):
     assert (released.installed_paths(release, tmp_path / "release") -
             released.installed_paths(today, tmp_path / "today")) == set()
+
+
+def test_why_names_a_daemon_that_is_too_old_to_ask(today, release):
+    with Nodes(today) as nodes:
+        near, far = nodes.start_daemons(today, release)
+        nodes.require_progress(nodes.start_endless_job((today, today)))
+        assert near.ask("why")["old"] == [far.ask("status")["peer_address"]]
+        done = subprocess.run([today.ferryctl, "why", "--runtime-dir", far.directory], text=True,
+                              capture_output=True, timeout=60, check=False)
+        assert done.returncode == 1 and "does not know that request" in done.stdout

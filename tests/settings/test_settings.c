@@ -83,6 +83,8 @@ static void defaults(void **state)
         .memory = {true},
         .gpu = {GPU_MODE_AUTO, 64 << 20},
         .limits = {UINT64_C(4) << 40, 262144, 131072, 4096, 1 << 30, 1024},
+        .waits = {10 * SECOND, 30 * SECOND},
+        .history = {64 << 20},
         .log = {LOG_INFO},
     };
     assert_true(socket_address_parse("0.0.0.0:7483", &expected.peers.listen));
@@ -114,6 +116,8 @@ static void every_key_reaches_its_field(void **state)
         .gpu = {GPU_MODE_STAGED, 8 << 20},
         .limits = {UINT64_C(3) << 29, 11, 12, 13, 4096, 15},
         .shares = {{2, {{"batch", 1}, {"serve", 1000}}}, {1, {{"1001", 5}}}},
+        .waits = {20 * SECOND, 300 * SECOND},
+        .history = {2 << 20},
         .log = {LOG_DEBUG},
     };
     CPU_SET(2, &expected.engine.cores);
@@ -131,6 +135,7 @@ static void every_key_reaches_its_field(void **state)
         "gid_subnet=10.1.0.0/16\npkey=0x8001\nservice_level=3\ntraffic_class=106\n"
         "retry_count=5\nack_timeout=18\nrelaxed_ordering=no\n"
         "queue_pairs=4\nadaptive_routing=no\nece=no\ndata_direct=no\nefa_direct=no\n"
+        "[waits]\nwindow=20\nstall=5min\n[history]\nsize=2MiB\n"
         "[platform]\nproduct=p5.48xlarge\nvariables = NCCL_A=1 NCCL_B=x,y\nlatency=12us\n"
         "topology_file=/etc/my topology.xml\njoin_nics=no\n"
         "[peers]\nlisten=[::]:7000\nadvertise=fd00::5\nallow=10.0.0.0/8,fd00::/8\n"

@@ -14,7 +14,6 @@ VERDICTS = {
     "kill_daemon": "daemon", "freeze_daemon": "daemon", "unplug": "daemon", "cut": "link",
     "throttle": "slow_link", "compete": "competing_job", "late": "late",
 }
-OF_SPEED = {"slow_link", "competing_job", "late"}
 
 
 class Case:

@@ -20,6 +20,13 @@ enum waiting {
     WAITING_KINDS,
 };
 
+/* The time for which any of several connections has waited. They have one home worker, which writes
+ * this, and the control thread may read it. */
+struct joint_wait {
+    uint64_t total, since;
+    uint32_t waiting;
+};
+
 /* A connection's totals. Its home worker writes them, and the control thread may read them. */
 struct flow_counters {
     uint64_t bytes, messages;
@@ -35,6 +42,8 @@ struct flow_counters {
     uint32_t waiting;
     /* Of the last send, or of the message that is awaited. NCCL's is the sending rank. */
     int32_t tag;
+    /* May be NULL. */
+    struct joint_wait *joint;
 };
 
 struct fault {

@@ -101,6 +101,15 @@ static inline uint32_t flow_immediate_receives(const struct flow *flow)
     return flow->epoch->legacy ? V1_IMMEDIATE_RECEIVES : IMMEDIATE_RECEIVES;
 }
 
+static inline void joint_wait_change(struct joint_wait *joint, uint64_t now, bool begins)
+{
+    if (begins && !joint->waiting)
+        SHARED_SET(joint->since, now);
+    SHARED_SET(joint->waiting, begins ? joint->waiting + 1 : joint->waiting - 1);
+    if (!joint->waiting)
+        COUNT_UP(joint->total, now - joint->since);
+}
+
 static inline void flow_wait_for(struct flow *flow, enum waiting waiting)
 {
     struct flow_counters *counters = flow->epoch->counters;
@@ -110,6 +119,9 @@ static inline void flow_wait_for(struct flow *flow, enum waiting waiting)
     COUNT_UP(counters->waited[counters->waiting], length);
     if (counters->waiting != WAITING_FOR_NOTHING)
         COUNT_UP(counters->waits_squared, length / MICROSECOND * (length / MICROSECOND));
+    if (counters->joint &&
+        (waiting == WAITING_FOR_NOTHING || counters->waiting == WAITING_FOR_NOTHING))
+        joint_wait_change(counters->joint, flow->worker->now, waiting != WAITING_FOR_NOTHING);
     SHARED_SET(counters->waiting_since, flow->worker->now);
     SHARED_SET(counters->waiting, waiting);
 }
