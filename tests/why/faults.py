@@ -68,10 +68,12 @@ class Case:
         self.node.start()
 
     def is_guilty(self, culprit):
-        """Either end of a cut link is; of a node's fault, the node; or else the very process."""
+        """Either end of a cut link or of a rival job; a faulty node; or else the very process."""
         if self.fault == "cut":
             return culprit["host"] in (self.node.name, self.neighbour.name)
-        if VERDICTS.get(self.fault) in ("daemon", "slow_link", "competing_job"):
+        if self.fault == "compete":
+            return culprit["host"] in [node.name for node in self.rival.nodes]
+        if VERDICTS.get(self.fault) in ("daemon", "slow_link"):
             return culprit["host"] == self.node.name
         blamed = culprit["host"], culprit["pid"], culprit["rank"]
         return self.fault and blamed == (self.node.name, self.pid, self.rank)
