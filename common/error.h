@@ -42,7 +42,8 @@
     X(ERROR_CHANNEL, 29, "channel", FAILURE_SYSTEM)             \
     X(ERROR_RESTARTED, 30, "restarted", FAILURE_SYSTEM)         \
     X(ERROR_NO_RECOVERY, 31, "no_recovery", FAILURE_REMOTE)     \
-    X(ERROR_BYSTANDER, 32, "bystander", FAILURE_SYSTEM)
+    X(ERROR_BYSTANDER, 32, "bystander", FAILURE_SYSTEM)         \
+    X(ERROR_KEY, 33, "key", FAILURE_SYSTEM)
 
 enum error_code {
     ERROR_NONE = 0,

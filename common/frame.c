@@ -87,12 +87,14 @@ static enum frame_status fill(struct frame_reader *reader, int socket, uint8_t *
                                 .msg_iovlen = 1,
                                 .msg_control = &space,
                                 .msg_controllen = sizeof space};
-        ssize_t got = recvmsg(socket, &header, MSG_CMSG_CLOEXEC);
+        ssize_t got = reader->receive ? reader->receive(reader->source, part.iov_base, part.iov_len)
+                                      : recvmsg(socket, &header, MSG_CMSG_CLOEXEC);
         if (got < 0 && (errno == EAGAIN || errno == EINTR))
             return FRAME_AGAIN;
         if (got <= 0)
             return FRAME_CLOSED;
-        keep_fds(reader, &header);
+        if (!reader->receive)
+            keep_fds(reader, &header);
         reader->have += (uint32_t)got;
     }
     return FRAME_READY;

@@ -7,6 +7,7 @@
 
 #include <protobuf-c/protobuf-c.h>
 #include <stdbool.h>
+#include <sys/types.h>
 
 #include "common/list.h"
 
@@ -31,6 +32,9 @@ struct frame_reader {
     int (*screen)(int fd);
     /* Closes the fds that no one has taken. NULL stands for close. */
     int (*discard)(int fd);
+    /* May be NULL. Stands in for the socket, as recv would, and brings no fds. */
+    ssize_t (*receive)(void *source, void *bytes, size_t size);
+    void *source;
     uint32_t have;
     uint8_t header[4];
     uint8_t *body;

@@ -15,5 +15,7 @@ subdir('admin')
 subdir('control')
 subdir('server')
 
-ferryd_needs = [control, discover, history, dependency('libuv'), dependency('libmicrohttpd')]
+ferryd_needs = [control, discover, history, dependency('gnutls'), dependency('libuv'),
+  dependency('libmicrohttpd')]
 ferryd = executable('ferryd', 'main.c', server_sources, dependencies: ferryd_needs, install: true)
+executable('ferryd-gauge', 'gauge/main.c', dependencies: [client_lib, common], install: true)

@@ -16,3 +16,6 @@ static inline const char *runtime_dir_from_environment(void)
     const char *chosen = getenv("FERRY_RUNTIME_DIR");
     return chosen && *chosen ? chosen : DEFAULT_RUNTIME_DIR;
 }
+
+#define MAKE_A_KEY \
+    "make one with `(umask 077; head -c 32 /dev/urandom | base64 >/etc/ferry/cluster.key)`"

@@ -202,6 +202,12 @@ bool ask_why(const struct invocation *call, uint64_t job, struct answer *answer)
     return ask(call, &request, true, TIMEOUT_MS, answer);
 }
 
+int open_admin_socket(const struct invocation *call, struct answer *answer)
+{
+    *answer = (struct answer){0};
+    return open_socket(call->runtime_dir, false, answer);
+}
+
 bool reach_client_socket(const struct invocation *call, struct answer *answer)
 {
     *answer = (struct answer){0};

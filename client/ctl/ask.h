@@ -27,6 +27,8 @@ bool ask_ping(const struct invocation *call, char *address, struct answer *answe
 /* These two fall back as well, unless events are wanted. The filters are those of `call`. */
 bool ask_recall(const struct invocation *call, bool events, struct answer *answer);
 bool ask_why(const struct invocation *call, uint64_t job, struct answer *answer);
+/* A socket to admin.sock, or -1. */
+int open_admin_socket(const struct invocation *call, struct answer *answer);
 /* Whether a job could connect. */
 bool reach_client_socket(const struct invocation *call, struct answer *answer);
 

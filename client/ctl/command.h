@@ -11,7 +11,8 @@ enum {
 };
 
 struct invocation {
-    bool json, follow;
+    bool json, follow, all_pairs;
+    double min_gbps;
     /* 0 if not given. */
     uint64_t timeout_ms;
     const char *runtime_dir;
@@ -31,4 +32,4 @@ typedef int command_function(const struct invocation *call);
 command_function command_status, command_nics, command_stats, command_metrics, command_jobs,
     command_conns, command_events, command_drain, command_undrain, command_ping, command_top,
     command_explain_gid, command_explain_gdr, command_snapshot, command_env, command_run,
-    command_doctor, command_why;
+    command_doctor, command_why, command_check;

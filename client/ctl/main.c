@@ -61,6 +61,15 @@ static uint64_t parse_since(const char *text)
                 text);
 }
 
+static double parse_rate(const char *text)
+{
+    char *end;
+    double rate = strtod(text, &end);
+    if (*end || !(rate > 0 && rate < 1e6))
+        usage_error("--min-gbps takes a number above 0, such as 180 or 0.5, not \"%s\"", text);
+    return rate;
+}
+
 static void take_option(struct parser *parser, int option)
 {
     struct invocation *call = &parser->call;
@@ -74,6 +83,9 @@ static void take_option(struct parser *parser, int option)
     call->nic = option == OPTION_NIC ? optarg : call->nic;
     if (option == OPTION_SINCE)
         call->since_unix_ms = parse_since(optarg);
+    if (option == OPTION_MIN_GBPS)
+        call->min_gbps = parse_rate(optarg);
+    call->all_pairs |= option == OPTION_ALL_PAIRS;
     call->json |= option == OPTION_JSON;
     call->follow |= option == OPTION_FOLLOW;
     if (option == OPTION_RUNTIME_DIR)

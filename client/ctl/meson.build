@@ -3,6 +3,8 @@ ctl = declare_dependency(
   link_with: static_library('ctl',
     'ask.c', 'check_daemon.c', 'check_gpu.c', 'check_jobs.c', 'check_nics.c', 'check_plugin.c',
     'check_variables.c', 'conns.c', 'describe.c', 'doctor.c', 'environment.c', 'events.c',
+    'cluster.c', 'cluster_blame.c', 'cluster_check.c', 'cluster_reach.c', 'cluster_show.c',
+    'cluster_speed.c', 'cluster_survey.c', 'errands.c', 'hosts.c',
     'explain_gdr.c', 'explain_gid.c', 'finding.c', 'gdr.c', 'history.c', 'lists.c',
     'message_json.c', 'node.c', 'output.c', 'ping.c', 'platform.c', 'plugin.c', 'recall.c', 'run.c',
     'snapshot.c', 'stats.c', 'status.c', 'table.c', 'top.c', 'usage.c', 'verdicts.c', 'why.c',

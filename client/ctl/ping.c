@@ -1,49 +1,7 @@
-#include <netdb.h>
-#include <string.h>
-
 #include "client/ctl/ask.h"
+#include "client/ctl/hosts.h"
 #include "client/ctl/message_json.h"
 #include "client/ctl/table.h"
-#include "common/topology/address.h"
-#include "proto/paths.h"
-
-/* HOST, HOST:PORT, an IPv6 address, or one in brackets with or without :PORT. */
-static bool split_target(const char *target, struct words *host, uint16_t *port)
-{
-    const char *rest = target + strlen(target), *colon = strchr(target, ':');
-    *host = words("%s", target);
-    if (*target == '[') {
-        const char *bracket = strchr(target, ']');
-        if (!bracket)
-            return false;
-        *host = words("%.*s", (int)(bracket - target - 1), target + 1);
-        rest = bracket + 1;
-    } else if (colon && !strchr(colon + 1, ':')) {
-        *host = words("%.*s", (int)(colon - target), target);
-        rest = colon;
-    }
-    struct socket_address parsed = {.port = DEFAULT_PEER_PORT};
-    bool ok = !*rest || (*rest == ':' && socket_address_parse(words("[::]%s", rest).text, &parsed));
-    *port = parsed.port;
-    return ok && parsed.port && host->text[0];
-}
-
-/* IPv4 first, since daemons listen only there by default. */
-static bool resolve(const char *host, struct socket_address *address)
-{
-    struct addrinfo *all, hints = {.ai_socktype = SOCK_STREAM};
-    int error = getaddrinfo(host, NULL, &hints, &all);
-    if (error) {
-        complain("cannot resolve %s: %s", host, gai_strerror(error));
-        return false;
-    }
-    bool ok = false;
-    for (const struct addrinfo *each = all; each; each = each->ai_next)
-        if (!ok || (each->ai_family == AF_INET && !ip_is_v4(&address->ip)))
-            ok = socket_address_from_system(each->ai_addr, address);
-    freeaddrinfo(all);
-    return ok;
-}
 
 static void print_rails(const Ferry__PingResult *result)
 {
@@ -60,21 +18,14 @@ static void print_rails(const Ferry__PingResult *result)
 
 int command_ping(const struct invocation *call)
 {
-    struct words host;
-    uint16_t port;
-    if (!split_target(call->arguments[0], &host, &port)) {
-        complain("\"%s\" is not HOST or HOST:PORT, with a port from 1 to 65535",
-                 call->arguments[0]);
-        return EXIT_USAGE;
-    }
-    struct socket_address address;
-    if (!resolve(host.text, &address))
-        return EXIT_FAILURE;
-    address.port = port;
-
     char text[SOCKET_TEXT_SIZE];
+    struct words why;
+    enum lookup lookup = host_look_up(call->arguments[0], text, &why);
+    if (lookup != LOOKUP_FOUND)
+        return complain("%s", why.text), lookup == LOOKUP_MALFORMED ? EXIT_USAGE : EXIT_FAILURE;
+
     struct answer answer;
-    if (!ask_ping(call, socket_address_format(&address, text), &answer))
+    if (!ask_ping(call, text, &answer))
         return answer_fail(&answer);
     const Ferry__PingResult *result = answer.reply->ping;
     if (call->json)

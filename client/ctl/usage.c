@@ -22,6 +22,10 @@ const struct command_option command_options[] = {
      "`2025-03-01 14:30:00`."},
     {OPTION_PEER, "peer", "HOST", "Show only connections with this host or address", NULL},
     {OPTION_NIC, "nic", "NAME", "Show only connections on this NIC", NULL},
+    {OPTION_ALL_PAIRS, "all-pairs", NULL, "Measure between every two nodes",
+     "That takes one round for each node, in place of three."},
+    {OPTION_MIN_GBPS, "min-gbps", "RATE", "Count a link below RATE Gb/s as slow",
+     "Without it, only a link below 70% of the median is."},
     {OPTION_SYSFS, "sysfs", "DIR", "Read a snapshot or a copy of /sys instead",
      "No daemon is asked."},
     {OPTION_SUBNET, "subnet", "ADDRESS/BITS", "Choose the GID as nics.gid_subnet would", NULL},
@@ -84,6 +88,10 @@ const struct command commands[] = {
      .summary = "Check each rail to another node",
      .details = "The port is that of the other daemon, 7483 by default. It exits with 1 if a rail "
                 "fails."},
+    {"check", "HOSTS", command_check, .takes = ONE_ARGUMENT, .needs = ADMIN_ONLY,
+     .options = OPTION_ALL_PAIRS | OPTION_MIN_GBPS, .summary = "Test every rail of a cluster",
+     .details = "HOSTS is a file, or a list such as `node[001-512]`. The daemons need a cluster "
+                "key. It exits with 1 if it has a finding."},
     {"drain", "[--timeout SECONDS]", command_drain, .needs = ADMIN_ONLY,
      .summary = "Refuse new jobs and wait for running ones",
      .details = "If `--timeout` passes first, it exits with 1 and the daemon goes on draining."},

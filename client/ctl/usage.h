@@ -18,6 +18,8 @@ enum option_bit {
     OPTION_SINCE = 1 << 17,
     OPTION_PEER = 1 << 18,
     OPTION_NIC = 1 << 19,
+    OPTION_ALL_PAIRS = 1 << 20,
+    OPTION_MIN_GBPS = 1 << 21,
     OPTIONS_OF_HISTORY = OPTION_JOB | OPTION_SINCE,
     OPTIONS_EVERYWHERE =
         OPTION_JSON | OPTION_RUNTIME_DIR | OPTION_TIMEOUT | OPTION_HELP | OPTION_VERSION,
@@ -54,7 +56,7 @@ struct command {
 };
 
 enum {
-    OPTION_COUNT = 12
+    OPTION_COUNT = 14
 };
 
 extern const struct command_option command_options[OPTION_COUNT];

@@ -8,8 +8,8 @@
 #include "daemon/node/dial_policy.h"
 
 struct ping {
-    /* NULL if it has gone. */
-    struct local_client *client;
+    ping_done *done;
+    void *context;
     unsigned waiting;
     /* A bit for each NIC that is probed. */
     uint64_t nics;
@@ -21,9 +21,8 @@ struct ping {
     } results[NICS_MAX];
 };
 
-static void reply_to_ping(struct ping *ping)
+static void finish(struct node *node, struct ping *ping)
 {
-    struct node *node = ping->client->node;
     Ferry__RailResult rails[NICS_MAX], *list[NICS_MAX];
     Ferry__PingResult result = FERRY__PING_RESULT__INIT;
     for (unsigned i = 0; i < node->nic_count; i++) {
@@ -37,11 +36,7 @@ static void reply_to_ping(struct ping *ping)
         rails[i].reason = ping->results[i].why.text;
     }
     result.rails = list;
-    Ferry__Reply reply = FERRY__REPLY__INIT;
-    reply.kind_case = FERRY__REPLY__KIND_PING;
-    reply.ping = &result;
-    local_client_reply(ping->client, &reply, -1);
-    local_client_release(ping->client);
+    ping->done(ping->context, &result);
 }
 
 static void take_result(struct connection *connection)
@@ -54,14 +49,13 @@ static void take_result(struct connection *connection)
     ping->results[probe->nic].why = connection->teardown->why;
     if (--ping->waiting)
         return;
-    if (ping->client)
-        reply_to_ping(ping);
+    finish(connection->node, ping);
     free(ping);
 }
 
-bool ping_start(struct local_client *client, const char *address, struct error *why)
+bool ping_start(struct node *node, const char *address, ping_done *done, void *context,
+                struct error *why)
 {
-    struct node *node = client->node;
     struct socket_address target;
     if (!socket_address_parse(address, &target))
         return failed(why, ERROR_BAD_REQUEST, "\"%.64s\" is not a numeric ADDRESS:PORT", address);
@@ -74,7 +68,8 @@ bool ping_start(struct local_client *client, const char *address, struct error *
 
     struct ping *ping = NEW(struct ping);
     struct peer *peer = peer_at(node, &target);
-    local_client_hold(client, &ping->client);
+    ping->done = done;
+    ping->context = context;
     for (unsigned nic = 0; nic < node->nic_count; nic++) {
         if (!node_offers_nic(node, nic))
             continue;
@@ -84,5 +79,30 @@ bool ping_start(struct local_client *client, const char *address, struct error *
         probe->done = take_result;
         probe->context = ping;
     }
+    return true;
+}
+
+/* The context holds the client, or NULL if that has gone. */
+static void reply_to_client(void *context, Ferry__PingResult *result)
+{
+    struct local_client *client = *(struct local_client **)context;
+    Ferry__Reply reply = FERRY__REPLY__INIT;
+    reply.kind_case = FERRY__REPLY__KIND_PING;
+    reply.ping = result;
+    if (client) {
+        local_client_reply(client, &reply, -1);
+        local_client_release(client);
+    }
+    free(context);
+}
+
+bool ping_for_client(struct local_client *client, const char *address, struct error *why)
+{
+    struct local_client **holder = NEW(struct local_client *);
+    if (!ping_start(client->node, address, reply_to_client, holder, why)) {
+        free(holder);
+        return false;
+    }
+    local_client_hold(client, holder);
     return true;
 }

@@ -8,7 +8,7 @@
 #include "daemon/node/events.h"
 #include "daemon/node/job_defaults.h"
 #include "daemon/node/lacks.h"
-#include "daemon/settings/keys.h"
+#include "daemon/settings/value.h"
 
 static void find_problems(struct report *report, const struct node *node, Ferry__Status *status)
 {
@@ -99,6 +99,7 @@ static Ferry__Nic *describe_nic(struct report *report, const struct nic_info *in
     nic->guid = report_text(report, "%016" PRIx64, info->guid);
     if (!ip_is_unspecified(&info->subnet.address))
         nic->address = report_text(report, "%s", ip_format(&info->subnet.address, address));
+    nic->subnet_bits = info->subnet.bits;
     nic->gid_index = info->gid_index;
     nic->pci_path = report_text(report, "%s", info->pci_path);
     return nic;
@@ -165,6 +166,7 @@ void report_settings(struct report *report, const struct node *node)
         setting->name =
             report_text(report, "%s.%s", settings_keys[i].section, settings_keys[i].name);
         setting->value = report_text(report, "%s", node->settings.texts[i]);
+        setting->digest = value_digest(&node->settings, &settings_keys[i]);
     }
 }
 

@@ -96,6 +96,7 @@ void offer_own_rails(const struct connection *connection, struct rail_set *set,
     }
     /* Spares are for repairs. A pairing that has never worked is a mistake to report. */
     bool with_spares = connection->sends ? connection->has_worked : connection->peer_has_worked;
+    with_spares &= !connection->job->is_gauge;
     for (unsigned nic = 0; with_spares && nic < connection->job->nic_count; nic++)
         if (!(taken >> nic & 1) && set->count < NICS_MAX)
             nics[set->count++] = nic;
@@ -180,6 +181,36 @@ static unsigned fewest(unsigned a, unsigned b)
     return a < b ? a : b;
 }
 
+static bool reaches_by_subnet(const struct rail *rail, const struct rail_set *set)
+{
+    for (unsigned i = 0; i < set->device_count; i++)
+        if (rails_share_subnet(rail, &set->rails[i]))
+            return true;
+    return false;
+}
+
+/* NCCL takes NICs of one name for one rail. If this node has that rail's subnet on another NIC, its
+ * cables are swapped, and that NIC stands in. NICs of different names were crossed on purpose. */
+static void follow_swapped_rails(const struct connection *connection, const struct rail_set *theirs,
+                                 struct rail_set *own, unsigned nics[NICS_MAX])
+{
+    const struct node *node = connection->node;
+    for (unsigned i = 0; connection->device && i < own->device_count && i < theirs->device_count;
+         i++) {
+        if (strcmp(own->rails[i].name, theirs->rails[i].name) != 0 ||
+            reaches_by_subnet(&theirs->rails[i], own))
+            continue;
+        for (unsigned nic = 0; nic < connection->job->nic_count; nic++) {
+            struct rail other = rail_of_nic(&node->nics[nic]);
+            if (rails_share_subnet(&other, &theirs->rails[i]) && offer_may_use(connection, nic)) {
+                own->rails[i] = other;
+                nics[i] = nic;
+                break;
+            }
+        }
+    }
+}
+
 struct plan *offer_to_plan(const struct connection *connection, const Ferry__Offer *offer,
                            struct error *why)
 {
@@ -196,6 +227,7 @@ struct plan *offer_to_plan(const struct connection *connection, const Ferry__Off
     enum write_order order =
         connection->job->order > offer->order ? connection->job->order : offer->order;
     offer_own_rails(connection, &own, nics);
+    follow_swapped_rails(connection, &theirs, &own, nics);
     if (!has_same_fabric(node, offer, why) || !keeps_order(&theirs, order, why) ||
         !keeps_order(&own, order, why))
         return NULL;

@@ -57,7 +57,7 @@ static void publish_failure(struct connection *connection)
         SHARED_SET(ring->error[i], error.text[i]);
     SHARED_SET(ring->error_code, error.code);
     SHARED_PUBLISH(ring->failure, error_failure(error.code));
-    if (!matters)
+    if (!matters || connection->job->is_gauge)
         return;
     struct event_subject subject = connection_subject(connection, nic, error.code);
     /* A job that is cancelled is no fault of the network's. */

@@ -1,5 +1,6 @@
 #include "daemon/control/control.h"
 
+#include "daemon/admin/errand.h"
 #include "daemon/conn/linger.h"
 #include "daemon/conn/listener.h"
 #include "daemon/conn/machine.h"
@@ -215,7 +216,7 @@ uint64_t control_turn(struct node *node)
         connection_wake(LIST_POP(&node->deferred_connections, struct connection, in_deferred));
     run_woken(node);
     uint64_t next = stalls_watch(node);
-    next = earlier(next, walks_run(node));
+    next = earlier(next, earlier(walks_run(node), errands_run(node)));
     if (!list_is_empty(&node->deferred_connections))
         return now;
     next = earlier(next, earlier(node->beat_at, node->slow_tick_at));

@@ -1,5 +1,7 @@
 #include "daemon/control/dispatch.h"
 
+#include "daemon/admin/errand.h"
+#include "daemon/admin/order.h"
 #include "daemon/admin/ping.h"
 #include "daemon/admin/query.h"
 #include "daemon/conn/ends.h"
@@ -12,10 +14,16 @@
 #include "daemon/node/events.h"
 #include "daemon/why/walk.h"
 
+void dispatch_dismissal(struct local_client *client, const char *why)
+{
+    errands_forget_client(client);
+    local_client_close(client, why);
+}
+
 void dispatch_client_lost(struct local_client *client)
 {
     if (!client->job) {
-        local_client_close(client, NULL);
+        dispatch_dismissal(client, NULL);
         return;
     }
     teardown_note_departures(client->job);
@@ -28,7 +36,7 @@ void dispatch_garbage(struct local_client *client)
     if (client->job)
         job_dismiss(client->job, ERROR_BAD_REQUEST, why);
     else
-        local_client_close(client, why);
+        dispatch_dismissal(client, why);
 }
 
 static void drain(struct local_client *client, bool on)
@@ -93,7 +101,8 @@ struct query *dispatch_request(struct local_client *client, struct frame *frame)
             !job_start(client, request->hello, &why))
             local_client_close(client, why.text);
     } else if (request->kind_case != FERRY__REQUEST__KIND_DRAIN &&
-               request->kind_case != FERRY__REQUEST__KIND_PING) {
+               request->kind_case != FERRY__REQUEST__KIND_PING &&
+               request->kind_case != FERRY__REQUEST__KIND_ERRAND) {
         local_client_refuse(client,
                             "ferryd " FERRY_VERSION " does not know that request on this socket");
     } else if (!client->is_admin) {
@@ -101,7 +110,9 @@ struct query *dispatch_request(struct local_client *client, struct frame *frame)
                             "that request needs admin.sock, which is for root and ferryd's group");
     } else if (request->kind_case == FERRY__REQUEST__KIND_DRAIN) {
         drain(client, request->drain->on);
-    } else if (!ping_start(client, request->ping->address, &why)) {
+    } else if (request->kind_case == FERRY__REQUEST__KIND_ERRAND) {
+        errand_start(client, request->errand);
+    } else if (!ping_for_client(client, request->ping->address, &why)) {
         local_client_refuse(client, why.text);
     }
     return NULL;
@@ -109,6 +120,12 @@ struct query *dispatch_request(struct local_client *client, struct frame *frame)
 
 void dispatch_peer_message(struct peer *peer, const Ferry__PeerMessage *message)
 {
-    if (peer_receive(peer, message) && !walk_receive(peer, message))
+    if (!peer_receive(peer, message))
+        return;
+    if (message->kind_case == FERRY__PEER_MESSAGE__KIND_ERRAND)
+        order_take(peer, message->errand);
+    else if (message->kind_case == FERRY__PEER_MESSAGE__KIND_RESULT)
+        errand_take_result(peer, message->result);
+    else if (!walk_receive(peer, message))
         inbound_receive(peer, message);
 }

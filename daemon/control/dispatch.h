@@ -12,3 +12,5 @@ void dispatch_garbage(struct local_client *client);
 /* Its socket has closed, or its process has exited. */
 void dispatch_client_lost(struct local_client *client);
 void dispatch_peer_message(struct peer *peer, const Ferry__PeerMessage *message);
+/* Hangs up on a client that is no job, having told it `why` unless that is NULL. */
+void dispatch_dismissal(struct local_client *client, const char *why);

@@ -71,8 +71,9 @@ static void retire(struct job *job)
     job_note_change(job);
     node->totals.cache_hits += job->record.cache_hits;
     list_remove(&job->in_node);
-    list_append(&node->ended_jobs, &job->in_node);
-    if (++node->ended_job_count > ENDED_JOBS_KEPT)
+    /* At the head, it is the one to be forgotten. */
+    (job->is_gauge ? list_prepend : list_append)(&node->ended_jobs, &job->in_node);
+    if (++node->ended_job_count > ENDED_JOBS_KEPT || job->is_gauge)
         forget_oldest_ended(node);
 }
 

@@ -41,6 +41,8 @@ struct job {
     bool resumed;
     struct error replay_refusal;
     bool welcomed, has_copies;
+    /* It is the daemon's own source of test traffic. It gets no spare NIC, and leaves no record. */
+    bool is_gauge;
     /* Its connections that are closed but for sends which it takes for complete. */
     unsigned lingering;
     /* See heartbeat.h. */
@@ -118,7 +120,8 @@ struct process_name job_name(const struct job *job, int rank);
 /* The history should hear of it. */
 static inline void job_note_change(struct job *job)
 {
-    list_ensure(&job->node->changed_jobs, &job->in_changed);
+    if (!job->is_gauge)
+        list_ensure(&job->node->changed_jobs, &job->in_changed);
 }
 
 static inline void job_wake(struct job *job)

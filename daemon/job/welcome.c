@@ -149,7 +149,8 @@ bool job_start(struct local_client *client, const Ferry__Hello *hello, struct er
                       "%d to %d; upgrade the older of the two",
                       hello->release, hello->oldest_version, hello->newest_version, FERRY_VERSION,
                       CLIENT_VERSION_OLDEST, CLIENT_VERSION);
-    if (node->draining && !hello->resuming)
+    bool is_gauge = client->pid && client->pid == node->gauge_pid;
+    if (node->draining && !hello->resuming && !is_gauge)
         return failed(why, ERROR_JOB_REFUSED,
                       "this node is draining and takes no new jobs; `ferryctl undrain` ends that");
     if (!node->nic_count)
@@ -159,6 +160,7 @@ bool job_start(struct local_client *client, const Ferry__Hello *hello, struct er
     job->client = client;
     job->version = version;
     job->resumed = hello->resuming;
+    job->is_gauge = is_gauge;
     job->owner =
         (struct memory_owner){.pid = client->pid, .uid = client->uid, .pidfd = client->pidfd};
     job->record.started_unix_ms = unix_time_ms();

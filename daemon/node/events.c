@@ -20,7 +20,8 @@ static const struct {
     [EVENT_RELOAD] = {"reload", LOG_INFO},          [EVENT_LACK] = {"lack", LOG_ERR},
     [EVENT_LACK_OVER] = {"lack_over", LOG_INFO},    [EVENT_RECOVERY] = {"recovery", LOG_INFO},
     [EVENT_STALL] = {"stall", LOG_WARNING},         [EVENT_STALL_OVER] = {"stall_over", LOG_INFO},
-    [EVENT_CRASH] = {"crash", LOG_WARNING},         [EVENT_HISTORY] = {"history", LOG_WARNING},
+    [EVENT_REFUSED] = {"refused", LOG_WARNING},     [EVENT_CRASH] = {"crash", LOG_WARNING},
+    [EVENT_HISTORY] = {"history", LOG_WARNING},
 };
 
 enum {
@@ -59,7 +60,8 @@ static bool repeats(const struct event *earlier, const struct event *event)
  * limit may go on asking. Each is told once. */
 static bool repeats_last(const struct event_log *log, const struct event *event)
 {
-    if (!event->job && event->kind != kinds[EVENT_LIMIT].name)
+    if (!event->job && event->kind != kinds[EVENT_LIMIT].name &&
+        event->kind != kinds[EVENT_REFUSED].name)
         return false;
     for (uint64_t id = log->last_id; id && id + REPEATS_SOUGHT > log->last_id; id--)
         if (repeats(log->kept[id % EVENTS_KEPT], event))

@@ -20,6 +20,7 @@ enum event_kind {
     EVENT_STALL_OVER,
     EVENT_CRASH,
     EVENT_HISTORY,
+    EVENT_REFUSED,
 };
 
 enum {

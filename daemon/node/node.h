@@ -130,6 +130,14 @@ struct node {
     /* The peers whose channels are open, by serial number. */
     struct map channels;
     uint64_t last_channel;
+    /* Callers that were refused for their key, in that second of the clock. */
+    uint64_t refusals_second;
+    unsigned refusals_told;
+    /* See admin/errand.h. The gauge's pid is 0 while there is none. */
+    struct list errands;
+    struct map errand_tickets;
+    uint64_t last_errand, errands_due_at;
+    pid_t gauge_pid;
     /* See why/walk.h and why/stall.h. */
     struct list walks;
     struct map tickets;

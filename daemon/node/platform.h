@@ -10,6 +10,7 @@
 #include "proto/admin.pb-c.h"
 
 struct local_client;
+struct orderer;
 struct peer;
 /* A stream to a client or a peer. The platform owns it; it is valid until hang_up. */
 struct channel;
@@ -43,4 +44,7 @@ struct platform {
     /* Answers from the history, now or later. May be NULL. */
     void (*recall)(struct platform *platform, struct local_client *client,
                    const Ferry__Recall *request);
+    /* Carries out an order to listen or to send, and answers it now or later. May be NULL. */
+    void (*gauge)(struct platform *platform, const struct orderer *orderer,
+                  const Ferry__Order *order);
 };

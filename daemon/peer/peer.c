@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "daemon/base/alloc.h"
+#include "daemon/node/events.h"
 #include "daemon/peer/bad_paths.h"
 #include "proto/version.h"
 
@@ -12,6 +13,11 @@
 /* To greet; and for a peer that dialled us, to present a token. */
 #define GREETING_TIMEOUT (5 * SECOND)
 #define TOKEN_TIMEOUT (10 * SECOND)
+
+enum {
+    /* So that a stranger cannot push all else out of the events. The rest are only counted. */
+    REFUSALS_TOLD_EACH_SECOND = 8
+};
 
 static uint64_t address_key(const struct socket_address *address)
 {
@@ -67,7 +73,7 @@ void peer_send(struct peer *peer, const Ferry__PeerMessage *message)
         peer->node->platform->send(peer->channel, &message->base, -1);
 }
 
-static void greet(struct peer *peer, struct channel *channel)
+static void send_greeting(struct peer *peer)
 {
     char address[SOCKET_TEXT_SIZE];
     Ferry__Greeting greeting = FERRY__GREETING__INIT;
@@ -80,12 +86,29 @@ static void greet(struct peer *peer, struct channel *channel)
     Ferry__PeerMessage message = FERRY__PEER_MESSAGE__INIT;
     message.kind_case = FERRY__PEER_MESSAGE__KIND_GREETING;
     message.greeting = &greeting;
+    peer_send(peer, &message);
+}
 
+static void greet(struct peer *peer, struct channel *channel)
+{
     peer->channel = channel;
     peer->serial = ++peer->node->last_channel;
     map_put(&peer->node->channels, peer->serial, peer);
     peer->opened_at = peer->heard_at = node_time_awake(peer->node);
-    peer_send(peer, &message);
+    send_greeting(peer);
+}
+
+unsigned peer_key_to_try(const struct peer *peer)
+{
+    const struct cluster_keys *keys = &peer->node->settings.peers.keys;
+    return keys->count ? peer->refusals % (keys->count + keys->allows_none) : 0;
+}
+
+void peer_take_key(struct peer *peer)
+{
+    peer->has_key = true;
+    peer_authenticate(peer);
+    send_greeting(peer);
 }
 
 void peer_dial_if_due(struct peer *peer)
@@ -135,7 +158,9 @@ static void hang_up(struct peer *peer)
         map_remove(&peer->node->channels, peer->serial);
     }
     peer->channel = NULL;
+    peer->refusals = peer->version ? 0 : peer->refusals;
     peer->version = 0;
+    peer->has_key = false;
     peer->dial_at = node_now(peer->node) + REDIAL_DELAY;
     peer_authenticate(peer);
 }
@@ -163,6 +188,33 @@ static void lose(struct peer *peer, enum error_code code, const char *why)
 void peer_lost(struct peer *peer, const char *why)
 {
     lose(peer, ERROR_CHANNEL, why);
+}
+
+static void note_refusal(struct peer *peer, const char *why)
+{
+    struct node *node = peer->node;
+    uint64_t second = node_now(node) / SECOND;
+    char from[IP_TEXT_SIZE];
+    node->refusals_told = node->refusals_second == second ? node->refusals_told + 1 : 0;
+    node->refusals_second = second;
+    if (node->refusals_told >= REFUSALS_TOLD_EACH_SECOND) {
+        node->totals.errors[ERROR_KEY]++;
+        return;
+    }
+    events_add(
+        node, EVENT_REFUSED,
+        &(struct event_subject){.peer = ip_format(&peer->address.ip, from), .code = ERROR_KEY},
+        "a caller from %s was refused: %s (peers.key_file)", from, why);
+}
+
+void peer_refuse(struct peer *peer, const char *why)
+{
+    if (!peer->dialled)
+        note_refusal(peer, why);
+    peer->refusals++;
+    peer_lost(peer, peer->node->settings.peers.keys.count
+                        ? "its daemon hung up, and may not have this node's key (peers.key_file)"
+                        : "its daemon closed the channel, and may want a key (peers.key_file)");
 }
 
 static uint64_t heartbeat_period(const struct node *node, const Ferry__Greeting *greeting)
@@ -206,12 +258,15 @@ bool peer_receive(struct peer *peer, const Ferry__PeerMessage *message)
 
 static void beat(struct peer *peer, uint64_t now)
 {
-    if (peer->dialled && list_is_empty(&peer->connections)) {
+    if (peer->dialled && list_is_empty(&peer->connections) && !peer->errands &&
+        (peer->node->stopping || node_now(peer->node) >= peer->needed_until)) {
         hang_up(peer);
         peer_free(peer);
     } else if (!peer->channel) {
         return;
     } else if (!peer->version && now - peer->opened_at > GREETING_TIMEOUT) {
+        if (!peer->dialled && cluster_keys_required(&peer->node->settings.peers.keys))
+            note_refusal(peer, "it showed no key in time");
         peer_lost(peer, "its daemon does not answer");
     } else if (peer->unauthenticated && now - peer->opened_at > TOKEN_TIMEOUT) {
         peer_lost(peer, "it presented no token");

@@ -20,6 +20,12 @@ struct peer {
     uint32_t version;
     /* It dialled us, and has not yet presented a token. */
     bool unauthenticated;
+    /* Its channel has a key. A dialler tries the next of its keys each time that it is refused. */
+    bool has_key;
+    unsigned refusals;
+    /* A dialled one with no connection is kept while it has errands, and until then. */
+    unsigned errands;
+    uint64_t needed_until;
     /* By node_time_awake. */
     uint64_t opened_at, heard_at;
     uint64_t dial_at, heartbeat_period;
@@ -51,6 +57,12 @@ void peer_dial_if_due(struct peer *peer);
 void peer_dial_afresh(struct peer *peer);
 /* Drops the message if the channel has closed. */
 void peer_send(struct peer *peer, const Ferry__PeerMessage *message);
+/* An index into the cluster's keys; one beyond them stands for none. */
+unsigned peer_key_to_try(const struct peer *peer);
+/* Its handshake is done, so it is greeted again. */
+void peer_take_key(struct peer *peer);
+/* Hangs up, since the two share no key. */
+void peer_refuse(struct peer *peer, const char *why);
 /* It has presented a token. */
 void peer_authenticate(struct peer *peer);
 

@@ -14,6 +14,7 @@
 #include "daemon/fabric/tcp/tcp.h"
 #include "daemon/server/foreign_fds.h"
 #include "daemon/server/stream_port.h"
+#include "daemon/server/tls.h"
 
 #ifndef SO_PEERPIDFD
 #define SO_PEERPIDFD 77
@@ -57,6 +58,9 @@ struct channel {
     bool undecided, only_streams;
     struct stream_frame hello;
     size_t hello_size;
+    /* NULL without a key. Until its handshake is done, it takes no message. */
+    struct tls *tls;
+    bool shakes_hands;
 };
 
 static void on_socket(uv_poll_t *poll, int status, int events);
@@ -127,6 +131,47 @@ static void serve_request(struct channel *channel)
         channel_report(channel, query);
 }
 
+static const struct cluster_keys *keys_of(const struct channel *channel)
+{
+    return &channel->channels->node->settings.peers.keys;
+}
+
+/* The peer's Greeting was not for the wire, and is said again once the handshake is done. */
+static enum frame_status shake_hands(struct channel *channel)
+{
+    struct error why = {ERROR_KEY, "ferryd is short of memory"};
+    enum frame_status status = channel->tls ? tls_shake_hands(channel->tls, &why) : FRAME_CLOSED;
+    if (status == FRAME_CLOSED) {
+        peer_refuse(channel->peer, why.text);
+    } else if (status == FRAME_READY) {
+        channel->shakes_hands = false;
+        channel->reader.receive = tls_receive;
+        channel->reader.source = channel->tls;
+        peer_take_key(channel->peer);
+        return frame_read(&channel->reader, channel->socket);
+    }
+    return status;
+}
+
+static enum frame_status take_first_word(struct channel *channel, const uint8_t word[4])
+{
+    const struct cluster_keys *keys = keys_of(channel);
+    if (tls_is_hello(word) ? !keys->count : cluster_keys_required(keys)) {
+        peer_refuse(channel->peer,
+                    keys->count ? "it has no key" : "it has a key, and this node has none");
+        return FRAME_CLOSED;
+    }
+    channel->undecided = false;
+    if (!tls_is_hello(word)) {
+        memcpy(channel->reader.header, word, channel->reader.have = 4);
+        return frame_read(&channel->reader, channel->socket);
+    }
+    frame_writer_clear(&channel->writer);
+    channel->shakes_hands = true;
+    channel->tls = tls_accept(channel->socket, &channel->writer, keys, word);
+    return shake_hands(channel);
+}
+
 /* Reads the first word. If that begins a stream's hello, it reads the rest and ends the channel,
  * which hands the socket on. */
 static enum frame_status read_first_frame(struct channel *channel)
@@ -141,12 +186,8 @@ static enum frame_status read_first_frame(struct channel *channel)
         channel->hello_size += (size_t)got;
         if (channel->hello_size != sizeof hello->type || tcp_is_hello(hello->type))
             continue;
-        if (channel->only_streams)
-            return FRAME_GARBAGE;
-        memcpy(channel->reader.header, hello, sizeof hello->type);
-        channel->reader.have = sizeof hello->type;
-        channel->undecided = false;
-        return frame_read(&channel->reader, channel->socket);
+        return channel->only_streams ? FRAME_GARBAGE
+                                     : take_first_word(channel, (const uint8_t *)hello);
     }
     return FRAME_CLOSED;
 }
@@ -157,14 +198,20 @@ static void read_frame(struct turn *turn)
     if (!may_read(channel))
         return;
     enum frame_status status = channel->undecided ? read_first_frame(channel)
-                                                  : frame_read(&channel->reader, channel->socket);
+                               : channel->shakes_hands
+                                   ? shake_hands(channel)
+                                   : frame_read(&channel->reader, channel->socket);
+    if (channel->hung_up)
+        return;
     /* A frame with fds arrives whole. Half of one would hold them outside any limit. */
     if (status == FRAME_AGAIN && !channel->reader.frame.fd_count) {
         channel->has_input = channel->muted = false;
         watch(channel);
         return;
     }
-    if (status == FRAME_CLOSED)
+    if (status == FRAME_CLOSED && channel->dialled && !peer_is_ready(channel->peer))
+        peer_refuse(channel->peer, "it hung up");
+    else if (status == FRAME_CLOSED)
         lose(channel, "its daemon closed the channel");
     else if (status != FRAME_READY)
         reject_garbage(channel);
@@ -180,6 +227,12 @@ static void read_frame(struct turn *turn)
 static void lose_to_error(struct channel *channel, int error)
 {
     struct error why;
+    /* One that is reset after it has connected may have been refused for its key. */
+    if (channel->peer && !peer_is_ready(channel->peer) && !channel->undecided &&
+        (channel->dialled || channel->shakes_hands) && (error == ECONNRESET || error == EPIPE)) {
+        peer_refuse(channel->peer, "it hung up");
+        return;
+    }
     error_set(&why, ERROR_CHANNEL, "cannot reach its daemon: %s", strerror(error));
     lose(channel, why.text);
 }
@@ -320,16 +373,27 @@ struct channel *channel_dial(struct channels *channels, const struct socket_addr
     channel->peer = peer;
     channel->dialled = true;
     channel->dial_error = error;
+    unsigned key = peer_key_to_try(peer);
+    if (fd >= 0 && key < keys_of(channel)->count) {
+        struct error unused;
+        channel->shakes_hands = true;
+        channel->tls = tls_dial(fd, &channel->writer, keys_of(channel), key);
+        /* Its first step only queues the hello. A failure shows again at the next. */
+        if (channel->tls)
+            tls_shake_hands(channel->tls, &unused);
+        watch(channel);
+    }
     return channel;
 }
 
 /* It leaves at the end of the loop's turn, together with whatever else is sent in it. */
 void channel_send(struct channel *channel, const ProtobufCMessage *message, int fd)
 {
-    if (channel->socket < 0)
+    if (channel->socket < 0 || channel->shakes_hands)
         return;
     if ((channel->dialled && channel->writer.queued_bytes > DIALLED_BACKLOG_LIMIT) ||
-        !frame_queue(&channel->writer, message, &fd, fd >= 0))
+        !(channel->tls ? tls_send(channel->tls, message)
+                       : frame_queue(&channel->writer, message, &fd, fd >= 0)))
         shutdown(channel->socket, SHUT_RDWR);
     watch(channel);
 }
@@ -352,6 +416,7 @@ static void on_closed(uv_handle_t *handle)
     if (--channel->open_handles)
         return;
     frame_reader_clear(&channel->reader);
+    tls_free(channel->tls);
     free(channel);
 }
 
@@ -405,7 +470,7 @@ void channels_free_reserve(struct channels *channels)
     uint64_t now = clock_now();
     LIST_EACH (struct channel, channel, &channels->open, in_channels)
         if (channel->client && channel->client->is_on_reserve && now - channel->opened_at > SECOND)
-            local_client_close(channel->client, "ferryd is short of file descriptors");
+            dispatch_dismissal(channel->client, "ferryd is short of file descriptors");
 }
 
 void channels_drop_visitors(struct channels *channels)
@@ -413,4 +478,14 @@ void channels_drop_visitors(struct channels *channels)
     LIST_EACH (struct channel, channel, &channels->open, in_channels)
         if (channel->client && !channel->client->job)
             dispatch_client_lost(channel->client);
+}
+
+void channels_apply_keys(struct channels *channels)
+{
+    LIST_EACH (struct channel, channel, &channels->open, in_channels) {
+        if (!channel->peer || channel->undecided)
+            continue;
+        if (channel->tls ? !tls_is_current(channel->tls) : cluster_keys_required(keys_of(channel)))
+            peer_lost(channel->peer, "its key is no longer in peers.key_file");
+    }
 }

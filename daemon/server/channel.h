@@ -42,3 +42,5 @@ uint64_t channels_flush(struct channels *channels);
 void channels_free_reserve(struct channels *channels);
 /* Hangs up on the clients that are not jobs. */
 void channels_drop_visitors(struct channels *channels);
+/* After a reload: hangs up on the peers whose key, or lack of one, is no longer allowed. */
+void channels_apply_keys(struct channels *channels);

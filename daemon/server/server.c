@@ -21,6 +21,7 @@
 #include "daemon/job/job.h"
 #include "daemon/node/events.h"
 #include "daemon/node/placement.h"
+#include "daemon/server/gauges.h"
 #include "daemon/server/health.h"
 #include "daemon/server/listeners.h"
 #include "daemon/server/metrics_http.h"
@@ -42,6 +43,7 @@ struct server {
     struct channels channels;
     struct listeners listeners;
     struct health health;
+    struct gauges gauges;
     struct offload *offload;
     struct recorder *recorder;
     struct nic_scan nic_scan;
@@ -100,6 +102,12 @@ static void platform_recall(struct platform *platform, struct local_client *clie
     recorder_recall(server_of(platform)->recorder, client, request);
 }
 
+static void platform_gauge(struct platform *platform, const struct orderer *orderer,
+                           const Ferry__Order *order)
+{
+    gauges_start(&server_of(platform)->gauges, orderer, order);
+}
+
 static void on_mail(uv_poll_t *poll, int status, int events)
 {
     (void)status, (void)events;
@@ -143,6 +151,7 @@ static void before_waiting(uv_prepare_t *prepare)
         server->outgrown = true;
         begin_stopping(server);
     }
+    gauges_run(&server->gauges);
     uint64_t due = control_turn(node), channels_due = channels_flush(&server->channels);
     due = channels_due < due ? channels_due : due;
     bool has_stopped = node->stopping && control_is_idle(node);
@@ -202,6 +211,7 @@ static void reload(struct server *server)
     log_set_level(server->node.settings.log.level);
     fit_limits_to_kernel(&server->node.settings);
     control_apply_settings(&server->node);
+    channels_apply_keys(&server->channels);
     gpu_direct_try_again(server->parts->gpu_direct);
     sd_notify(0, "READY=1");
 }
@@ -355,7 +365,8 @@ enum server_end server_run(const struct server_parts *parts, struct error *why)
                                          .hang_up = channel_hang_up,
                                          .remember_drain = platform_remember_drain,
                                          .count_fds = platform_count_fds,
-                                         .recall = platform_recall};
+                                         .recall = platform_recall,
+                                         .gauge = platform_gauge};
     server->parts = parts;
     server->channels = (struct channels){
         .loop = &server->loop, .node = node, .reports.turns = &server->channels.turns};
@@ -364,6 +375,7 @@ enum server_end server_run(const struct server_parts *parts, struct error *why)
     server->health = (struct health){.channels = &server->channels,
                                      .dir = parts->runtime_dir,
                                      .has_helper = parts->maps_host_memory};
+    server->gauges = (struct gauges){node, &server->loop, .runtime_dir = parts->runtime_dir->path};
     node->platform = &server->platform;
     node->settings = *parts->settings;
     fit_limits_to_kernel(&node->settings);
@@ -394,6 +406,7 @@ enum server_end server_run(const struct server_parts *parts, struct error *why)
         uv_walk(&server->loop, close_handle, NULL);
         uv_run(&server->loop, UV_RUN_DEFAULT);
         uv_loop_close(&server->loop);
+        gauges_stop(&server->gauges);
     }
     stop_copier(server);
     offload_stop(server->offload);

@@ -7,12 +7,11 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/encoding.h"
 #include "daemon/base/alloc.h"
-#include "daemon/settings/encoding.h"
 #include "daemon/settings/value.h"
 
 enum {
-    FILE_SIZE_MAX = 1 << 20,
     /* Holds the longest list. */
     LINE_SIZE = 8192,
 };
@@ -120,12 +119,12 @@ bool settings_read_file(struct settings *settings, const char *path, bool may_be
     if (!file)
         return (may_be_missing && errno == ENOENT) ||
                failed(why, ERROR_SETTINGS, "cannot open %s: %s", path, strerror(errno));
-    char *bytes = alloc_zeroed(FILE_SIZE_MAX + 1, 1);
-    size_t size = fread(bytes, 1, FILE_SIZE_MAX + 1, file);
+    char *bytes = alloc_zeroed(TEXT_FILE_MAX + 1, 1);
+    size_t size = fread(bytes, 1, TEXT_FILE_MAX + 1, file);
     bool read = false;
     if (ferror(file))
         error_set(why, ERROR_SETTINGS, "cannot read %s: %s", path, strerror(errno));
-    else if (size > FILE_SIZE_MAX)
+    else if (size > TEXT_FILE_MAX)
         error_set(why, ERROR_SETTINGS, "%s: over 1 MiB, so it cannot be ferryd's settings", path);
     else
         read = settings_read_bytes(settings, path, bytes, size, why);

@@ -148,6 +148,10 @@ const struct key settings_keys[] = {
     KEY(peers, deadline, SECONDS, "30s", RANGE("200ms", "1h"), RELOADABLE,
         .meaning = "How long a fault may last before jobs get an error. A bare number is "
                    "seconds."),
+    KEY(peers, key_file, TEXT, "none", WORDS(word_none), RELOADABLE,
+        .meaning = "A file with the cluster's key, which only ferryd's user may read. With it, "
+                   "daemons talk over TLS, and whoever lacks the key gets nothing. `ferryctl "
+                   "check` needs it."),
 
     KEY(engine, workers, COUNT, "auto", RANGE("0", "32"), WORDS(word_auto),
         .meaning = "How many threads move data. auto, or 0, takes one for each RDMA NIC but at "

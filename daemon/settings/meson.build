@@ -7,7 +7,7 @@ endif
 
 settings = declare_dependency(
   link_with: static_library('settings',
-    'encoding.c', 'file.c', 'keys.c', 'quantity.c', 'settings.c', 'spelling.c', 'value.c',
+    'cluster_keys.c', 'file.c', 'keys.c', 'quantity.c', 'settings.c', 'spelling.c', 'value.c',
     c_args: settings_args,
     dependencies: [base, common, inih, topology]),
   dependencies: [base, topology])

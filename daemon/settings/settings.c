@@ -56,7 +56,7 @@ static bool read_sources(struct settings *settings, const struct settings_source
     for (unsigned i = 0; i < source->override_count; i++)
         if (!apply_override(settings, source->overrides[i], why))
             return false;
-    return true;
+    return cluster_keys_read(&settings->peers.keys, settings->peers.key_file, why);
 }
 
 bool settings_load(struct settings *settings, const struct settings_source *source,
@@ -76,6 +76,7 @@ bool settings_apply_reload(struct settings *running, const struct settings *load
 {
     char *list = need_restart->text;
     *list = '\0';
+    running->peers.keys = loaded->peers.keys;
     for (const struct key *key = settings_keys; key < settings_keys + KEY_COUNT; key++) {
         if (key->reloadable)
             value_copy(running, loaded, key);

@@ -8,9 +8,10 @@
 #include "common/error.h"
 #include "common/topology/address.h"
 #include "daemon/fabric/options.h"
+#include "daemon/settings/cluster_keys.h"
 
 enum {
-    KEY_COUNT = 48,
+    KEY_COUNT = 49,
     WORKERS_MAX = 32,
     SETTINGS_LIST_MAX = 64,
 };
@@ -52,6 +53,9 @@ struct settings {
         struct port_range ports;
         /* How long a fault may last before jobs get an error. */
         uint64_t deadline;
+        /* Empty for none; and what it held when the settings were read. */
+        char key_file[SETTING_TEXT_SIZE];
+        struct cluster_keys keys;
     } peers;
     struct {
         /* 0 chooses from the cores and the fabric. */

@@ -331,3 +331,11 @@ bool value_equal(const struct settings *a, const struct settings *b, const struc
 {
     return memcmp((const char *)a + key->offset, (const char *)b + key->offset, key->size) == 0;
 }
+
+uint64_t value_digest(const struct settings *settings, const struct key *key)
+{
+    uint64_t digest = 0;
+    for (size_t i = key->size; i--;)
+        digest = digest * UINT64_C(0x100000001b3) + ((const uint8_t *)settings)[key->offset + i];
+    return digest;
+}

@@ -8,6 +8,7 @@ bool value_assign(struct settings *settings, const struct key *key, const char *
                   struct error *why);
 void value_copy(struct settings *to, const struct settings *from, const struct key *key);
 bool value_equal(const struct settings *a, const struct settings *b, const struct key *key);
+uint64_t value_digest(const struct settings *settings, const struct key *key);
 bool value_is_list(const struct key *key);
 
 /* Cuts the blanks from both ends, in place. */

@@ -23,6 +23,8 @@ struct link {
     } ends[2];
     /* Microseconds on the wire for each byte, and those of the typical link. */
     double cost, usual;
+    /* Its slowness takes enough of the time to matter. */
+    bool matters;
 };
 
 static struct link link_of(const struct inquiry *inquiry, const struct process *process,
@@ -173,9 +175,10 @@ static void pick_slow(struct inquiry *inquiry, struct link *links, size_t count,
         struct link found = link_of(inquiry, link->ends[0].process, edge_of(link));
         found.cost = link->cost;
         found.usual = usual;
-        if (excess_us >=
-            (contended_end(&found) ? COMPETITOR_COSTS_AT_LEAST : COSTS_AT_LEAST) * window_us)
-            slow[(*slow_count)++] = found;
+        found.matters =
+            excess_us >=
+            (contended_end(&found) ? COMPETITOR_COSTS_AT_LEAST : COSTS_AT_LEAST) * window_us;
+        slow[(*slow_count)++] = found;
     }
 }
 
@@ -192,6 +195,14 @@ static bool blame_competitor(struct inquiry *inquiry, const struct link_end *end
                     "Run `ferryctl top` on that node as root, and move that job or set [shares].",
                     "another job has %.0f%% of the traffic of %s, on the node of %s",
                     100 * others / (others + (double)end->edge->job_bytes), culprit->nic, own);
+}
+
+static bool shares_an_end(const struct link *a, const struct link *b)
+{
+    for (unsigned i = 0; i < 4; i++)
+        if (nic_key(&a->ends[i / 2]) == nic_key(&b->ends[i % 2]))
+            return true;
+    return false;
 }
 
 bool find_slow_link(struct inquiry *inquiry)
@@ -211,15 +222,21 @@ bool find_slow_link(struct inquiry *inquiry)
             end++;
         pick_slow(inquiry, links + first, end - first, slow, &slow_count);
     }
-    if (!slow_count)
+    /* Once one matters, the lesser ones that share an end with it show which end is at fault. */
+    const struct link *worst = NULL;
+    for (const struct link *each = slow; each < slow + slow_count; each++)
+        if (each->matters && (!worst || each->cost / each->usual > worst->cost / worst->usual))
+            worst = each;
+    if (!worst)
         return false;
-    struct link link = common_end(inquiry, slow, slow_count);
-    add_evidence(
-        inquiry,
-        "while it has a message, the link carries %.0f Mbit/s, and the job's typical one %.0f",
-        8 / link.cost, 8 / link.usual);
-    if (slow_count > 1)
-        add_evidence(inquiry, "%zu of the job's links are slow", slow_count);
+    count = 0;
+    links[count++] = *worst;
+    for (const struct link *each = slow; each < slow + slow_count; each++)
+        if (each != worst && edge_of(each)->communicator == edge_of(worst)->communicator &&
+            shares_an_end(each, worst))
+            links[count++] = *each;
+    struct link link = common_end(inquiry, links, slow_count = count);
+    add_evidence(inquiry, "%zu links at its ends are slow", slow_count);
     if (contended_end(&link))
         return blame_competitor(inquiry, contended_end(&link));
     const char *words;

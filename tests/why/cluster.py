@@ -10,6 +10,7 @@ from pathlib import Path
 
 BUILD = Path(os.environ.get("FERRY_BUILD", Path(__file__).parents[2] / "build")).resolve()
 PATIENCE = 60
+KEY = "an example key for tests, 0123456789"
 # There are far more daemons than cores.
 FRUGAL = ["engine.spin=0", "engine.stay_awake=0", "engine.workers=1"]
 
@@ -36,11 +37,13 @@ class Node:
         self.prefix, self.flags = [], ["--loopback"]
         self.daemon = None
         self.log = cluster.dir / f"{name}.log"
+        self.config = cluster.dir / f"{name}.conf"
+        self.config.touch()
 
     def spawn(self):
         with open(self.log, "ab") as log:
             self.daemon = subprocess.Popen(
-                [*self.prefix, self.program, "--config", os.devnull, "--runtime-dir", self.dir,
+                [*self.prefix, self.program, "--config", self.config, "--runtime-dir", self.dir,
                  *self.flags, *(f"-o{setting}" for setting in self.settings)], stderr=log)
 
     def start(self):
@@ -59,6 +62,21 @@ class Node:
         self.daemon.terminate()
         assert self.daemon.wait(PATIENCE) == 0, self.log.read_text()
         self.daemon = None
+
+    def write_keys(self, *lines):
+        """For its next start or reload."""
+        path = self.dir.with_suffix(".key")
+        path.touch(0o600)
+        path.write_text("".join(f"{line}\n" for line in lines))
+        self.config.write_text(f"[peers]\nkey_file = {path}\n")
+
+    def reload(self):
+        before = len(self.events("reload"))
+        self.daemon.send_signal(signal.SIGHUP)
+        eventually(lambda: len(self.events("reload")) > before, "the reload")
+
+    def address(self):
+        return self.json("status")["peer_address"]
 
     def ctl(self, *arguments, **options):
         with open(BUILD / "client/ctl/ferryctl", "rb") as program:
@@ -130,9 +148,11 @@ class Cluster:
         self.nodes.append(Node(self, f"node{len(self.nodes)}"))
         return self.nodes[-1]
 
-    def start(self, count):
+    def start(self, count, key=None):
         nodes = [self.add_node() for _ in range(count)]
         for node in nodes:
+            if key:
+                node.write_keys(key)
             node.spawn()
         return [node.start() for node in nodes]
 

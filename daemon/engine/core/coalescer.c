@@ -83,7 +83,8 @@ static void compose_lane(struct worker *worker, struct lane *lane, struct packet
         lane->owes_pong = false;
     if (lane->owes_ping && packet_add(packet, lane, RECORD_PING, 0, 0, 0)) {
         lane->owes_ping = false;
-        lane->pinged_at = worker->now;
+        /* A hello is timed, and the worker's own clock stands still for a whole turn. */
+        lane->pinged_at = lane->hellos ? clock_now() : worker->now;
     }
 }
 

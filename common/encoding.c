@@ -1,10 +1,11 @@
-#include "daemon/settings/encoding.h"
+#include "common/encoding.h"
 
+#include <errno.h>
 #include <iconv.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "daemon/base/alloc.h"
+#define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
 
 /* The first that matches wins. None makes the text longer. */
 static const struct {
@@ -59,7 +60,11 @@ static bool convert(const char *encoding, const char *bytes, size_t *size, char 
 
 char *encoding_make_plain(const char *bytes, size_t size, struct error *why)
 {
-    char *text = alloc_zeroed(2 * size + 1, 1);
+    char *text = calloc(2 * size + 1, 1);
+    if (!text) {
+        (void)out_of_memory(why);
+        return NULL;
+    }
     const char *wide = wide_encoding(bytes, size);
     if (!wide)
         memcpy(text, bytes, size);
@@ -69,5 +74,19 @@ char *encoding_make_plain(const char *bytes, size_t size, struct error *why)
         return NULL;
     }
     replace_fancy(text);
+    return text;
+}
+
+char *encoding_read_file(FILE *file, struct error *why)
+{
+    char *bytes = malloc(TEXT_FILE_MAX + 1), *text = NULL;
+    size_t size = bytes ? fread(bytes, 1, TEXT_FILE_MAX + 1, file) : 0;
+    if (!bytes || ferror(file))
+        error_set(why, ERROR_SETTINGS, "cannot read it: %s", strerror(errno));
+    else if (size > TEXT_FILE_MAX)
+        error_set(why, ERROR_SETTINGS, "it is over 1 MiB");
+    else
+        text = encoding_make_plain(bytes, size, why);
+    free(bytes);
     return text;
 }
