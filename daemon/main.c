@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <sys/resource.h>
 
+#include "common/topology/topology.h"
 #include "daemon/base/alloc.h"
 #include "daemon/base/log.h"
 #include "daemon/memory/guard.h"
@@ -147,6 +148,7 @@ static bool run(const struct arguments *arguments, struct settings *settings, st
     raise_limit(RLIMIT_MEMLOCK, RLIM_INFINITY);
     if (!runtime_dir_open(&runtime_dir, arguments->runtime_dir, settings, why))
         return false;
+    topology_remember_marks();
     parts.maps_host_memory = map_helper_start(settings->memory.map_host, &parts.host_memory_why);
     gpu_direct_open(&gpu_direct, settings, &runtime_dir);
     log_start_writer();

@@ -1,4 +1,5 @@
 /* doctor: the daemon, its limits and its privileges. */
+#include <pwd.h>
 #include <string.h>
 #include <sys/resource.h>
 
@@ -7,6 +8,22 @@
 #define MEMLOCK_REMEDY                                                                    \
     "give ferryd LimitMEMLOCK=infinity, as its unit does, or `--ulimit memlock=-1` in a " \
     "container; a job's own limit does not matter"
+
+/* The daemon would have to wait for a directory service to find this out. */
+static void check_users(struct doctor *doctor)
+{
+    const Ferry__Report *report = doctor->node.daemon.report;
+    for (size_t i = 0; i < report->n_settings; i++) {
+        struct words list = words("%s", report->settings[i]->value);
+        char *rest = strcmp(report->settings[i]->name, "shares.users") == 0 ? list.text : NULL;
+        /* Names and weights come by turns, and a weight is a number, as a user may be. */
+        for (char *name; strcmp(list.text, "none") != 0 && (name = strsep(&rest, ":,; \t\"'"));) {
+            if (name[strspn(name, "0123456789")] && !getpwnam(name))
+                find(doctor, LEVEL_WARNING, "mend shares.users, and reload",
+                     "shares.users names %s, but there is no such user", name);
+        }
+    }
+}
 
 void check_daemon(struct doctor *doctor)
 {
@@ -35,6 +52,7 @@ void check_daemon(struct doctor *doctor)
         find(doctor, LEVEL_ERROR, remedy, "it is unhealthy");
     for (size_t i = 0; i < status->n_warnings; i++)
         find(doctor, LEVEL_WARNING, remedy, "%s", status->warnings[i]);
+    check_users(doctor);
 }
 
 static void check_own_memlock(struct doctor *doctor)

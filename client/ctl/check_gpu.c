@@ -6,10 +6,11 @@
 #include "client/ctl/gdr.h"
 #include "common/topology/sysfs.h"
 
+/* One that could use GPUDirect. */
 static bool has_gpu(const struct node *node)
 {
     for (unsigned i = 0; i < node->pci.count; i++)
-        if (node->pci.functions[i].is_gpu)
+        if (node->pci.functions[i].is_gpu && node->pci.functions[i].device != GPU_GB10)
             return true;
     return false;
 }
@@ -52,12 +53,6 @@ void check_gpu_mechanisms(struct doctor *doctor)
     }
 }
 
-static bool may_carry(const struct node *node, const struct rdma_port *port)
-{
-    const Ferry__Nic *nic = report_nic(node->daemon.report, port->name);
-    return node->daemon.report ? nic && nic->usable : port->state != PORT_STATE_DOWN;
-}
-
 /* The bridges on routes that GPUDirect takes, by their ACS state. */
 struct crossed {
     struct words bridges[ACS_REDIRECT + 1];
@@ -78,17 +73,20 @@ static void check_gpu(struct doctor *doctor, const struct pci_function *gpu,
     const struct node *node = &doctor->node;
     struct gdr_pair nearest = {0};
     for (unsigned i = 0; i < node->topology.port_count; i++) {
-        if (!may_carry(node, &node->topology.ports[i]))
+        if (!gdr_may_carry(node, &node->topology.ports[i]))
             continue;
         const struct gdr_pair pair = gdr_judge(node, gpu, &node->topology.ports[i]);
-        if (pair.used)
+        if (pair.used && !pair.by_c2c)
             add_bridges(crossed, &pair.route);
         if (!nearest.nic || pair.route.distance < nearest.route.distance)
             nearest = pair;
     }
-    if (nearest.near_enough)
+    if (nearest.is_impossible)
+        find(doctor, LEVEL_NOTE, "", "GPUDirect is off for GPU %s: %s", gpu->location.address,
+             nearest.reason.text);
+    else if (nearest.near_enough)
         pass(doctor, "GPU %s is near %s (%s)", gpu->location.address, nearest.nic->name,
-             distance_name(nearest.route.distance));
+             gdr_distance(&nearest));
     else if (nearest.nic)
         find(doctor, LEVEL_WARNING, nearest.remedy.text,
              "GPUDirect is off for GPU %s even with its nearest NIC, %s: %s (%s)",
@@ -98,6 +96,13 @@ static void check_gpu(struct doctor *doctor, const struct pci_function *gpu,
 void check_gpu_routes(struct doctor *doctor)
 {
     struct crossed crossed = {0};
+    const struct node *node = &doctor->node;
+    if (node->topo_fault.code)
+        find(doctor, LEVEL_ERROR, "mend that file, or unset NCCL_TOPO_FILE", "%s; %s",
+             node->topo_fault.text,
+             node->topo_is_missing ? "NCCL goes on without it" : "jobs fail to start");
+    else if (node->pci.file)
+        pass(doctor, "NCCL takes the devices' places from %s", node->topo_path.text);
     for (unsigned i = 0; i < doctor->node.pci.count; i++)
         if (doctor->node.pci.functions[i].is_gpu)
             check_gpu(doctor, &doctor->node.pci.functions[i], &crossed);

@@ -6,7 +6,7 @@
 #include "client/ctl/describe.h"
 #include "client/ctl/doctor.h"
 #include "common/topology/address.h"
-#include "common/topology/selection.h"
+#include "common/topology/reach.h"
 #include "common/topology/sysfs.h"
 
 #define LINK_REMEDY                                                                            \
@@ -14,13 +14,22 @@
     "spare, name it in nics.exclude"
 #define ADDRESS_REMEDY "give the port's interface an IP address; see `ferryctl explain gid`"
 
+enum {
+    RECENT_MS = 10 * 60 * 1000
+};
+
 static void check_gid(struct doctor *doctor, const char *name, const struct gid_entry *gid)
 {
     char address[IP_TEXT_SIZE];
     if (gid->type == GID_TYPE_ROCE_V1)
         find(doctor, LEVEL_WARNING, "enable RoCE v2 on the NIC; see `ferryctl explain gid`",
              "%s has only RoCE v1 GIDs, which cannot cross a router", name);
-    if (!gid_is_routable(gid))
+    /* Two nodes on one cable give themselves such addresses, and they work. */
+    if (ip_is_v4(&gid->address) && ip_is_link_local(&gid->address))
+        find(doctor, LEVEL_NOTE, "",
+             "%s's address, %s, reaches only what is on the same cable or switch", name,
+             ip_format(&gid->address, address));
+    else if (!gid_is_routable(gid))
         find(doctor, LEVEL_WARNING, ADDRESS_REMEDY, "%s's GID, %s, is not routable", name,
              ip_format(&gid->address, address));
 }
@@ -43,6 +52,34 @@ static void check_gid_in_use(struct doctor *doctor, const Ferry__Nic *nic)
     check_gid(doctor, nic->name, &gid);
 }
 
+static void check_speed(struct doctor *doctor, const char *name, unsigned speed, unsigned top_speed)
+{
+    if (speed && speed < top_speed)
+        find(doctor, LEVEL_WARNING,
+             "check the cable, or name it in nics.exclude and restart ferryd",
+             "%s runs at %s, and the fastest NIC at %s", name, as_bit_rate(speed * 1e6).text,
+             as_bit_rate(top_speed * 1e6).text);
+}
+
+/* A network under load has some pauses and congestion, but should have no errors. */
+static void check_counters(struct doctor *doctor, const Ferry__Nic *nic)
+{
+    struct words errors = {""}, others = {""};
+    for (size_t i = 0; i < nic->n_counters; i++) {
+        const Ferry__Counter *counter = nic->counters[i];
+        if (counter->rise)
+            words_add(strcmp(counter->kind, "error") == 0 ? &errors : &others, ", ",
+                      words("%s by %s", counter->name, as_number(counter->rise).text).text);
+    }
+    if (*errors.text)
+        find(doctor, LEVEL_WARNING, "check the cable, the transceiver and the switch port",
+             "%s's error counters have just risen: %s", nic->name, errors.text);
+    if (*others.text)
+        find(doctor, LEVEL_NOTE,
+             "if jobs are slow, check the switches' PFC and ECN, and nics.traffic_class",
+             "%s's pause and congestion counters have just risen: %s", nic->name, others.text);
+}
+
 static void check_nic_in_use(struct doctor *doctor, const Ferry__Nic *nic, unsigned top_speed)
 {
     if (nic->up)
@@ -50,13 +87,14 @@ static void check_nic_in_use(struct doctor *doctor, const Ferry__Nic *nic, unsig
     else
         find(doctor, LEVEL_ERROR, LINK_REMEDY, "%s is down", nic->name);
     if (nic->flaps || nic->faults)
-        find(doctor, LEVEL_WARNING, "see `ferryctl events`; check the cable and the switch port",
+        find(doctor, nic->trouble_age_ms < RECENT_MS ? LEVEL_WARNING : LEVEL_NOTE,
+             "see `ferryctl events`; check the cable and the switch port. This is a warning for "
+             "ten minutes",
              "%s has had %s and %s", nic->name, as_count(nic->flaps, "flap").text,
              as_count(nic->faults, "fault").text);
-    if (nic->up && nic->speed_mbps && nic->speed_mbps < top_speed)
-        find(doctor, LEVEL_WARNING, "check the cable, or name it in nics.exclude",
-             "%s runs at %s, and the fastest NIC at %s", nic->name, describe_speed(nic).text,
-             as_bit_rate(top_speed * 1e6).text);
+    if (nic->up)
+        check_speed(doctor, nic->name, nic->speed_mbps, top_speed);
+    check_counters(doctor, nic);
     if (*nic->pci_path && !sysfs_exists(nic->pci_path, "."))
         find(doctor, LEVEL_WARNING, "mount /sys in the container",
              "NCCL cannot place %s among the GPUs, because %s is not visible here", nic->name,
@@ -113,10 +151,11 @@ static void check_candidate(struct doctor *doctor, const struct nic_candidate *n
     const char *name = nic->info.name;
     switch (nic->verdict) {
     case NIC_SELECTED:
-        pass(doctor, "%s can be used (%s)", name, nic_kind_name(nic->info.kind));
+        pass(doctor, "%s can be used (%s, %s)", name, nic_kind_name(nic->info.kind),
+             ip_format(&nic->info.subnet.address, (char[IP_TEXT_SIZE]){0}));
         if (nic->info.kind == NIC_ROCE)
             check_gid(doctor, name, nic->gid);
-        if (!doctor->call->sysfs)
+        if (!doctor->call->sysfs && nic->port)
             check_device_node(doctor, nic->port);
         break;
     case NIC_LEFT_OUT:
@@ -132,21 +171,43 @@ static void check_candidate(struct doctor *doctor, const struct nic_candidate *n
     }
 }
 
+static void check_own_address(struct doctor *doctor)
+{
+    char text[IP_TEXT_SIZE];
+    struct ip_address address = reach_own_address(&doctor->node.topology);
+    if (!ip_is_loopback(&address))
+        pass(doctor, "peers would be told to dial %s", ip_format(&address, text));
+    else if (doctor->node.topology.interface_count)
+        find(doctor, LEVEL_ERROR, "give an interface an address, or set peers.advertise",
+             "this node has no address that other nodes can reach");
+}
+
 void check_nics(struct doctor *doctor)
 {
-    struct nic_selection selection;
+    const struct nic_selection *selection = &doctor->node.selection;
+    unsigned top_speed = 0, ports = 0;
     if (doctor->node.daemon.report) {
         check_reported_nics(doctor, doctor->node.daemon.report);
         return;
     }
-    if (!nic_select(&selection, &doctor->node.topology, &(struct nic_rules){.wish = WISH_RDMA}))
-        must(NULL);
-    for (unsigned i = 0; i < selection.count; i++)
-        check_candidate(doctor, &selection.nics[i]);
-    if (!selection.selected)
+    for (const struct nic_candidate *nic = selection->nics;
+         nic < selection->nics + selection->count; nic++) {
+        ports += nic->port && nic->verdict == NIC_SELECTED;
+        if (nic->verdict == NIC_SELECTED && nic->info.speed_mbps > top_speed)
+            top_speed = nic->info.speed_mbps;
+    }
+    for (const struct nic_candidate *nic = selection->nics;
+         nic < selection->nics + selection->count; nic++) {
+        check_candidate(doctor, nic);
+        if (nic->verdict == NIC_SELECTED)
+            check_speed(doctor, nic->info.name, nic->info.speed_mbps, top_speed);
+    }
+    if (!ports)
         find(doctor, LEVEL_WARNING,
-             selection.count ? "mend the ports above"
-                             : "if the node has one, load its driver and ib_uverbs",
+             doctor->node.topology.port_count
+                 ? "mend the ports above"
+                 : "if the node has one, load its driver and ib_uverbs; if not, set nics.backend "
+                   "to tcp and start ferryd",
              "no RDMA NIC can be used, so traffic would go over TCP");
-    nic_selection_free(&selection);
+    check_own_address(doctor);
 }

@@ -12,7 +12,7 @@ static const struct {
     {"variables", check_variables, false}, {"platform", check_platform, false},
     {"memory", check_memory, false},       {"nics", check_nics, true},
     {"gpu", check_gpu_mechanisms, true},   {"pci", check_gpu_routes, true},
-    {"jobs", check_jobs, false},
+    {"pci", check_pci_links, true},        {"jobs", check_jobs, false},
 };
 
 int command_doctor(const struct invocation *call)
@@ -22,6 +22,7 @@ int command_doctor(const struct invocation *call)
         return EXIT_FAILURE;
     if (!call->sysfs)
         load_nccl_files();
+    node_read_topo_file(&doctor.node, call);
     json_object *all = call->json ? must(json_object_new_object()) : NULL;
     if (all)
         doctor.findings = json_put_array(all, "findings");

@@ -37,7 +37,7 @@ static void print_grid(const struct matrix *matrix)
          row += matrix->nics) {
         cells[0] = row->gpu->location.address;
         for (unsigned i = 0; i < matrix->nics; i++) {
-            texts[i] = words("%s%s", distance_name(row[i].route.distance), row[i].used ? "*" : "");
+            texts[i] = words("%s%s", gdr_distance(&row[i]), row[i].used ? "*" : "");
             cells[i + 1] = texts[i].text;
         }
         table_add(&table, cells, matrix->nics + 1);
@@ -58,7 +58,7 @@ static void print_pair(const struct gdr_pair *pair, bool gpu_is_served)
         say("    remedy: none needed, as this GPU has a nearer NIC (NCCL_NET_GDR_LEVEL=%s would "
             "turn it on)",
             distance_name(pair->route.distance));
-    else if (!pair->used)
+    else if (!pair->used && *pair->remedy.text)
         say("    remedy: %s", pair->remedy.text);
     if (gpu_is_served && !pair->used)
         return;
@@ -79,8 +79,8 @@ static void print_matrix(const struct matrix *matrix, const struct node *node)
     print_grid(matrix);
     if (!node->daemon.report)
         say("This is by distance alone: no daemon has said that the NICs accept GPU memory.");
-    if (getenv("NCCL_TOPO_FILE"))
-        say("NCCL_TOPO_FILE is set, so NCCL takes its distances from there instead.");
+    if (node->pci.file)
+        say("Devices are where %s places them.", node->topo_path.text);
     for (const struct gdr_pair *row = matrix->pairs; row < matrix->pairs + matrix->count;
          row += matrix->nics) {
         bool served = false;
@@ -97,7 +97,7 @@ static void put_pair(json_object *object, const struct gdr_pair *pair)
 {
     json_put_text(object, "gpu", pair->gpu->location.address);
     json_put_text(object, "nic", pair->nic->name);
-    json_put_text(object, "distance", distance_name(pair->route.distance));
+    json_put_text(object, "distance", gdr_distance(pair));
     json_put_bool(object, "gpu_direct", pair->used);
     json_put_text(object, "path", pair->path.text);
     json_put_text(object, "reason", pair->reason.text);
@@ -117,10 +117,19 @@ int command_explain_gdr(const struct invocation *call)
         return EXIT_FAILURE;
     if (!call->sysfs)
         load_nccl_files();
+    node_read_topo_file(&node, call);
+    if (node.topo_fault.code)
+        complain("%s%s", node.topo_fault.text,
+                 node.topo_is_missing ? ", so NCCL goes on without it" : "");
+    if (node.topo_fault.code && !node.topo_is_missing) {
+        node_free(&node);
+        return EXIT_FAILURE;
+    }
     struct matrix matrix = judge_all(&node);
     if (call->json) {
         json_object *all = must(json_object_new_object());
         json_put_text(all, "level", distance_name(gdr_level()));
+        json_put_text(all, "topology_file", node.pci.file ? node.topo_path.text : "");
         json_put_bool(all, "daemon_asked", node.daemon.report != NULL);
         json_object *pairs = json_put_array(all, "pairs");
         for (unsigned i = 0; i < matrix.count; i++)

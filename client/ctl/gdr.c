@@ -23,6 +23,9 @@ static struct words describe_path(const struct pci_path *route)
         return words("both are on the PCIe switch %s", route->shared_switch);
     if (route->distance == DISTANCE_PXB)
         return words("through several PCIe switches, which meet at %s", route->shared_switch);
+    if (gpu->is_in_file || nic->is_in_file)
+        return words("by the topology file, through the CPU, from %s to %s",
+                     describe_numa(gpu->numa_node).text, describe_numa(nic->numa_node).text);
     if (!gpu->root_complex[0] || !nic->root_complex[0])
         return words("the %s has no known place in the PCI tree, so the path counts as through the "
                      "CPU, from %s to %s",
@@ -41,7 +44,8 @@ static struct words describe_path(const struct pci_path *route)
 
 static bool looks_virtual(const struct pci_path *route)
 {
-    return route->nic.root_complex[0] && !route->gpu.behind_switch && !route->nic.behind_switch &&
+    return !route->gpu.is_in_file && !route->nic.is_in_file && route->nic.root_complex[0] &&
+           !route->gpu.behind_switch && !route->nic.behind_switch &&
            (route->gpu.numa_node < 0 || !route->bridge_count);
 }
 
@@ -101,17 +105,80 @@ static void consult_daemon(struct gdr_pair *pair, const Ferry__Report *report)
               nic->usable ? gdr_mechanism_remedy(report->status) : "see `ferryctl nics`");
 }
 
+bool gdr_may_carry(const struct node *node, const struct rdma_port *port)
+{
+    const Ferry__Nic *nic = report_nic(node->daemon.report, port->name);
+    return node->daemon.report
+               ? nic && nic->usable
+               : node->selection.nics[port - node->topology.ports].verdict == NIC_SELECTED;
+}
+
+/* NCCL is told of the card's first function, or of its Data Direct one. */
+static struct pci_path route_to(const struct node *node, const struct pci_function *gpu,
+                                const struct rdma_port *port)
+{
+    const Ferry__Nic *nic = report_nic(node->daemon.report, port->name);
+    const struct pci_function *told =
+        nic ? pci_tree_find(&node->pci, basename(nic->nccl_pci_path)) : NULL;
+    return pci_path_find(&node->pci, &gpu->location,
+                         told               ? &told->location
+                         : *port->card.path ? &port->card
+                                            : &port->pci);
+}
+
+/* GH200's two, GB200's and GB300's. */
+static bool has_c2c(const struct pci_function *gpu, const struct pci_path *route)
+{
+    return route->gpu.has_c2c || gpu->device == 0x2342 || gpu->device == 0x2348 ||
+           gpu->device == 0x2941 || gpu->device == 0x31c2;
+}
+
+/* Only a GPU's nearest NICs are reached that way. */
+static bool goes_by_c2c(const struct node *node, const struct gdr_pair *pair)
+{
+    if (pair->route.distance != DISTANCE_PHB || !has_c2c(pair->gpu, &pair->route))
+        return false;
+    for (unsigned i = 0; i < node->topology.port_count; i++)
+        if (gdr_may_carry(node, &node->topology.ports[i]) &&
+            route_to(node, pair->gpu, &node->topology.ports[i]).distance < DISTANCE_PHB)
+            return false;
+    return true;
+}
+
+static bool level_allows_c2c(void)
+{
+    const char *level = getenv("NCCL_NET_GDR_LEVEL"), *c2c = getenv("NCCL_NET_GDR_C2C");
+    enum distance named;
+    if (level && distance_parse_level(level, &named))
+        return named >= DISTANCE_PHB || strcmp(level, "P2C") == 0 || strcmp(level, "PXN") == 0;
+    return !c2c || strcmp(c2c, "0") != 0;
+}
+
+const char *gdr_distance(const struct gdr_pair *pair)
+{
+    return pair->by_c2c ? "P2C" : distance_name(pair->route.distance);
+}
+
 struct gdr_pair gdr_judge(const struct node *node, const struct pci_function *gpu,
                           const struct rdma_port *nic)
 {
-    struct gdr_pair pair = {
-        .gpu = gpu, .nic = nic, .route = pci_path_find(&node->pci, &gpu->location, &nic->pci)};
-    pair.used = pair.near_enough = pair.route.distance <= gdr_level();
+    struct gdr_pair pair = {.gpu = gpu, .nic = nic, .route = route_to(node, gpu, nic)};
     pair.path = describe_path(&pair.route);
-    pair.reason = words("%s is %s NCCL's limit, %s", distance_name(pair.route.distance),
+    if (gpu->device == GPU_GB10) {
+        pair.is_impossible = true;
+        pair.reason = words("a GB10 shares the processor's memory, and has no GPUDirect");
+        return pair;
+    }
+    pair.by_c2c = goes_by_c2c(node, &pair);
+    pair.used = pair.near_enough =
+        pair.by_c2c ? level_allows_c2c() : pair.route.distance <= gdr_level();
+    pair.reason = words("%s is %s NCCL's limit, %s", gdr_distance(&pair),
                         pair.near_enough ? "within" : "beyond", distance_name(gdr_level()));
-    if (!pair.near_enough)
-        pair.remedy = distance_remedy(&pair.route);
+    if (pair.by_c2c && pair.used)
+        pair.reason = words("NCCL 2.27 and later use the GPU's C2C link to the NIC's processor");
+    else if (!pair.near_enough)
+        pair.remedy = pair.by_c2c ? words("NCCL_NET_GDR_LEVEL=P2C turns it on")
+                                  : distance_remedy(&pair.route);
     consult_daemon(&pair, node->daemon.report);
     return pair;
 }

@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "client/ctl/environment.h"
 #include "client/ctl/message_json.h"
 #include "client/ctl/node.h"
 #include "client/ctl/recall.h"
@@ -79,7 +80,8 @@ static void copy_function(struct copy *copy, const struct pci_function *function
     const char *directory = without_root(&function->location);
     copy_files(copy, directory,
                NAMES("class", "vendor", "device", "subsystem_vendor", "subsystem_device",
-                     "numa_node", "uevent"));
+                     "numa_node", "uevent", "current_link_width", "current_link_speed",
+                     "max_link_width", "max_link_speed"));
     if (function->may_be_bridge)
         copy_files(copy, directory, NAMES("config"));
 }
@@ -105,6 +107,17 @@ static void copy_port(struct copy *copy, const struct rdma_port *port)
     copy_files(copy, device.text,
                NAMES("node_guid", "node_type", "parent", "fw_ver", "device/uevent", "device/vendor",
                      "device/numa_node"));
+    if (*port->parent.path && *port->pci.path) {
+        char link[PATH_MAX];
+        destination(copy, words("%s/physfn", without_root(&port->pci)).text, link);
+        check(copy,
+              symlink(words("../%s", port->parent.address).text, link) == 0 || errno == EEXIST,
+              link);
+    }
+    /* The real one has serial numbers. */
+    if (*port->pci.path && port->kind == NIC_INFINIBAND)
+        append_line(copy, words("%s/vpd", without_root(&port->pci)).text,
+                    port->manages_nvswitch ? NVSWITCH_MARK : "-");
     copy_files(copy, directory.text, NAMES("state", "phys_state", "rate", "link_layer", "lid"));
     for (unsigned i = 0; i < port->gids.count; i++) {
         int slot = port->gids.entries[i].index;
@@ -123,9 +136,15 @@ static void copy_port(struct copy *copy, const struct rdma_port *port)
 static void copy_interface(struct copy *copy, const struct net_interface *interface)
 {
     const struct words directory = words("class/net/%s", interface->name);
-    link_device(copy, "net", interface->name, &interface->pci);
+    if (!interface->is_usb)
+        link_device(copy, "net", interface->name, &interface->pci);
     append_line(copy, words("%s/operstate", directory.text).text, interface->up ? "up" : "down");
-    copy_files(copy, directory.text, NAMES("flags", "address", "speed", "mtu"));
+    copy_files(copy, directory.text,
+               NAMES("flags", "address", "speed", "mtu", "type", "tun_flags"));
+    if (interface->is_usb)
+        append_line(copy, words("%s/device/uevent", directory.text).text, "DEVTYPE=usb_interface");
+    if (interface->has_default_route)
+        append_line(copy, TOPOLOGY_ROUTE_FILE, interface->name);
     for (unsigned i = 0; i < interface->address_count; i++) {
         char text[IP_TEXT_SIZE];
         const struct subnet *subnet = &interface->addresses[i];
@@ -145,6 +164,14 @@ static void copy_node(struct copy *copy, const struct node *node)
         copy_port(copy, &node->topology.ports[i]);
     for (unsigned i = 0; i < node->topology.interface_count; i++)
         copy_interface(copy, &node->topology.interfaces[i]);
+    for (unsigned i = 0; i < node->pci.links.count; i++)
+        append_line(copy,
+                    words(SWITCH_LINKS_DIRECTORY "/%s/%s", node->pci.links.pairs[i][0],
+                          node->pci.links.pairs[i][1])
+                        .text,
+                    "");
+    if (node->pci.file)
+        append(copy, SNAPSHOT_TOPO_FILE, node->topo.for_nccl, strlen(node->topo.for_nccl));
     copy_files(copy, "module",
                NAMES("nvidia/version", "nvidia_peermem/version", "nv_peer_mem/version"));
 }
@@ -192,8 +219,11 @@ int command_snapshot(const struct invocation *call)
         return fail("%s is not empty; name a new directory", target);
 
     struct node node;
-    if (!node_read(&node, call, false))
+    if (!node_read(&node, call, true))
         return EXIT_FAILURE;
+    if (!call->sysfs)
+        load_nccl_files();
+    node_read_topo_file(&node, call);
     struct copy copy = {.from = node.root, .to = target};
     copy_node(&copy, &node);
     node_free(&node);

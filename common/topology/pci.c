@@ -6,6 +6,26 @@
 
 #include "common/topology/sysfs.h"
 
+bool switch_links_add(struct switch_links *links, const char *one, const char *other)
+{
+    void *pairs = reallocarray(links->pairs, links->count + 1, sizeof *links->pairs);
+    if (!pairs)
+        return false;
+    links->pairs = pairs;
+    snprintf(links->pairs[links->count][0], PCI_ADDRESS_SIZE, "%.19s", one);
+    snprintf(links->pairs[links->count++][1], PCI_ADDRESS_SIZE, "%.19s", other);
+    return true;
+}
+
+bool switch_links_join(const struct switch_links *links, const char *one, const char *other)
+{
+    for (unsigned i = 0; i < 2 * links->count; i++)
+        if (strcmp(links->pairs[i / 2][i % 2], one) == 0 &&
+            strcmp(links->pairs[i / 2][1 - i % 2], other) == 0)
+            return true;
+    return false;
+}
+
 bool pci_is_address(const char *text, size_t length)
 {
     static const char hex[] = "0123456789abcdefABCDEF";
@@ -47,16 +67,23 @@ static bool resolve(const char *root, const char *link, struct pci_location *loc
     return false;
 }
 
+struct pci_location pci_locate_parent(const char *root, const struct pci_location *function)
+{
+    char path[PATH_MAX];
+    struct pci_location parent = {.numa_node = -1};
+    if (*function->path)
+        resolve(root, sysfs_path(path, "%s%s/physfn", root, function->path + strlen(SYSFS_ROOT)),
+                &parent);
+    return parent;
+}
+
 struct pci_location pci_locate_card(const char *root, const struct pci_location *function)
 {
     char path[PATH_MAX];
-    struct pci_location card = *function, other;
+    struct pci_location other = pci_locate_parent(root, function);
+    struct pci_location card = *other.path ? other : *function;
     if (!*card.path)
         return card;
-    if (resolve(root, sysfs_path(path, "%s%s/physfn", root, card.path + strlen(SYSFS_ROOT)),
-                &other) &&
-        *other.path)
-        card = other;
     sysfs_path(path, "%s%s", root, card.path + strlen(SYSFS_ROOT));
     path[strlen(path) - 1] = '0';
     return resolve(root, path, &other) && *other.path ? other : card;

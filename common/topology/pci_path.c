@@ -9,8 +9,8 @@
 struct branch {
     char addresses[PCI_PATH_DEPTH_MAX][PCI_ADDRESS_SIZE];
     int depth;
-    /* Those of `addresses` that NCCL takes for switches, topmost first. */
-    int switches[PCI_PATH_DEPTH_MAX];
+    /* The switches above it as NCCL sees them, topmost first. */
+    char switches[2 * PCI_PATH_DEPTH_MAX][PCI_ADDRESS_SIZE];
     int switch_count;
     struct pci_path_end end;
 };
@@ -50,9 +50,39 @@ static void find_switches(struct branch *branch, const struct pci_tree *tree)
         const struct pci_function *function = pci_tree_find(tree, branch->addresses[at]);
         bool merges = is_inner_tier(outer, function);
         if (!merges)
-            branch->switches[branch->switch_count++] = at;
+            memcpy(branch->switches[branch->switch_count++], branch->addresses[at],
+                   PCI_ADDRESS_SIZE);
         outer = merges ? NULL : function;
     }
+}
+
+static const struct topo_node *find_in_file(const struct topo_file *file, const char *address)
+{
+    for (unsigned i = 0; file && i < file->count; i++)
+        if (strcmp(file->nodes[i].address, address) == 0)
+            return &file->nodes[i];
+    return NULL;
+}
+
+/* NCCL climbs the real tree from the device until it comes to something that the file places. */
+static void follow_file(struct branch *branch, const struct topo_file *file, const char *device)
+{
+    const struct topo_node *node = find_in_file(file, device);
+    int kept_from = branch->switch_count, above = 0;
+    branch->end.has_c2c = node && node->has_c2c;
+    while (!node && kept_from > 0)
+        node = find_in_file(file, branch->switches[--kept_from]);
+    if (!node)
+        return;
+    for (int at = node->parent; at >= 0 && above < PCI_PATH_DEPTH_MAX; at = file->nodes[at].parent)
+        above++;
+    memmove(branch->switches + above, branch->switches + kept_from,
+            (size_t)(branch->switch_count - kept_from) * PCI_ADDRESS_SIZE);
+    branch->switch_count += above - kept_from;
+    for (int at = node->parent; above--; at = file->nodes[at].parent)
+        memcpy(branch->switches[above], file->nodes[at].address, PCI_ADDRESS_SIZE);
+    branch->end.numa_node = node->numa_node;
+    branch->end.is_in_file = true;
 }
 
 static struct branch trace(const struct pci_tree *tree, const struct pci_location *device)
@@ -60,11 +90,12 @@ static struct branch trace(const struct pci_tree *tree, const struct pci_locatio
     struct branch branch = {0};
     split_path(&branch, device->path);
     find_switches(&branch, tree);
-    branch.end.behind_switch = branch.switch_count > 0;
     const struct pci_function *top =
-        branch.switch_count ? pci_tree_find(tree, branch.addresses[branch.switches[0]]) : NULL;
+        branch.switch_count ? pci_tree_find(tree, branch.switches[0]) : NULL;
     branch.end.numa_node =
         top && top->location.numa_node >= 0 ? top->location.numa_node : device->numa_node;
+    follow_file(&branch, tree->file, device->address);
+    branch.end.behind_switch = branch.switch_count > 0;
     return branch;
 }
 
@@ -109,13 +140,23 @@ struct pci_path pci_path_find(const struct pci_tree *tree, const struct pci_loca
 
     int shared = 0;
     while (shared < from.switch_count && shared < to.switch_count &&
-           strcmp(from.addresses[from.switches[shared]], to.addresses[to.switches[shared]]) == 0)
+           strcmp(from.switches[shared], to.switches[shared]) == 0)
         shared++;
+    for (int i = 0; !shared && i < from.switch_count * to.switch_count; i++) {
+        const char *one = from.switches[i / to.switch_count],
+                   *other = to.switches[i % to.switch_count];
+        if (switch_links_join(&tree->links, one, other) ||
+            (tree->file && switch_links_join(&tree->file->links, one, other))) {
+            memcpy(route.shared_switch, one, PCI_ADDRESS_SIZE);
+            route.distance = DISTANCE_PXB;
+            return route;
+        }
+    }
     if (!shared) {
         route.distance = route.gpu.numa_node == route.nic.numa_node ? DISTANCE_PHB : DISTANCE_SYS;
         return route;
     }
-    memcpy(route.shared_switch, from.addresses[from.switches[shared - 1]], PCI_ADDRESS_SIZE);
+    memcpy(route.shared_switch, from.switches[shared - 1], PCI_ADDRESS_SIZE);
     bool both_attached = shared == from.switch_count && shared == to.switch_count;
     route.distance = both_attached ? DISTANCE_PIX : DISTANCE_PXB;
     return route;

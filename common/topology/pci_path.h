@@ -26,6 +26,8 @@ struct pci_path_end {
     char root_complex[PCI_ADDRESS_SIZE];
     int numa_node;
     bool behind_switch;
+    /* The tree's file places it, and gives it a C2C link. */
+    bool is_in_file, has_c2c;
 };
 
 struct pci_path_bridge {

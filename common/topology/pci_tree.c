@@ -9,6 +9,7 @@
 
 enum {
     VENDOR_NVIDIA = 0x10de,
+    BASE_CLASS_NETWORK = 0x02,
     BASE_CLASS_DISPLAY = 0x03,
     BASE_CLASS_BRIDGE = 0x06,
     EXTENDED_SPACE_START = 0x100,
@@ -53,6 +54,33 @@ struct reader {
     bool ok;
 };
 
+/* The speed reads "16.0 GT/s PCIe". Only 2.5 has a fraction. */
+static struct pci_link read_link(const char *directory, const char *width, const char *speed)
+{
+    long lanes = sysfs_number(directory, width, 0), whole = sysfs_number(directory, speed, 0);
+    /* A link that is down or hidden has 0, 63 or 255 lanes. */
+    if (lanes <= 0 || lanes > 32 || whole <= 0 || whole > 1000)
+        return (struct pci_link){0};
+    return (struct pci_link){(unsigned)lanes, whole == 2 ? 2500 : (unsigned)whole * 1000};
+}
+
+static bool read_switch_links(struct pci_tree *tree, const char *root)
+{
+    bool ok = true;
+    struct sysfs_listing switches = sysfs_list(root, SWITCH_LINKS_DIRECTORY);
+    for (unsigned i = 0; i < switches.count; i++) {
+        char path[PATH_MAX];
+        const char *name = switches.entries[i]->d_name;
+        struct sysfs_listing peers =
+            sysfs_list(root, sysfs_path(path, SWITCH_LINKS_DIRECTORY "/%s", name));
+        for (unsigned j = 0; j < peers.count; j++)
+            ok &= switch_links_add(&tree->links, name, peers.entries[j]->d_name);
+        sysfs_listing_free(&peers);
+    }
+    sysfs_listing_free(&switches);
+    return ok;
+}
+
 static void add_function(const struct pci_location *location, const char *directory, void *context)
 {
     struct reader *reader = context;
@@ -79,6 +107,10 @@ static void add_function(const struct pci_location *location, const char *direct
     };
     function->is_gpu = base_class == BASE_CLASS_DISPLAY &&
                        (!function->vendor || function->vendor == VENDOR_NVIDIA);
+    if (function->may_be_bridge || function->is_gpu || base_class == BASE_CLASS_NETWORK) {
+        function->link = read_link(directory, "current_link_width", "current_link_speed");
+        function->best_link = read_link(directory, "max_link_width", "max_link_speed");
+    }
     /* Reading a device's configuration wakes it, so only bridges are asked. */
     if (function->may_be_bridge) {
         uint8_t config[PCI_CONFIG_SIZE];
@@ -98,6 +130,7 @@ bool pci_tree_read(struct pci_tree *tree, const char *root)
     struct reader reader = {tree, true};
     *tree = (struct pci_tree){0};
     pci_each(root ? root : SYSFS_ROOT, add_function, &reader);
+    reader.ok &= read_switch_links(tree, root ? root : SYSFS_ROOT);
     if (!reader.ok)
         pci_tree_free(tree);
     if (tree->count)
@@ -108,6 +141,7 @@ bool pci_tree_read(struct pci_tree *tree, const char *root)
 void pci_tree_free(struct pci_tree *tree)
 {
     free(tree->functions);
+    free(tree->links.pairs);
     *tree = (struct pci_tree){0};
 }
 

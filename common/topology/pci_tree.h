@@ -4,7 +4,7 @@
 
 #include <stdint.h>
 
-#include "common/topology/pci.h"
+#include "common/topology/topo_file.h"
 
 /* What a bridge's Access Control Services do with peer-to-peer traffic. */
 enum acs {
@@ -20,13 +20,22 @@ struct pci_function {
     uint16_t vendor, device, subsystem_vendor, subsystem_device;
     bool is_gpu, may_be_bridge;
     enum acs acs;
+    /* Of its link upwards: lanes, and MT/s for each. 0 if unknown. */
+    struct pci_link {
+        unsigned width, speed;
+    } link, best_link;
 };
 
 /* In order of address. */
 struct pci_tree {
     struct pci_function *functions;
     unsigned count;
+    struct switch_links links;
+    /* The caller may set this. What it places is then where it says, for finding routes. */
+    const struct topo_file *file;
 };
+
+#define SWITCH_LINKS_DIRECTORY "kernel/pci_switch_link/virtual_switch_links"
 
 enum {
     PCI_CONFIG_SIZE = 4096

@@ -3,8 +3,12 @@
 
 #include "common/topology/topology.h"
 
-bool read_rdma_ports(struct topology *topology, const char *root);
+/* The tables of GIDs and partitions are many files. */
+bool read_rdma_ports(struct topology *topology, const char *root, bool with_tables);
 bool read_interfaces(struct topology *topology, const char *root, bool this_machine);
 
 /* Hexadecimal groups between colons, as GUIDs and MAC addresses are written; 0 if unreadable. */
 uint64_t read_hex_groups(const char *directory, const char *name);
+/* The ports must be in order. */
+void mark_nvswitch_ports(struct topology *topology, const char *root);
+void remember_nvswitch_ports(const struct topology *topology);

@@ -1,4 +1,5 @@
 #include <ifaddrs.h>
+#include <net/if_arp.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -20,6 +21,23 @@ static struct net_interface *find_interface(struct topology *topology, const cha
     return (struct net_interface *)topology_interface(topology, name);
 }
 
+/* ZeroTier's passes for Ethernet. */
+static bool is_tunnel(const char *directory, const char *name, long flags)
+{
+    long type = sysfs_number(directory, "type", ARPHRD_ETHER);
+    return flags & IFF_POINTOPOINT || sysfs_exists(directory, "tun_flags") ||
+           strncmp(name, "zt", 2) == 0 ||
+           (type != ARPHRD_ETHER && type != ARPHRD_INFINIBAND && type != ARPHRD_LOOPBACK);
+}
+
+static bool is_usb(const char *directory)
+{
+    char kind[32];
+    return sysfs_uevent(sysfs_path((char[PATH_MAX]){0}, "%s/device", directory), "DEVTYPE", kind,
+                        sizeof kind) &&
+           strcmp(kind, "usb_interface") == 0;
+}
+
 static struct net_interface *add_interface(struct topology *topology, const char *root,
                                            const char *name)
 {
@@ -38,6 +56,8 @@ static struct net_interface *add_interface(struct topology *topology, const char
     *interface = (struct net_interface){
         .up = flags & IFF_UP && !strstr(state, "down"),
         .loopback = flags & IFF_LOOPBACK || strcmp(name, "lo") == 0,
+        .is_tunnel = is_tunnel(directory, name, flags),
+        .is_usb = is_usb(directory),
         .mac = read_hex_groups(directory, "address"),
         .speed_mbps = speed > 0 && speed < INT_MAX ? (unsigned)speed : 0,
         .pci = pci_locate(root, "net", name),
@@ -75,6 +95,7 @@ static bool read_this_machine(struct topology *topology, const char *root, struc
         if (!interface && !(interface = add_interface(topology, root, name)))
             return false;
         interface->up = entry->ifa_flags & IFF_UP && entry->ifa_flags & IFF_RUNNING;
+        interface->is_tunnel |= (entry->ifa_flags & IFF_POINTOPOINT) != 0;
         add_system_address(interface, entry);
     }
     return true;
@@ -93,6 +114,26 @@ static void read_address_file(struct topology *topology, const char *root)
     fclose(file);
 }
 
+/* A default route has a prefix, or a mask, of zero. */
+static void read_routes(struct topology *topology, const char *path, bool is_v6, bool is_copy)
+{
+    char line[256], name[IF_NAMESIZE], destination[40], size[16];
+    FILE *routes = fopen(path, "re");
+    while (routes && fgets(line, sizeof line, routes)) {
+        int fields =
+            is_copy ? sscanf(line, "%15s", name) + 2
+            : is_v6 ? sscanf(line, "%39s %15s %*s %*s %*s %*s %*s %*s %*s %15s", destination, size,
+                             name)
+                    : sscanf(line, "%15s %39s %*s %*s %*s %*s %*s %15s", name, destination, size);
+        struct net_interface *interface = fields == 3 ? find_interface(topology, name) : NULL;
+        /* The kernel lists its route for what is unreachable under lo. */
+        if (interface && !interface->loopback && (is_copy || !size[strspn(size, "0")]))
+            interface->has_default_route = true;
+    }
+    if (routes)
+        fclose(routes);
+}
+
 bool read_interfaces(struct topology *topology, const char *root, bool this_machine)
 {
     bool ok = true;
@@ -100,6 +141,8 @@ bool read_interfaces(struct topology *topology, const char *root, bool this_mach
     if (this_machine && getifaddrs(&all) == 0) {
         ok = read_this_machine(topology, root, all);
         freeifaddrs(all);
+        read_routes(topology, "/proc/net/route", false, false);
+        read_routes(topology, "/proc/net/ipv6_route", true, false);
         return ok;
     }
     struct sysfs_listing names = sysfs_list(root, "class/net");
@@ -107,5 +150,7 @@ bool read_interfaces(struct topology *topology, const char *root, bool this_mach
         ok = add_interface(topology, root, names.entries[i]->d_name) != NULL;
     sysfs_listing_free(&names);
     read_address_file(topology, root);
+    read_routes(topology, sysfs_path((char[PATH_MAX]){0}, "%s/" TOPOLOGY_ROUTE_FILE, root), false,
+                true);
     return ok;
 }

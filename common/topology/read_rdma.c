@@ -150,7 +150,7 @@ static void read_own_interface(struct rdma_port *port, const char *device_direct
     sysfs_listing_free(&interfaces);
 }
 
-static void read_port(struct rdma_port *port, const char *device_directory)
+static void read_port(struct rdma_port *port, const char *device_directory, bool with_tables)
 {
     char directory[PATH_MAX];
     sysfs_path(directory, "%s/ports/%u", device_directory, port->number);
@@ -159,14 +159,17 @@ static void read_port(struct rdma_port *port, const char *device_directory)
     port->kind = is_efa(device_directory) ? NIC_EFA : read_link_layer(directory);
     port->state = read_state(directory);
     port->speed_mbps = read_speed(directory);
-    read_gids(port, directory);
-    read_pkeys(&port->pkeys, directory);
+    if (with_tables) {
+        read_gids(port, directory);
+        read_pkeys(&port->pkeys, directory);
+    }
     read_own_interface(port, device_directory);
     if (port->iwarp)
         port->kind = 0;
 }
 
-static bool read_device(struct topology *topology, const char *root, const char *device)
+static bool read_device(struct topology *topology, const char *root, const char *device,
+                        bool with_tables)
 {
     char directory[PATH_MAX];
     sysfs_path(directory, "%s/class/infiniband/%s", root, device);
@@ -181,11 +184,13 @@ static bool read_device(struct topology *topology, const char *root, const char 
         if (number < 0)
             continue;
         struct rdma_port *port = &ports[topology->port_count++];
-        *port = (struct rdma_port){
-            .number = (unsigned)number, .pci = pci, .card = pci_locate_card(root, &pci)};
+        *port = (struct rdma_port){.number = (unsigned)number,
+                                   .pci = pci,
+                                   .card = pci_locate_card(root, &pci),
+                                   .parent = pci_locate_parent(root, &pci)};
         snprintf(port->device, sizeof port->device, "%s", device);
         snprintf(port->name, sizeof port->name, count > 1 ? "%s:%d" : "%s", port->device, number);
-        read_port(port, directory);
+        read_port(port, directory, with_tables);
     }
     sysfs_listing_free(&numbers);
     if (ports)
@@ -193,12 +198,12 @@ static bool read_device(struct topology *topology, const char *root, const char 
     return ports != NULL;
 }
 
-bool read_rdma_ports(struct topology *topology, const char *root)
+bool read_rdma_ports(struct topology *topology, const char *root, bool with_tables)
 {
     bool ok = true;
     struct sysfs_listing devices = sysfs_list(root, "class/infiniband");
     for (unsigned i = 0; ok && i < devices.count; i++)
-        ok = read_device(topology, root, devices.entries[i]->d_name);
+        ok = read_device(topology, root, devices.entries[i]->d_name, with_tables);
     sysfs_listing_free(&devices);
     return ok;
 }

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "common/topology/address.h"
+#include "common/topology/reach.h"
 
 __attribute__((format(printf, 3, 4))) static void
 reject(struct nic_candidate *nic, enum nic_verdict verdict, const char *format, ...)
@@ -56,6 +56,21 @@ static struct nic_candidate *add_candidate(struct nic_selection *selection, cons
     return nic;
 }
 
+/* Subnet managers write keys in hexadecimal, often with no 0x. */
+static void reject_for_pkey(struct nic_candidate *nic, unsigned pkey)
+{
+    char digits[16];
+    snprintf(digits, sizeof digits, "%u", pkey);
+    unsigned long as_hex = strtoul(digits, NULL, 16);
+    if (as_hex <= UINT16_MAX && pkey_find(&nic->port->pkeys, (unsigned)as_hex) >= 0)
+        reject(nic, NIC_FAULTY,
+               "the port is not a member of partition 0x%04x; nics.pkey = %u is decimal, so write "
+               "0x%u",
+               pkey, pkey, pkey);
+    else
+        reject(nic, NIC_FAULTY, "the port is not a member of partition 0x%04x", pkey);
+}
+
 static void judge_port(struct nic_candidate *nic, const struct nic_rules *rules)
 {
     const struct rdma_port *port = nic->port;
@@ -63,6 +78,8 @@ static void judge_port(struct nic_candidate *nic, const struct nic_rules *rules)
         return;
     if (rules->wish == WISH_TCP)
         reject(nic, NIC_LEFT_OUT, "TCP was asked for");
+    else if (port->manages_nvswitch && !is_named(&rules->include, &nic->info))
+        reject(nic, NIC_LEFT_OUT, "it manages the board's NVSwitches, and reaches nothing else");
     else if (port->iwarp)
         reject(nic, NIC_LEFT_OUT, "iWARP has no write with immediate data");
     else if (!port->kind)
@@ -74,7 +91,7 @@ static void judge_port(struct nic_candidate *nic, const struct nic_rules *rules)
     else if (port->kind != NIC_EFA && !nic->gid)
         reject(nic, NIC_FAULTY, "%s", gid_explain_none(&port->gids, &rules->gid_subnet));
     else if (port->kind == NIC_INFINIBAND && rules->pkey && nic->pkey_index < 0)
-        reject(nic, NIC_FAULTY, "the port is not a member of partition 0x%04x", rules->pkey);
+        reject_for_pkey(nic, rules->pkey);
 }
 
 static void add_port(struct nic_selection *selection, const struct topology *topology,
@@ -104,6 +121,35 @@ static void add_port(struct nic_selection *selection, const struct topology *top
     /* After a flap, a port is active a little before its address is back. */
     bool lacks_address = nic->verdict == NIC_FAULTY && port->kind == NIC_ROCE;
     nic->awaited = nic->verdict == NIC_DOWN || (lacks_address && rules->gid_subnet.bits);
+}
+
+static const char *cable_of(const struct rdma_port *port)
+{
+    return *port->parent.address ? port->parent.address : port->pci.address;
+}
+
+/* More is better. A host may give its addresses to virtual functions, and none to their parent. */
+static int fitness_of(const struct nic_candidate *nic)
+{
+    bool is_addressed = nic->info.kind != NIC_ROCE || (nic->gid && gid_is_routable(nic->gid));
+    return 4 * (nic->verdict == NIC_SELECTED) + 2 * is_addressed + !*nic->port->parent.address;
+}
+
+/* A physical function and its virtual ones share a cable, so the fittest stands for them all. */
+static void keep_one_for_each_cable(struct nic_selection *selection)
+{
+    struct nic_candidate *end = selection->nics + selection->count;
+    for (struct nic_candidate *nic = selection->nics; nic < end; nic++) {
+        const struct nic_candidate *best = nic;
+        for (const struct nic_candidate *other = selection->nics; other < end; other++)
+            if (other->verdict != NIC_LEFT_OUT && other->info.port == nic->info.port &&
+                (*other->port->parent.address || *nic->port->parent.address) &&
+                strcmp(cable_of(other->port), cable_of(nic->port)) == 0 &&
+                fitness_of(other) + (other < best) > fitness_of(best))
+                best = other;
+        if (best != nic && nic->verdict != NIC_LEFT_OUT)
+            reject(nic, NIC_LEFT_OUT, "it is another function on the cable of %s", best->info.name);
+    }
 }
 
 /* Speed in Mbit/s, with 1 for each port so that unknown speeds count too. */
@@ -140,38 +186,11 @@ static bool keep_one_kind(struct nic_selection *selection, bool awaited)
     return true;
 }
 
-static bool serves_containers(const char *name)
-{
-    static const char *const prefixes[] = {
-        "docker", "br-",    "virbr", "veth",    "cni",   "podman", "lxc",   "lxd",
-        "cali",   "cilium", "kube-", "flannel", "weave", "tunl",   "vxlan", "nodelocal"};
-    for (size_t i = 0; i < sizeof prefixes / sizeof *prefixes; i++)
-        if (strncmp(name, prefixes[i], strlen(prefixes[i])) == 0)
-            return true;
-    return false;
-}
-
-/* IPv4 first. An IPv6 link-local address means nothing to a peer without its interface. */
-static const struct subnet *best_address(const struct net_interface *interface)
-{
-    const struct subnet *best = NULL;
-    int best_rank = 0;
-    for (unsigned i = 0; i < interface->address_count; i++) {
-        const struct ip_address *ip = &interface->addresses[i].address;
-        int rank = (ip_is_link_local(ip) ? 0 : 2) + ip_is_v4(ip);
-        if (rank > best_rank) {
-            best = &interface->addresses[i];
-            best_rank = rank;
-        }
-    }
-    return best;
-}
-
 static void add_interface(struct nic_selection *selection, const struct net_interface *interface,
-                          const struct nic_rules *rules)
+                          const struct nic_rules *rules, enum reach reach, enum reach best)
 {
     struct nic_candidate *nic = add_candidate(selection, interface->name, &interface->pci);
-    const struct subnet *address = best_address(interface);
+    const struct subnet *address = reach_address(interface);
     bool named = is_named(&rules->include, &nic->info);
     nic->info.kind = NIC_TCP;
     nic->info.guid = interface->mac;
@@ -184,8 +203,9 @@ static void add_interface(struct nic_selection *selection, const struct net_inte
         selection->count--;
     else if (!passes_names(nic, rules))
         return;
-    else if (!named && serves_containers(interface->name))
-        reject(nic, NIC_LEFT_OUT, "it serves containers; to use it, name it in nics.include");
+    else if (!named && (reach < best || reach == REACH_CONTAINERS || reach == REACH_BMC))
+        reject(nic, NIC_LEFT_OUT, "%s%s", reach_explain(reach),
+               reach == REACH_LOOPBACK ? "" : "; to use it, name it in nics.include");
     else if (!interface->up)
         reject(nic, NIC_DOWN, "the interface is down");
     else if (!address)
@@ -196,17 +216,21 @@ static void add_interface(struct nic_selection *selection, const struct net_inte
 static void add_interfaces(struct nic_selection *selection, const struct topology *topology,
                            const struct nic_rules *rules)
 {
-    for (unsigned i = 0; i < topology->interface_count; i++)
-        if (!topology->interfaces[i].loopback)
-            add_interface(selection, &topology->interfaces[i], rules);
-    bool has_others = capacity_of(selection, NIC_TCP, false) > 0;
+    const struct net_interface *first = topology->interfaces;
+    enum reach best = REACH_NONE;
     for (unsigned i = 0; i < topology->interface_count; i++) {
-        if (!topology->interfaces[i].loopback)
-            continue;
-        unsigned at = selection->count;
-        add_interface(selection, &topology->interfaces[i], rules);
-        if (has_others && !rules->include.count && selection->count > at)
-            reject(&selection->nics[at], NIC_LEFT_OUT, "loopback cannot reach other nodes");
+        struct nic_info named = {.port = 1};
+        enum reach reach = reach_of(topology, &first[i]);
+        memcpy(named.device, first[i].name, sizeof first[i].name);
+        if (first[i].up && reach > best && reach != REACH_BMC && !is_named(&rules->exclude, &named))
+            best = reach;
+    }
+    for (unsigned pass = 0; pass < 2; pass++) {
+        for (unsigned i = 0; i < topology->interface_count; i++) {
+            enum reach reach = reach_of(topology, &first[i]);
+            if (first[i].loopback == pass)
+                add_interface(selection, &first[i], rules, reach, best);
+        }
     }
 }
 
@@ -267,6 +291,8 @@ bool nic_select(struct nic_selection *selection, const struct topology *topology
 
     for (unsigned i = 0; i < topology->port_count; i++)
         add_port(selection, topology, &topology->ports[i], rules);
+    if (!rules->include.count)
+        keep_one_for_each_cable(selection);
     bool has_rdma = keep_one_kind(selection, false) || keep_one_kind(selection, true);
     if (!has_rdma && rules->wish != WISH_RDMA) {
         add_interfaces(selection, topology, rules);

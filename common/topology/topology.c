@@ -24,7 +24,7 @@ bool topology_read(struct topology *topology, const char *root)
 {
     const char *directory = root ? root : SYSFS_ROOT;
     *topology = (struct topology){0};
-    if (!read_rdma_ports(topology, directory) ||
+    if (!read_rdma_ports(topology, directory, true) ||
         !read_interfaces(topology, directory, strcmp(directory, SYSFS_ROOT) == 0)) {
         topology_free(topology);
         return false;
@@ -34,9 +34,27 @@ bool topology_read(struct topology *topology, const char *root)
     if (topology->interface_count)
         qsort(topology->interfaces, topology->interface_count, sizeof *topology->interfaces,
               compare_interfaces);
+    mark_nvswitch_ports(topology, directory);
     for (unsigned i = 0; i < topology->port_count; i++)
         topology_place_gids(topology, &topology->ports[i], &topology->ports[i].gids);
     return true;
+}
+
+bool topology_read_interfaces(struct topology *topology)
+{
+    *topology = (struct topology){0};
+    return read_interfaces(topology, SYSFS_ROOT, true);
+}
+
+void topology_remember_marks(void)
+{
+    struct topology topology = {0};
+    if (read_rdma_ports(&topology, SYSFS_ROOT, false) && topology.port_count) {
+        qsort(topology.ports, topology.port_count, sizeof *topology.ports, compare_ports);
+        mark_nvswitch_ports(&topology, SYSFS_ROOT);
+        remember_nvswitch_ports(&topology);
+    }
+    topology_free(&topology);
 }
 
 void topology_free(struct topology *topology)
@@ -53,6 +71,14 @@ static const struct subnet *find_address(const struct net_interface *interface,
         if (memcmp(&interface->addresses[i].address, ip, sizeof *ip) == 0)
             return &interface->addresses[i];
     return NULL;
+}
+
+bool topology_has_address(const struct topology *topology, const struct ip_address *ip)
+{
+    for (unsigned i = 0; i < topology->interface_count; i++)
+        if (find_address(&topology->interfaces[i], ip))
+            return true;
+    return false;
 }
 
 struct subnet topology_subnet_of(const struct topology *topology, const struct ip_address *ip)

@@ -6,6 +6,10 @@
 
 /* In a copy of /sys, a file of "INTERFACE ADDRESS/BITS" lines stands in for the kernel's list. */
 #define TOPOLOGY_ADDRESS_FILE "ferry-addresses"
+/* And one with a line for each interface that has a default route. */
+#define TOPOLOGY_ROUTE_FILE "ferry-default-routes"
+/* In the vital product data of a NIC that manages NVSwitches. */
+#define NVSWITCH_MARK "SMDL=SW_MNG"
 
 enum port_state {
     PORT_STATE_UNKNOWN,
@@ -27,7 +31,10 @@ struct rdma_port {
     /* These two are 0 if unknown. */
     uint64_t node_guid;
     unsigned speed_mbps;
-    struct pci_location pci, card;
+    /* `parent` is a virtual function's physical one, if that can be seen. */
+    struct pci_location pci, card, parent;
+    /* It is cabled to the board's NVSwitches, to manage them, and to nothing else. */
+    bool manages_nvswitch;
     struct gid_table gids;
     struct pkey_table pkeys;
 };
@@ -39,6 +46,8 @@ enum {
 struct net_interface {
     char name[IF_NAMESIZE];
     bool up, loopback;
+    /* A VPN or the like; a USB device, as a BMC's is; and one that a default route leaves by. */
+    bool is_tunnel, is_usb, has_default_route;
     /* These two are 0 if unknown. */
     uint64_t mac;
     unsigned speed_mbps;
@@ -57,11 +66,17 @@ struct topology {
 
 /* `root` is a copy of /sys, or NULL for this machine. False only when memory runs out. */
 bool topology_read(struct topology *topology, const char *root);
+/* Only this machine's interfaces, which is far quicker. */
+bool topology_read_interfaces(struct topology *topology);
+/* Only root can read the marks of NVSwitch's ports. This reads them for all later calls, and must
+ * come before any thread starts. */
+void topology_remember_marks(void);
 void topology_free(struct topology *topology);
 /* An RDMA port's speed now, in Mbit/s; 0 if it is unknown. */
 unsigned topology_port_speed(const char *root, const char *device, unsigned port);
 
 const struct net_interface *topology_interface(const struct topology *topology, const char *name);
+bool topology_has_address(const struct topology *topology, const struct ip_address *ip);
 /* The address with the size of its interface's subnet, or 128 bits if no interface has it. */
 struct subnet topology_subnet_of(const struct topology *topology, const struct ip_address *ip);
 /* Completes a table of this port that was filled elsewhere, as from ibv_query_gid_table: sets

@@ -77,7 +77,7 @@ static bool may_go(struct node *node, const Ferry__Errand *request, struct socke
                       "an errand needs an order and a numeric ADDRESS:PORT");
     if (node->errand_tickets.count >= ERRANDS_MAX || node->stopping)
         return failed(why, ERROR_LIMIT, "this node's daemon has too many errands");
-    return dial_is_allowed(&node->settings, &node->address.ip, to, why);
+    return dial_is_allowed(node, to, why);
 }
 
 void errand_start(struct local_client *client, const Ferry__Errand *request)

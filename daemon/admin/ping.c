@@ -63,7 +63,7 @@ bool ping_start(struct node *node, const char *address, ping_done *done, void *c
         return failed(why, ERROR_BAD_REQUEST, "ferryd is stopping");
     if (!node->nic_count)
         return failed(why, ERROR_NIC, "this node has no usable NIC; `ferryctl nics` says why");
-    if (!dial_is_allowed(&node->settings, &node->address.ip, &target, why))
+    if (!dial_is_allowed(node, &target, why))
         return false;
 
     struct ping *ping = NEW(struct ping);

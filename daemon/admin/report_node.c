@@ -10,9 +10,25 @@
 #include "daemon/node/lacks.h"
 #include "daemon/settings/value.h"
 
+/* nics.expected counts RDMA NICs on a node that has any. */
+static bool has_fallen_back(const struct node *node)
+{
+    for (unsigned i = 0; i < node->discovery->count && *node->discovery->tcp_fallback.text; i++)
+        if (node->discovery->nics[i].info.kind != NIC_TCP && !node->discovery->nics[i].left_out)
+            return true;
+    return false;
+}
+
+static bool has_no_address(const struct node *node)
+{
+    const struct settings *settings = &node->settings;
+    return ip_is_loopback(&node->address.ip) && ip_is_unspecified(&settings->peers.listen.ip) &&
+           ip_is_unspecified(&settings->peers.advertise);
+}
+
 static void find_problems(struct report *report, const struct node *node, Ferry__Status *status)
 {
-    status->problems = report_alloc(report, node->nic_count + 1 + LACKS, sizeof(char *));
+    status->problems = report_alloc(report, node->nic_count + 2 + LACKS, sizeof(char *));
     for (enum lack lack = 0; lack < LACKS; lack++)
         if (node->lacks[lack].code)
             status->problems[status->n_problems++] = (char *)node->lacks[lack].text;
@@ -20,6 +36,11 @@ static void find_problems(struct report *report, const struct node *node, Ferry_
         status->problems[status->n_problems++] =
             report_text(report, "no NIC is usable; `ferryctl nics` says why%s",
                         node->nic_count ? "; to do without RDMA, set nics.backend to tcp" : "");
+    else if (node->settings.expected_nics && has_fallen_back(node))
+        status->problems[status->n_problems++] = report_text(
+            report,
+            "none of %u expected RDMA NICs is usable (nics.expected); `ferryctl nics` says why",
+            node->settings.expected_nics);
     else if (status->nics_usable < node->settings.expected_nics)
         status->problems[status->n_problems++] =
             report_text(report, "%u of %u expected NICs are usable (nics.expected)",
@@ -28,12 +49,36 @@ static void find_problems(struct report *report, const struct node *node, Ferry_
         if (!node->nics[i].info.up && !node->nics[i].dormant)
             status->problems[status->n_problems++] =
                 report_text(report, "the port of %s is down", node->nics[i].info.name);
+    if (has_no_address(node))
+        status->problems[status->n_problems++] =
+            (char *)"this node had no address that other nodes can reach when ferryd started; give "
+                    "it "
+                    "one, or set peers.advertise, and restart ferryd";
     status->healthy = !status->n_problems;
+}
+
+static void find_misfits(struct report *report, const struct node *node, Ferry__Status *status)
+{
+    const struct subnet_list *allow = &node->settings.peers.allow;
+    bool is_allowed = !allow->count;
+    for (unsigned i = 0; i < allow->count; i++)
+        is_allowed |= subnet_contains(&allow->subnets[i], &node->address.ip);
+    for (unsigned i = 0; i < node->discovery->misfit_count; i++)
+        status->warnings[status->n_warnings++] = (char *)node->discovery->misfits[i].text;
+    if (node->address_is_strangers)
+        status->warnings[status->n_warnings++] = report_text(
+            report,
+            "peers are told to dial %s, but no interface has that address (peers.advertise)",
+            status->peer_address);
+    if (!is_allowed)
+        status->warnings[status->n_warnings++] = report_text(
+            report, "peers.allow leaves out this node's own address, %s", status->peer_address);
 }
 
 static void find_warnings(struct report *report, const struct node *node, Ferry__Status *status)
 {
-    status->warnings = report_alloc(report, 3, sizeof(char *));
+    status->warnings = report_alloc(report, 5 + MISFITS_MAX, sizeof(char *));
+    find_misfits(report, node, status);
     if (node->discovery->tcp_fallback.text[0])
         status->warnings[status->n_warnings++] =
             report_text(report, TCP_FALLBACK_WARNING, node->discovery->tcp_fallback.text);
@@ -105,7 +150,21 @@ static Ferry__Nic *describe_nic(struct report *report, const struct nic_info *in
     return nic;
 }
 
-static Ferry__Nic *describe_usable_nic(struct report *report, struct nic *usable)
+static void describe_counters(struct report *report, const struct nic *usable, Ferry__Nic *nic)
+{
+    const struct nic_counters *now = &usable->counters;
+    nic->counters = report_alloc(report, now->count, sizeof(Ferry__Counter *));
+    for (; nic->n_counters < now->count; nic->n_counters++) {
+        Ferry__Counter *counter = nic->counters[nic->n_counters] = REPORT_NEW(report, counter);
+        counter->name = report_text(report, "%s", now->items[nic->n_counters].name);
+        counter->kind = (char *)now->items[nic->n_counters].kind;
+        counter->value = now->items[nic->n_counters].value;
+        counter->rise = usable->counter_rises[nic->n_counters];
+    }
+}
+
+static Ferry__Nic *describe_usable_nic(struct report *report, const struct node *node,
+                                       struct nic *usable)
 {
     static const char *const names[GPU_MECHANISMS] = {"dmabuf", "peermem", "staged"};
     Ferry__Nic *nic = describe_nic(report, &usable->info);
@@ -116,6 +175,15 @@ static Ferry__Nic *describe_usable_nic(struct report *report, struct nic *usable
     nic->emulated_writes = usable->fabric->traits.emulates_writes;
     nic->flaps = usable->flaps;
     nic->faults = usable->faults;
+    uint64_t troubled_at =
+        usable->flapped_at > usable->faulted_at ? usable->flapped_at : usable->faulted_at;
+    nic->trouble_age_ms = troubled_at ? (node_now(node) - troubled_at) / MILLISECOND : 0;
+    const char *data_direct = usable->fabric->traits.data_direct_path;
+    nic->nccl_pci_path = report_text(
+        report, "%s",
+        usable->gpu_way == FERRY__GPU_WAY__GPU_WAY_DMABUF && *data_direct ? data_direct
+                                                                          : usable->info.card_path);
+    describe_counters(report, usable, nic);
     nic->n_gpu_mechanisms = GPU_MECHANISMS;
     nic->gpu_mechanisms = report_alloc(report, GPU_MECHANISMS, sizeof(Ferry__GpuMechanism *));
     for (unsigned mechanism = 0; mechanism < GPU_MECHANISMS; mechanism++) {
@@ -142,7 +210,7 @@ void report_nics(struct report *report, struct node *node)
         int usable = found->fabric ? node_find_nic(node, &key) : -1;
         Ferry__Nic *nic;
         if (usable >= 0) {
-            nic = describe_usable_nic(report, &node->nics[usable]);
+            nic = describe_usable_nic(report, node, &node->nics[usable]);
             if (!nic->usable)
                 nic->reason = report_text(report, "%s", found->unusable.text);
             nic->bytes_sent = counters.bytes_sent[usable];

@@ -22,7 +22,7 @@ static void find_listener(struct connection *connection, const Ferry__End *reque
     connection->peer_incarnation = SHARED_GET(connection->ring->peer_incarnation);
     if (!connection->peer_incarnation)
         connection->peer_incarnation = request->peer_incarnation;
-    if (dial_is_allowed(&node->settings, &node->address.ip, &address, &why))
+    if (dial_is_allowed(node, &address, &why))
         connection_set_peer(connection, peer_at(node, &address));
     else
         connection_fail(connection, &why);

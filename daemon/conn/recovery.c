@@ -148,6 +148,7 @@ void recovery_retry(struct connection *connection, const struct fault *fault)
                                fault->silence > node->settings.peers.deadline / 2;
     if (on && fault->suspect) {
         node->nics[on->nic].faults++;
+        node->nics[on->nic].faulted_at = node_now(node);
         if (connection->sends)
             bad_paths_add(connection->peer, on->nic, &on->remote);
     }

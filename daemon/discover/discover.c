@@ -9,6 +9,7 @@
 #include "daemon/base/alloc.h"
 #include "daemon/base/log.h"
 #include "daemon/discover/hidden_topology.h"
+#include "daemon/discover/misfits.h"
 #include "daemon/discover/nic_groups.h"
 #include "daemon/fabric/explain.h"
 #include "daemon/fabric/ofi/library.h"
@@ -179,6 +180,7 @@ void discovery_run_in(struct discovery *found, const struct nic_options *options
     or_exit(topology_read(&search.topology, sysfs_copy));
     open_nics(&search);
     apply_platform(&search);
+    misfits_find(found, &search.topology, options);
     topology_free(&search.topology);
     ofi_describe_version(found->libfabric_version, sizeof found->libfabric_version);
 }

@@ -18,11 +18,18 @@ struct discovered_nic {
 
 /* NICs are in PCI order, except within a group, followed by any that came later. The usable ones
  * are all of one kind, and of one back end. */
+enum {
+    MISFITS_MAX = 8
+};
+
 struct discovery {
     struct discovered_nic *nics;
     unsigned count;
     /* Not empty if TCP was taken without being asked for: says why no RDMA NIC was. */
     struct error tcp_fallback;
+    /* Settings that fit nothing on this node. */
+    struct error misfits[MISFITS_MAX];
+    unsigned misfit_count;
     char libfabric_version[16];
 
     /* The machine's product name, and its entry in the table or NULL. */

@@ -6,7 +6,7 @@
  * lets the system choose its port. */
 #pragma once
 
-#include "daemon/settings/settings.h"
+#include "daemon/node/node.h"
 
-bool dial_is_allowed(const struct settings *settings, const struct ip_address *own,
-                     const struct socket_address *target, struct error *why);
+bool dial_is_allowed(const struct node *node, const struct socket_address *target,
+                     struct error *why);

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "common/clock.h"
+#include "common/topology/counters.h"
 #include "daemon/discover/discover.h"
 #include "daemon/engine/conn_epoch.h"
 #include "daemon/node/platform.h"
@@ -45,7 +46,10 @@ struct nic {
     bool dormant;
     /* Jobs' devices that have it, and while there are any, their home worker. */
     unsigned devices, home;
-    uint64_t flaps, faults, flapped_at;
+    uint64_t flaps, faults, flapped_at, faulted_at;
+    /* Its own, as last read, and how much each has risen lately. */
+    struct nic_counters counters;
+    uint64_t counter_rises[NIC_COUNTERS_MAX];
 };
 
 struct traffic {
@@ -103,6 +107,7 @@ struct node {
     struct socket_address address;
     uint64_t incarnation, started_at;
     char host[65];
+    bool address_is_strangers;
     /* Sent to plugins, so that they can tell when this process is gone. -1 if there is none. */
     int pidfd;
     bool maps_host_memory;

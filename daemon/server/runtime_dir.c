@@ -13,8 +13,9 @@
 #include <systemd/sd-daemon.h>
 #include <unistd.h>
 
+#include "common/topology/reach.h"
+#include "common/topology/topo_file.h"
 #include "daemon/base/log.h"
-#include "daemon/server/own_address.h"
 #include "proto/paths.h"
 
 enum {
@@ -70,23 +71,14 @@ static bool replace_topology(const struct runtime_dir *dir, const char *bytes, s
 bool runtime_dir_offer_topology(const struct runtime_dir *dir, const char *file, const char *text,
                                 struct error *why)
 {
-    static char bytes[(1 << 20) + 1];
+    struct topo_file parsed;
     if (!*file)
         return !text || replace_topology(dir, text, strlen(text), why);
-    int fd = open(file, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    ssize_t size = fd < 0 ? -1 : read(fd, bytes, sizeof bytes);
-    const char *fault = size < 0               ? strerror(errno)
-                        : size == sizeof bytes ? "it is over 1 MiB"
-                        : !memmem(bytes, (size_t)size, "<system", 7)
-                            ? "it has no <system> element in UTF-8"
-                            : NULL;
-    if (fd >= 0)
-        close(fd);
-    if (fault)
-        return failed(why, ERROR_SETTINGS, "platform.topology_file: %s: %s", file, fault);
-    /* NCCL's parser stops at a byte order mark or a declaration. */
-    const char *start = memmem(bytes, (size_t)size, "<system", 7);
-    return replace_topology(dir, start, (size_t)(bytes + size - start), why);
+    bool copied = (topo_file_read(&parsed, file, why) ||
+                   failed(why, ERROR_SETTINGS, "platform.topology_file: %s", why->text)) &&
+                  replace_topology(dir, parsed.for_nccl, strlen(parsed.for_nccl), why);
+    topo_file_free(&parsed);
+    return copied;
 }
 
 static bool make_directory(const char *path, struct error *why)
@@ -169,6 +161,7 @@ int listen_at(struct socket_address *address, bool may_be_absent)
     if (fd < 0)
         return -1;
     setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int));
+    setsockopt(fd, IPPROTO_IPV6, IPV6_V6ONLY, &(int){0}, sizeof(int));
     setsockopt(fd, IPPROTO_IP, IP_FREEBIND, &(int){may_be_absent}, sizeof(int));
     int result = -1;
     for (int attempt = 0; attempt < CLAIM_ATTEMPTS; attempt++, usleep(CLAIM_PAUSE_US))
@@ -185,6 +178,23 @@ int listen_at(struct socket_address *address, bool may_be_absent)
     return fd;
 }
 
+/* Where the listener takes every address, it must take those of the one that peers are told. */
+static void choose_address(struct runtime_dir *dir, const struct settings *settings,
+                           struct socket_address *listener)
+{
+    const struct ip_address *told = &settings->peers.advertise;
+    struct topology topology;
+    topology_read_interfaces(&topology);
+    dir->advertised.ip = !ip_is_unspecified(told)           ? *told
+                         : ip_is_unspecified(&listener->ip) ? reach_own_address(&topology)
+                                                            : listener->ip;
+    dir->advertises_stranger = !ip_is_loopback(&dir->advertised.ip) &&
+                               !topology_has_address(&topology, &dir->advertised.ip);
+    if (ip_is_unspecified(&listener->ip) && !ip_is_v4(&dir->advertised.ip))
+        listener->ip = (struct ip_address){0};
+    topology_free(&topology);
+}
+
 static bool listen_for_peers(struct runtime_dir *dir, const struct settings *settings,
                              struct error *why)
 {
@@ -194,6 +204,7 @@ static bool listen_for_peers(struct runtime_dir *dir, const struct settings *set
     /* The handles of running jobs name the last daemon's port. */
     uint16_t last = (uint16_t)runtime_dir_load(dir, "peer-port");
     dir->had_daemon = last;
+    choose_address(dir, settings, &address);
     if (last && !address.port) {
         address.port = last;
         if ((*fd = listen_at(&address, false)) < 0) {
@@ -206,12 +217,7 @@ static bool listen_for_peers(struct runtime_dir *dir, const struct settings *set
                       "cannot listen for peers on %s: %s; choose another peers.listen",
                       socket_address_format(&address, text), strerror(errno));
     runtime_dir_save(dir, "peer-port", address.port);
-
-    dir->advertised = address;
-    if (!ip_is_unspecified(&settings->peers.advertise))
-        dir->advertised.ip = settings->peers.advertise;
-    else if (ip_is_unspecified(&address.ip))
-        dir->advertised.ip = own_address(ip_is_v4(&address.ip));
+    dir->advertised.port = address.port;
     return true;
 }
 

@@ -21,6 +21,8 @@ struct runtime_dir {
     bool had_daemon;
     /* What peers are told to dial. */
     struct socket_address advertised;
+    /* No interface has that address. */
+    bool advertises_stranger;
 };
 
 bool runtime_dir_open(struct runtime_dir *dir, const char *path, const struct settings *settings,

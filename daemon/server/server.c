@@ -21,6 +21,7 @@
 #include "daemon/job/job.h"
 #include "daemon/node/events.h"
 #include "daemon/node/placement.h"
+#include "daemon/server/counter_watch.h"
 #include "daemon/server/gauges.h"
 #include "daemon/server/health.h"
 #include "daemon/server/listeners.h"
@@ -44,6 +45,7 @@ struct server {
     struct listeners listeners;
     struct health health;
     struct gauges gauges;
+    struct counter_watch counters;
     struct offload *offload;
     struct recorder *recorder;
     struct nic_scan nic_scan;
@@ -152,11 +154,12 @@ static void before_waiting(uv_prepare_t *prepare)
         begin_stopping(server);
     }
     gauges_run(&server->gauges);
+    counter_watch_run(&server->counters);
     uint64_t due = control_turn(node), channels_due = channels_flush(&server->channels);
     due = channels_due < due ? channels_due : due;
     bool has_stopped = node->stopping && control_is_idle(node);
     if (recorder_run(server->recorder, has_stopped) && has_stopped && !server->nic_scan.running &&
-        !server->health.running)
+        !server->health.running && !server->counters.running)
         uv_stop(&server->loop);
 
     uint64_t now = clock_now();
@@ -289,6 +292,8 @@ static void announce(const struct node *node)
         log_error("no NIC is usable, so jobs will be refused; `ferryctl nics` says why");
     if (node->discovery->tcp_fallback.text[0])
         log_warning(TCP_FALLBACK_WARNING, node->discovery->tcp_fallback.text);
+    for (unsigned i = 0; i < node->discovery->misfit_count; i++)
+        log_warning("%s", node->discovery->misfits[i].text);
     if (!node->maps_host_memory)
         log_info("jobs' host memory will be copied: %s", node->host_memory_why.text);
     log_info("ready: version %s, %u worker(s), peers dial %s", FERRY_VERSION,
@@ -376,11 +381,13 @@ enum server_end server_run(const struct server_parts *parts, struct error *why)
                                      .dir = parts->runtime_dir,
                                      .has_helper = parts->maps_host_memory};
     server->gauges = (struct gauges){node, &server->loop, .runtime_dir = parts->runtime_dir->path};
+    server->counters.node = node;
     node->platform = &server->platform;
     node->settings = *parts->settings;
     fit_limits_to_kernel(&node->settings);
     node->discovery = parts->discovery;
     node->address = parts->runtime_dir->advertised;
+    node->address_is_strangers = parts->runtime_dir->advertises_stranger;
     gethostname(node->host, sizeof node->host - 1);
     node->pidfd = (int)syscall(SYS_pidfd_open, getpid(), 0);
     node->mailbox.wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);

@@ -136,12 +136,14 @@ const struct key settings_keys[] = {
                    "keeps that port."),
     KEY(peers, advertise, ADDRESS, "auto", WORDS(word_auto),
         .meaning = "The address that other daemons are told to dial. auto takes the address in "
-                   "`peers.listen`, or that of the default route if the daemon listens on all "
-                   "addresses."),
+                   "`peers.listen`. If that is 0.0.0.0 or [::], it takes that of the default "
+                   "route, but not a VPN's or a container bridge's, and listens for IPv6 too if "
+                   "the address is IPv6."),
     KEY(peers, allow, SUBNETS, "auto", WORDS(word_auto), RELOADABLE,
         .meaning = "The subnets that this daemon may dial. With auto, a daemon that listens on "
                    "loopback dials only loopback. Any other daemon dials its own address, and "
-                   "any unicast address that is neither loopback nor link-local."),
+                   "any unicast address that is neither loopback nor link-local. It also dials "
+                   "169.254 addresses if it has one itself, but never a cloud's metadata service."),
     KEY(peers, ports, PORT_RANGE, "auto", RANGE("1", "65535"), WORDS(word_auto), RELOADABLE,
         .meaning = "The PORT or FIRST-LAST that this daemon may dial. auto is the port in "
                    "peers.listen, or any unprivileged port if that is 0 or on loopback."),

@@ -56,9 +56,7 @@ class Rails(Network):
         self.cable(swapped, 0, 1)
         self.cable(swapped, 1, 0)
         swapped.start()
-        other_class.stop()
-        other_class.settings.append("nics.traffic_class=106")
-        other_class.start()
+        other_class.restart("nics.traffic_class=106")
         self.pin_neighbours()
         for here, there in cut, cut[::-1]:
             self.run(here.prefix, f"ip neighbour replace 10.100.0.{there.number} "

@@ -4,18 +4,13 @@ import shutil
 import struct
 
 import pytest
+from machines import write
 
 SWITCH = "pci0000:10/0000:10:01.0/0000:11:00.0"
 APART = "pci0000:a0/0000:a0:00.0/0000:a1:00.0", "pci0000:c0/0000:c0:00.0/0000:c1:00.0"
 TOGETHER = f"{SWITCH}/0000:12:00.0/0000:13:00.0", f"{SWITCH}/0000:12:04.0/0000:14:00.0"
 FLAT = "pci0000:00/0000:00:04.0", "pci0000:00/0000:00:05.0"
 PORT = "class/infiniband/mlx5_0/ports/1"
-
-
-def write(directory, **files):
-    directory.mkdir(parents=True, exist_ok=True)
-    for name, text in files.items():
-        (directory / name).write_text(f"{text}\n")
 
 
 def make_node(root, gpu, nic, numa=0):

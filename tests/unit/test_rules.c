@@ -114,18 +114,19 @@ TEST(an_identity_has_names_where_there_are_any)
     assert_string_equal(unknown.process, "");
 }
 
+static const char *own_address = "192.0.2.1";
+
 /* The key that forbids it, or "" if it is allowed. Nothing is dialled. */
 static const char *verdict(const char *setting, const char *target)
 {
-    static struct settings settings;
+    static struct node node;
     struct settings_source source = {
         .path = "/dev/null", .overrides = &setting, .override_count = 1};
     struct socket_address address;
-    struct ip_address own;
     struct error why;
-    CHECK(settings_load(&settings, &source, &why) && socket_address_parse(target, &address) &&
-          ip_parse("192.0.2.1", &own));
-    if (dial_is_allowed(&settings, &own, &address, &why))
+    CHECK(settings_load(&node.settings, &source, &why) && socket_address_parse(target, &address) &&
+          ip_parse(own_address, &node.address.ip));
+    if (dial_is_allowed(&node, &address, &why))
         return "";
     CHECK_SAYS(why.text, target);
     return strstr(why.text, "peers.allow")   ? "allow"

@@ -63,6 +63,11 @@ class Node:
         assert self.daemon.wait(PATIENCE) == 0, self.log.read_text()
         self.daemon = None
 
+    def restart(self, *settings):
+        self.stop()
+        self.settings += settings
+        return self.start()
+
     def write_keys(self, *lines):
         """For its next start or reload."""
         path = self.dir.with_suffix(".key")
