@@ -3,9 +3,9 @@
 
 # BEGIN words, written by scripts/generate from usage.c
 _ferryctl_commands='status nics why jobs conns stats events top metrics doctor explain snapshot env
-    run ping drain undrain'
+    run ping check drain undrain'
 _ferryctl_topics='gid gdr'
-_ferryctl_valued='--runtime-dir --timeout --job --since --peer --nic --sysfs --subnet'
+_ferryctl_valued='--runtime-dir --timeout --job --since --peer --nic --min-gbps --sysfs --subnet'
 
 _ferryctl_options() {
     echo --json --runtime-dir --timeout --help --version
@@ -18,6 +18,7 @@ _ferryctl_options() {
     'explain gid') echo --sysfs --subnet ;;
     'explain gdr') echo --sysfs ;;
     'snapshot') echo --sysfs ;;
+    'check') echo --all-pairs --min-gbps ;;
     esac
 }
 # END words

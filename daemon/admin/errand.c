@@ -52,6 +52,7 @@ static void errand_free(struct errand *errand)
     map_remove(&errand->client->node->errand_tickets, errand->ticket);
     errand->peer->errands--;
     errand->peer->needed_until = node_now(errand->client->node) + CHANNEL_KEPT;
+    errand->peer->needed_by = errand->client;
     list_remove(&errand->in_node);
     scratch_clear(&errand->memory);
     free(errand);
@@ -125,6 +126,10 @@ void errands_forget_client(struct local_client *client)
     LIST_EACH (struct errand, errand, &client->node->errands, in_node)
         if (errand->client == client)
             errand_free(errand);
+    /* A gauge that waits for this client's next round ends with its channel. */
+    LIST_EACH (struct peer, peer, &client->node->peers, in_node)
+        if (peer->needed_by == client)
+            peer->needed_until = 0;
 }
 
 /* Returns why it has failed, or NULL. */

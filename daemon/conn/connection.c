@@ -147,8 +147,8 @@ int connection_peer_rank(const struct connection *connection)
 
 const struct nic *connection_nic(const struct connection *connection)
 {
-    return &connection->node->nics[connection->plan ? connection->plan->rails[0].nic
-                                                    : connection->device->nics[0]];
+    return connection->latest_nic ? connection->latest_nic
+                                  : &connection->node->nics[connection->device->nics[0]];
 }
 
 void connection_abandon_epoch(struct connection *connection)

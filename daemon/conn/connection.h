@@ -173,6 +173,8 @@ struct connection {
     bool left_writes, asked_for_nics;
     /* `plan` is the present epoch's, and `next_plan` waits for that one to go. */
     struct plan *plan, *next_plan;
+    /* The first rail's of the latest plan, which reports name; NULL before any. */
+    const struct nic *latest_nic;
     struct conn_epoch *epoch;
     struct completion completion;
     unsigned unproven_lanes, failed_opens;

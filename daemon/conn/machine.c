@@ -27,6 +27,7 @@ static struct engine *engine_of(const struct connection *connection)
 static enum conn_state take_plan(struct connection *connection)
 {
     connection->plan = connection->next_plan;
+    connection->latest_nic = &connection->node->nics[connection->plan->rails[0].nic];
     connection->next_plan = NULL;
     connection->asked_for_nics = false;
     return CONN_PLANNED;

@@ -200,6 +200,9 @@ void recovery_lose_channel(struct connection *connection, const struct channel_l
 {
     /* Dialling again cannot help. */
     bool for_good = loss->why.code == ERROR_VERSION;
+    /* A probe ends at its first fault, and this is none yet. */
+    if (connection->probe && loss->has_another_key)
+        return;
     if (!connection->sends)
         connection_set_peer(connection, NULL);
     recovery_retry(connection,

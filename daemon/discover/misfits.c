@@ -38,8 +38,9 @@ void misfits_find(struct discovery *found, const struct topology *topology,
         ADD(found, "nics.pkey is set, but this node has no InfiniBand port");
     if (options->gid_subnet.bits && !has_infiniband && !has_roce)
         ADD(found, "nics.gid_subnet is set, but this node has no RoCE or InfiniBand port");
-    if (*product && strcasecmp(product, "none") != 0 && !known_platform_find(product))
-        ADD(found, "platform.product is %s, which is no platform that Ferry knows", product);
+    if (*product && strcasecmp(product, "none") != 0 &&
+        strcmp(known_platform_find(product)->products, "*") == 0)
+        ADD(found, "platform.product is %s, for which Ferry has no tuning", product);
     for (unsigned i = 0; i < options->exclude.count; i++)
         if (!exists(topology, options->exclude.names[i]))
             ADD(found, "nics.exclude names %s, but there is no such NIC",

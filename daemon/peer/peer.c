@@ -181,6 +181,7 @@ static void lose(struct peer *peer, enum error_code code, const char *why)
 {
     error_set(&peer->loss.why, code, "%s", why);
     peer->loss.silence = peer_silence(peer);
+    peer->loss.has_another_key = false;
     hang_up(peer);
     wake(peer);
 }
@@ -215,6 +216,7 @@ void peer_refuse(struct peer *peer, const char *why)
     peer_lost(peer, peer->node->settings.peers.keys.count
                         ? "its daemon hung up, and may not have this node's key (peers.key_file)"
                         : "its daemon closed the channel, and may want a key (peers.key_file)");
+    peer->loss.has_another_key = peer_key_to_try(peer) != 0;
 }
 
 static uint64_t heartbeat_period(const struct node *node, const Ferry__Greeting *greeting)

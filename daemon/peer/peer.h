@@ -23,9 +23,11 @@ struct peer {
     /* Its channel has a key. A dialler tries the next of its keys each time that it is refused. */
     bool has_key;
     unsigned refusals;
-    /* A dialled one with no connection is kept while it has errands, and until then. */
+    /* A dialled one with no connection is kept while it has errands, and then until that time
+     * or until the client of the last one goes. */
     unsigned errands;
     uint64_t needed_until;
+    const struct local_client *needed_by;
     /* By node_time_awake. */
     uint64_t opened_at, heard_at;
     uint64_t dial_at, heartbeat_period;
@@ -34,6 +36,8 @@ struct peer {
         struct error why;
         /* For how long the peer had certainly been unreachable. */
         uint64_t silence;
+        /* It was refused, but not every key has been tried. */
+        bool has_another_key;
     } loss;
     struct list in_woken;
 

@@ -375,12 +375,8 @@ struct channel *channel_dial(struct channels *channels, const struct socket_addr
     channel->dial_error = error;
     unsigned key = peer_key_to_try(peer);
     if (fd >= 0 && key < keys_of(channel)->count) {
-        struct error unused;
         channel->shakes_hands = true;
         channel->tls = tls_dial(fd, &channel->writer, keys_of(channel), key);
-        /* Its first step only queues the hello. A failure shows again at the next. */
-        if (channel->tls)
-            tls_shake_hands(channel->tls, &unused);
         watch(channel);
     }
     return channel;

@@ -34,6 +34,8 @@ struct tls {
     const struct cluster_keys *keys;
     struct derived_key key;
     bool lacks_the_key;
+    /* A read would take the error of a dial that has failed away from the channel. */
+    bool may_not_read;
     uint8_t first[4];
     size_t first_left;
 };
@@ -83,6 +85,10 @@ static ssize_t push(void *context, const void *bytes, size_t size)
 static ssize_t pull(void *context, void *bytes, size_t size)
 {
     struct tls *tls = context;
+    if (tls->may_not_read) {
+        errno = EAGAIN;
+        return -1;
+    }
     if (!tls->first_left)
         return recv(tls->socket, bytes, size, 0);
     size = size < tls->first_left ? size : tls->first_left;
@@ -128,7 +134,13 @@ struct tls *tls_dial(int socket, struct frame_writer *wire, const struct cluster
                    gnutls_psk_set_client_credentials(
                        tls->as_client, tls->key.name,
                        &(gnutls_datum_t){tls->key.secret, SECRET_SIZE}, GNUTLS_PSK_KEY_RAW) == 0;
-    return finish_setting_up(tls, has_key ? tls->as_client : NULL);
+    if (!(tls = finish_setting_up(tls, has_key ? tls->as_client : NULL)))
+        return NULL;
+    /* The first step only queues the hello. A failure shows again at the next. */
+    tls->may_not_read = true;
+    gnutls_handshake(tls->session);
+    tls->may_not_read = false;
+    return tls;
 }
 
 struct tls *tls_accept(int socket, struct frame_writer *wire, const struct cluster_keys *keys,

@@ -23,6 +23,9 @@ static bool take_line(struct cluster_keys *keys, const char *line, struct error 
         return true;
     if (strcasecmp(line, "none") == 0)
         return keys->allows_none = true;
+    for (const char *each = line; *each; each++)
+        if (*each < ' ' || *each > '~')
+            return failed(why, ERROR_SETTINGS, "a key is plain ASCII text; " MAKE_A_KEY);
     if (length < KEY_LENGTH_MIN || length >= CLUSTER_KEY_SIZE)
         return failed(why, ERROR_SETTINGS,
                       "a key has %d to %d characters, and this has %zu; " MAKE_A_KEY,

@@ -79,7 +79,7 @@ def test_whoever_lacks_the_key_gets_nothing(cluster):
     refusal(far, "it has no key")
     assert answer_to(near, b"GET / HTTP/1.0\r\n\r\n") == b""
     refusal(near, "it has no key")
-    assert answer_to(near, b"\x16\x03\x01\x00\x40" + os.urandom(64)) == b""
+    assert answer_to(near, b"\x16\x03\x01\x00\x40" + b"\x01\0\0\x3c" + bytes(60)) == b""
     refusal(near, "handshake failed")
 
     with recording_proxy(endpoint(far)) as (address, sent, received):
