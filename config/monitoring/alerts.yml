@@ -48,6 +48,13 @@ groups:
         annotations:
           summary: "{{ $labels.nic }} on {{ $labels.instance }} keeps losing its link"
           description: Each flap pauses the jobs on it. Check the cable and the transceiver.
+      - alert: FerryNicErrors
+        expr: sum without (counter, kind) (increase(ferry_nic_events_total{kind="error"}[5m])) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.nic }} on {{ $labels.instance }} keeps counting errors"
+          description: "`ferryctl doctor` names the counters. Check the cable and the transceiver."
       - alert: FerryOnTcp
         expr: ferry_info{fabric="tcp"}
         for: 10m

@@ -230,11 +230,11 @@ static void put_nics(FILE *out, Ferry__Nic *const *nics, size_t count)
         put_sample(out, "nic_speed_bytes_per_second", LABELS("nic", nics[i]->name),
                    nics[i]->speed_mbps * UINT64_C(125000));
     put_group(out, &group, nic_metrics);
-    put_heading(out, "nic_counter_total",
+    put_heading(out, "nic_events_total",
                 "The NIC's own counters of errors, pauses and congestion.");
     for (size_t i = 0; i < count; i++)
         for (size_t j = 0; j < nics[i]->n_counters; j++)
-            put_sample(out, "nic_counter_total",
+            put_sample(out, "nic_events_total",
                        LABELS("nic", nics[i]->name, "counter", nics[i]->counters[j]->name, "kind",
                               nics[i]->counters[j]->kind),
                        nics[i]->counters[j]->value);

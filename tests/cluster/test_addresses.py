@@ -2,7 +2,7 @@
 
 import pytest
 
-from cluster import Job, eventually
+from cluster import BUILD, Job, eventually
 from network import Network, can_make_namespaces
 
 needs_root = pytest.mark.skipif(not can_make_namespaces(), reason="namespaces need root")
@@ -47,6 +47,19 @@ def test_a_node_with_no_address_is_unhealthy():
 
 
 @needs_root
+def test_tcp_does_not_stand_in_for_expected_rdma_nics():
+    with Network("nics.backend=auto", "nics.expected=1", "gpu.mode=off") as network:
+        node = network.add_node()
+        own, emulator = node.prefix, BUILD / "tests/nic/emulated-nic"
+        node.prefix = [*own, "env", "-u", "MALLOC_PERTURB_", emulator, "run", "ib", "--set",
+                       "fail.open_device=EACCES", "--", emulator, "enter", "0", "--"]
+        node.spawn()
+        node.prefix = own
+        status = node.start().json("status")
+        assert status["fabric"] == "tcp" and "expected RDMA NICs" in status["problems"][0]
+
+
+@needs_root
 def test_rising_counters_are_findings_and_metrics():
     with Network("waits.window=2s") as network:
         node = network.add_node()
@@ -57,7 +70,7 @@ def test_rising_counters_are_findings_and_metrics():
         node.prefix += ["sh", "-ec", f'mount --bind {counters} /sys/class/net/eth0/statistics; '
                                      'exec "$@"', "sh"]
         node.start()
-        sample = 'ferry_nic_counter_total{nic="eth0",counter="rx_crc_errors",kind="error"} 7\n'
+        sample = 'ferry_nic_events_total{nic="eth0",counter="rx_crc_errors",kind="error"} 7\n'
         eventually(lambda: sample in node.ctl("metrics").stdout, "the metric")
         assert "risen" not in node.ctl("doctor").stdout
         for name in "rx_crc_errors", "rx_missed_errors":

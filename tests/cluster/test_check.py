@@ -41,8 +41,9 @@ def test_it_names_exactly_the_faults():
 @pytest.mark.parametrize("machine", ["ib-rails", "p4d"])
 def test_it_runs_on_emulated_nics(cluster, machine):
     emulator = BUILD / "tests/nic/emulated-nic"
-    fabric = subprocess.Popen([emulator, "run", machine, "--", "sh", "-c", "echo $EMULATED_NIC; cat"],
-                              stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+    fabric = subprocess.Popen(
+        [emulator, "run", machine, "--", "sh", "-c", "echo $EMULATED_NIC; cat"],
+        stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
     try:
         place = fabric.stdout.readline().strip()
         for number in 0, 1:

@@ -13,6 +13,9 @@ tests:
       - {series: 'ferry_registration_ways_total{instance="bad", way="host_shadow"}', values: 0+1x20}
       - {series: 'ferry_limit_refusals_total{instance="bad"}', values: 0+1x20}
       - {series: 'ferry_jobs_stalled{instance="bad"}', values: 0 8x19}
+      - {series: 'ferry_nic_events_total{instance="bad", kind="error"}', values: 0+1x20}
+      - {series: 'ferry_nic_events_total{instance="good", kind="error"}', values: 0 3x19}
+      - {series: 'ferry_nic_events_total{instance="good", kind="pause"}', values: 0+1x20}
       - {series: 'ferry_jobs_stalled{instance="good"}', values: 0x12 8 8 8 0x4}
       - {series: 'up{instance="good", job="ferry"}', values: 1x20}
       - {series: 'ferry_healthy{instance="good"}', values: 1x20}
@@ -26,4 +29,4 @@ tests:
     promql_expr_test:
       - expr: count by (instance) (ALERTS{alertstate="firing"})
         eval_time: 15m
-        exp_samples: [{labels: '{instance="bad"}', value: 10}]
+        exp_samples: [{labels: '{instance="bad"}', value: 11}]

@@ -13,9 +13,13 @@ static Ferry__Status status =
             .libfabric_version = TEXT("1.17"), .uptime_ms = 61500, .healthy = 1, .workers = 2,
             .nics_usable = 1, .nics_found = 3, .jobs = 1);
 
+static Ferry__Counter counter =
+    MESSAGE(counter, .name = TEXT("symbol_error"), .kind = TEXT("error"), .value = 3);
+static Ferry__Counter *counters[] = {&counter};
 static Ferry__Nic nic =
     MESSAGE(nic, .name = TEXT("mlx5_0:1"), .fabric = TEXT("roce"), .backend = TEXT("verbs"),
-            .usable = 1, .up = 1, .speed_mbps = 400000, .bytes_sent = UINT64_MAX, .flaps = 5);
+            .usable = 1, .up = 1, .speed_mbps = 400000, .bytes_sent = UINT64_MAX, .flaps = 5,
+            .n_counters = 1, .counters = counters);
 static Ferry__Nic *nics[] = {&nic};
 
 static Ferry__Traffic traffic = MESSAGE(traffic, .bytes_sent = 10, .bytes_received = 20,

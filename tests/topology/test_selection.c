@@ -126,6 +126,8 @@ static void ports_are_named_and_judged_one_by_one(void **state)
     assert_rejected(1, NIC_DOWN, "subnet manager");
     assert_string_equal(SELECT(.pkey = 0x8013), "");
     assert_rejected(0, NIC_FAULTY, "0x8013");
+    assert_string_equal(SELECT(.pkey = 8012), "");
+    assert_rejected(0, NIC_FAULTY, "is decimal, so write 0x8012");
 }
 
 static void tcp_is_the_last_resort_and_says_so(void **state)

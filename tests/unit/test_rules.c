@@ -162,6 +162,18 @@ TEST(the_daemon_dials_only_what_its_settings_allow)
             FAIL("%s with %s", cases[i][1], cases[i][0]);
 }
 
+static void a_node_with_a_link_local_address_dials_its_like(void **state)
+{
+    (void)state;
+    const char *usual = own_address;
+    own_address = "169.254.3.4";
+    assert_string_equal(verdict("peers.allow=auto", "169.254.7.7:7483"), "");
+    assert_string_equal(verdict("peers.allow=auto", "169.254.169.1:7483"), "allow");
+    assert_string_equal(verdict("peers.allow=auto", "169.254.170.1:7483"), "allow");
+    assert_string_equal(verdict("peers.allow=auto", "[fe80::7]:7483"), "allow");
+    own_address = usual;
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -172,6 +184,7 @@ int main(void)
         cmocka_unit_test(containers_and_slurm_jobs_are_found_in_cgroups),
         cmocka_unit_test(an_identity_has_names_where_there_are_any),
         cmocka_unit_test(the_daemon_dials_only_what_its_settings_allow),
+        cmocka_unit_test(a_node_with_a_link_local_address_dials_its_like),
     };
     return cmocka_run_group_tests_name("rules", tests, NULL, NULL);
 }

@@ -47,7 +47,8 @@ class Case:
             self.network.throttle(self.node, LINE_RATE_MBIT // self.random.randrange(30, 100))
         elif fault == "compete":
             others = [node for node in self.network.nodes if node is not self.node]
-            self.rival = Job(self.network, [self.node, self.random.choice(others)], "stream", 1 << 20)
+            pair = [self.node, self.random.choice(others)]
+            self.rival = Job(self.network, pair, "stream", 1 << 20)
         elif fault == "late":
             self.job.order(self.rank, f"late {self.random.randrange(50, 150)}")
         elif fault:

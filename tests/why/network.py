@@ -10,7 +10,8 @@ LINE_RATE_MBIT = 1000
 
 
 def can_make_namespaces():
-    return subprocess.run(["unshare", "--net", "--uts", "true"], capture_output=True).returncode == 0
+    done = subprocess.run(["unshare", "--net", "--uts", "true"], capture_output=True)
+    return done.returncode == 0
 
 
 class Network(Cluster):

@@ -42,7 +42,8 @@ def test_an_ended_job_outlasts_the_daemon(cluster):
     assert before["outcome"] == "finished" and before["waiting_for_peers_ns"]
     near.stop()
     near.start()
-    assert only_job(near, job) == before == near.json("jobs", "--job", "7'; DROP TABLE jobs")["jobs"][0]
+    assert only_job(near, job) == before
+    assert near.json("jobs", "--job", "7'; DROP TABLE jobs")["jobs"][0] == before
     assert near.events("crash") == []
     assert near.ctl("why", "--job", job.tag).returncode == 0
 
