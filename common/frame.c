@@ -87,13 +87,14 @@ static enum frame_status fill(struct frame_reader *reader, int socket, uint8_t *
                                 .msg_iovlen = 1,
                                 .msg_control = &space,
                                 .msg_controllen = sizeof space};
-        ssize_t got = reader->receive ? reader->receive(reader->source, part.iov_base, part.iov_len)
-                                      : recvmsg(socket, &header, MSG_CMSG_CLOEXEC);
+        bool is_plain = !reader->receive;
+        ssize_t got = is_plain ? recvmsg(socket, &header, MSG_CMSG_CLOEXEC)
+                               : reader->receive(reader->source, part.iov_base, part.iov_len);
         if (got < 0 && (errno == EAGAIN || errno == EINTR))
             return FRAME_AGAIN;
         if (got <= 0)
             return FRAME_CLOSED;
-        if (!reader->receive)
+        if (is_plain)
             keep_fds(reader, &header);
         reader->have += (uint32_t)got;
     }

@@ -1,5 +1,6 @@
 #include "client/ctl/cluster.h"
 
+#include <assert.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
@@ -38,6 +39,7 @@ struct rail *rail_named(const struct host *host, const char *name)
 struct rail *partner_of(const struct rail *rail, const struct host *host)
 {
     size_t place = (size_t)(rail - rail->host->rails);
+    assert(host->rail_count);
     for (size_t step = 0; step < host->rail_count; step++) {
         struct rail *other = &host->rails[(place + step) % host->rail_count];
         if (subnet_contains(&other->subnet, &rail->subnet.address))

@@ -60,7 +60,7 @@ void verdicts_ask(struct verdicts *all, const struct invocation *call, Ferry__Jo
         if (!job_is_running(jobs[i]) || is_covered(all, jobs[i]->id))
             continue;
         bool answered = ask_why(call, jobs[i]->id, &answer), is_silent = !answer.reply;
-        if (answered)
+        if (answered && !is_silent)
             verdicts_add(all, answer.reply->verdict);
         else
             all->refusal = answer.cause;
@@ -70,17 +70,17 @@ void verdicts_ask(struct verdicts *all, const struct invocation *call, Ferry__Jo
     }
 }
 
-static void blame(struct verdicts *all, Ferry__Verdict *verdict, Ferry__Process culprit,
+static void blame(struct verdicts *all, Ferry__Verdict verdict, Ferry__Process culprit,
                   const char *deed)
 {
     culprit.rank = culprit.rank >= 0 ? culprit.rank : culprit.world_rank;
     struct words summary = words("%s %s", describe_process(&culprit).text, deed);
-    verdict->verdict = (char *)"exited";
-    verdict->summary = culprit.reason = summary.text;
-    verdict->culprit = &culprit;
-    verdict->next_step = (char *)"Read that process's log, and look in its node's `dmesg` for the "
-                                 "OOM killer or an Xid.";
-    verdicts_add(all, verdict);
+    verdict.verdict = (char *)"exited";
+    verdict.summary = culprit.reason = summary.text;
+    verdict.culprit = &culprit;
+    verdict.next_step = (char *)"Read that process's log, and look in its node's `dmesg` for the "
+                                "OOM killer or an Xid.";
+    verdicts_add(all, &verdict);
 }
 
 static Ferry__Process process_of(const Ferry__Job *job)
@@ -113,13 +113,11 @@ void verdicts_recall(struct verdicts *all, const Ferry__Job *job)
     }
     verdict.unix_ms = job->ended_unix_ms;
     if (job->first_to_exit) {
-        blame(all, &verdict, *job->first_to_exit,
-              "was the first to go, and the job failed of that");
+        blame(all, verdict, *job->first_to_exit, "was the first to go, and the job failed of that");
     } else if (killed) {
-        blame(all, &verdict, process_of(job), "was killed or has crashed");
+        blame(all, verdict, process_of(job), "was killed or has crashed");
     } else if (job->exit_status && !failed) {
-        blame(all, &verdict, process_of(job),
-              words("exited with status %u", job->exit_status).text);
+        blame(all, verdict, process_of(job), words("exited with status %u", job->exit_status).text);
     } else {
         verdict.verdict = (char *)(failed ? "unknown" : "ok");
         verdict.summary = text.text;

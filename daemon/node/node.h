@@ -139,10 +139,10 @@ struct node {
     uint64_t refusals_second;
     unsigned refusals_told;
     /* See admin/errand.h. The gauge's pid is 0 while there is none. */
+    pid_t gauge_pid;
     struct list errands;
     struct map errand_tickets;
     uint64_t last_errand, errands_due_at;
-    pid_t gauge_pid;
     /* See why/walk.h and why/stall.h. */
     struct list walks;
     struct map tickets;

@@ -29,7 +29,7 @@ static void post_waiting(struct worker *worker, struct lane *lane)
             return;
         }
         if (result == FABRIC_FAILED && chunk_is_flush(chunk)) {
-            chunk_done(worker, chunk, true);
+            chunk_done(worker, LIST_POP(&lane->waiting_chunks, struct chunk, in_list), true);
             continue;
         }
         if (result == FABRIC_FAILED)
