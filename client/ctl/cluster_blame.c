@@ -130,7 +130,7 @@ void blame(struct cluster *cluster, enum test test)
     report_pairs(cluster, test);
 }
 
-void blame_latency(struct cluster *cluster)
+void find_typical_round_trip(struct cluster *cluster)
 {
     size_t count = 0;
     for (size_t i = 0; i < cluster->able_count; i++)
@@ -139,15 +139,26 @@ void blame_latency(struct cluster *cluster)
     for (size_t i = 0; i < cluster->able_count; i++)
         for (size_t j = 0; j < cluster->able[i]->rail_count; j++)
             *at++ = cluster->able[i]->rails[j].round_trip_ns;
-    uint64_t typical = cluster->typical_round_trip_ns = median_of(times, count);
+    cluster->typical_round_trip_ns = median_of(times, count);
     free(times);
+}
+
+bool has_long_round_trip(const struct cluster *cluster, const struct rail *rail)
+{
+    return rail->round_trips >= ROUND_TRIPS_NEEDED &&
+           rail->round_trip_ns > LATENCY_TIMES * cluster->typical_round_trip_ns;
+}
+
+void blame_latency(struct cluster *cluster)
+{
     for (size_t i = 0; i < cluster->able_count; i++) {
         const struct host *host = cluster->able[i];
         for (const struct rail *rail = host->rails; rail < host->rails + host->rail_count; rail++)
-            if (rail->round_trips >= ROUND_TRIPS_NEEDED && !rail->is_blamed[TEST_SPEED] &&
-                !host->was_busy && rail->round_trip_ns > LATENCY_TIMES * typical)
+            if (has_long_round_trip(cluster, rail) && !rail->is_blamed[TEST_SPEED] &&
+                !host->was_busy)
                 add_finding(cluster, (struct finding){"nic", "latency", .rails = {rail}},
                             "its shortest round trip takes %s, where the median is %s",
-                            as_duration(rail->round_trip_ns).text, as_duration(typical).text);
+                            as_duration(rail->round_trip_ns).text,
+                            as_duration(cluster->typical_round_trip_ns).text);
     }
 }

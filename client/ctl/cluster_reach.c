@@ -9,6 +9,7 @@ enum {
     /* Of each host's at a time. A daemon takes only so many probes. */
     PROBES_AT_ONCE = 8,
     FAILURES_ENOUGH = 12,
+    QUIET_ROUNDS = 8,
 };
 
 /* A host's way through its partners. */
@@ -95,6 +96,32 @@ static void take_pong(void *context, const Ferry__Result *result)
         ping_next(tour);
 }
 
+static void take_round_trips(void *host, const Ferry__Result *result)
+{
+    for (size_t i = 0; result->ping && i < result->ping->n_rails; i++) {
+        struct rail *rail = rail_named(host, result->ping->rails[i]->nic);
+        if (rail && result->ping->rails[i]->ok)
+            note_round_trip(rail, result->ping->rails[i]->round_trip_ns);
+    }
+}
+
+/* Each daemon had many pings at once, which may be all that held a NIC's up. */
+static bool ping_outliers_again(struct cluster *cluster, size_t round)
+{
+    for (size_t i = 0, count = cluster->able_count; i < count; i++) {
+        struct host *host = cluster->able[i];
+        bool is_outlier = false;
+        for (size_t j = 0; j < host->rail_count; j++)
+            is_outlier |= has_long_round_trip(cluster, &host->rails[j]);
+        Ferry__Order order = FERRY__ORDER__INIT;
+        order.ping =
+            cluster->able[(i + 1 + round % (count - 1)) % count]->report->status->peer_address;
+        if (is_outlier)
+            errands_send(&cluster->errands, host->address, order, take_round_trips, host);
+    }
+    return errands_finish(&cluster->errands);
+}
+
 bool test_reach(struct cluster *cluster)
 {
     size_t count = cluster->able_count;
@@ -111,5 +138,8 @@ bool test_reach(struct cluster *cluster)
     }
     bool answered = errands_finish(&cluster->errands);
     free(tours);
+    find_typical_round_trip(cluster);
+    for (size_t round = 0; answered && round < QUIET_ROUNDS; round++)
+        answered = ping_outliers_again(cluster, round);
     return answered;
 }

@@ -11,6 +11,8 @@ bool test_reach(struct cluster *cluster);
 bool test_speed(struct cluster *cluster);
 /* cluster_blame.c: turns bad links into findings about nodes, NICs and pairs. */
 void blame(struct cluster *cluster, enum test test);
+void find_typical_round_trip(struct cluster *cluster);
+bool has_long_round_trip(const struct cluster *cluster, const struct rail *rail);
 void blame_latency(struct cluster *cluster);
 bool is_slow(const struct cluster *cluster, uint64_t bits_per_second);
 /* cluster_show.c. */

@@ -20,6 +20,8 @@
 #define LISTENER_PATIENCE (20 * SECOND)
 /* A longer wait sleeps between its tests. */
 #define SPIN_TIME (2 * MILLISECOND)
+#define LONGEST_NAP (2 * MILLISECOND)
+#define UNTIMED 0
 
 enum {
     BATCH = 8,
@@ -37,20 +39,21 @@ static uint64_t word_at(size_t index)
     return (index + 1) * UINT64_C(0x9e3779b97f4a7c15);
 }
 
-static bool wait_more(uint64_t since, uint64_t patience)
+/* A wait that is timed, from `timed_since`, oversleeps by a few percent at most. */
+static bool wait_more(uint64_t since, uint64_t patience, uint64_t timed_since)
 {
-    uint64_t waited = clock_now() - since;
-    if (waited > SPIN_TIME)
-        usleep(waited > 50 * SPIN_TIME ? 2000 : 300);
-    return waited < patience ||
+    uint64_t now = clock_now(), timed = now - timed_since;
+    if (timed > SPIN_TIME)
+        usleep((useconds_t)((timed / 32 < LONGEST_NAP ? timed / 32 : LONGEST_NAP) / MICROSECOND));
+    return now - since < patience ||
            failed(&error, ERROR_NO_ANSWER, "nothing moved for %d s", (int)(patience / SECOND));
 }
 
-static bool await(struct request *request, int *size, bool (*gives_up)(void))
+static bool await(struct request *request, int *size, uint64_t timed_since, bool (*gives_up)(void))
 {
     bool done = false;
     for (uint64_t since = clock_now(); client_test(request, &done, size, &error) && !done;)
-        if (!wait_more(since, PATIENCE) || (gives_up && gives_up()))
+        if (!wait_more(since, PATIENCE, timed_since) || (gives_up && gives_up()))
             break;
     return done;
 }
@@ -80,13 +83,14 @@ static bool send_all(struct end *end, unsigned count, size_t size,
                      struct registration *registration)
 {
     struct request *requests[BATCH];
+    uint64_t timed_since = size ? clock_now() : UNTIMED;
     for (unsigned i = 0; i < count; i++) {
         struct buffer message = slot(i, size, registration);
         if (!client_send(end, &message, &requests[i], &error) || !requests[i])
             return false;
     }
     for (unsigned i = 0; i < count; i++)
-        if (!await(requests[i], NULL, NULL))
+        if (!await(requests[i], NULL, timed_since, NULL))
             return false;
     return true;
 }
@@ -101,7 +105,7 @@ static bool measure(struct end *end, uint64_t *bits_per_second)
         uint64_t began = clock_now();
         if (!send_all(end, BATCH, size, registration))
             return false;
-        uint64_t took = clock_now() - began, rate = 8 * BATCH * size * SECOND / took;
+        uint64_t took = clock_now() - began, rate = 8 * BATCH * size * SECOND / (took ?: 1);
         if (!send_all(end, 1, 0, registration))
             return false;
         *bits_per_second = rate > *bits_per_second ? rate : *bits_per_second;
@@ -126,7 +130,7 @@ static bool send_on(Ferry__Gauging *gauging)
         return false;
     for (uint64_t since = clock_now(); !end;)
         if (!client_connect(client, device, NULL, -1, &handle, &end, &error) ||
-            !wait_more(since - SPIN_TIME, PATIENCE))
+            !wait_more(since, PATIENCE, UNTIMED))
             return false;
     bool measured = measure(end, &gauging->bits_per_second);
     if (error.code == ERROR_PEER_CLOSED)
@@ -172,7 +176,7 @@ static bool take_batch(struct end *end, struct registration *registration)
             return false;
     }
     for (unsigned i = 0; i <= BATCH; i++)
-        if (!await(requests[i], &sizes[i], has_next_end))
+        if (!await(requests[i], &sizes[i], UNTIMED, has_next_end))
             return false;
     for (unsigned i = 1; i <= BATCH; i++) {
         struct buffer buffer = slot(i - 1, 0, registration);
@@ -186,7 +190,7 @@ static void serve(size_t expected)
 {
     for (; expected; expected--) {
         for (uint64_t since = clock_now(); !has_next_end();)
-            if (!wait_more(since - SPIN_TIME, LISTENER_PATIENCE))
+            if (!wait_more(since, LISTENER_PATIENCE, UNTIMED))
                 return;
         struct end *end = next_end;
         struct registration *registration = register_memory(end);

@@ -260,16 +260,24 @@ void recorder_recall(struct recorder *recorder, struct local_client *client,
     (client->is_admin ? list_prepend : list_append)(&recorder->recalls, &recall->in_recorder);
 }
 
+static void drop_abandoned(struct recorder *recorder)
+{
+    struct list abandoned = {0};
+    LIST_EACH (struct recall, recall, &recorder->recalls, in_recorder) {
+        if (!recall->client) {
+            list_remove(&recall->in_recorder);
+            list_append(&abandoned, &recall->in_recorder);
+        }
+    }
+    while (!list_is_empty(&abandoned))
+        answer(LIST_POP(&abandoned, struct recall, in_recorder));
+}
+
 bool recorder_run(struct recorder *recorder, bool node_has_stopped)
 {
     if (!recorder || recorder->is_last)
         return !recorder || !recorder->is_busy;
-    LIST_EACH (struct recall, recall, &recorder->recalls, in_recorder) {
-        if (!recall->client) {
-            list_remove(&recall->in_recorder);
-            answer(recall);
-        }
-    }
+    drop_abandoned(recorder);
     bool is_asked = !list_is_empty(&recorder->recalls);
     gather(recorder, node_has_stopped);
     if (recorder->is_busy || !(recorder->filling->bytes || is_asked || node_has_stopped))

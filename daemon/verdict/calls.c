@@ -109,7 +109,7 @@ static bool find_mismatch_in(struct inquiry *inquiry, const struct group *group)
         usual = lead ? usual : member;
         lead += call_of(member, number)->digest == call_of(usual, number)->digest ? 1 : SIZE_MAX;
     }
-    for (const struct member *member = group->members; member < end; member++) {
+    for (const struct member *member = group->members; usual && member < end; member++) {
         if (!call_of(member, number))
             continue;
         bool agrees = call_of(member, number)->digest == call_of(usual, number)->digest;

@@ -220,7 +220,8 @@ static void reduce_by_tree(struct communicator *in, size_t size)
 
 static void call(struct communicator *in, uint64_t type, const char *name, size_t bytes)
 {
-    struct profiler_event event = {type, .collective = {name, bytes / 4, "ncclFloat32"}};
+    struct profiler_event event = {
+        type, .collective = {.name = name, .count = bytes / 4, .data_type = "ncclFloat32"}};
     void *handle;
     if (profiler)
         check(profiler->start_event(in->profiled, &handle, &event));
