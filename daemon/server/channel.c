@@ -88,7 +88,8 @@ static void watch(struct channel *channel)
         return;
     if (may_read(channel))
         turns_queue(&channel->channels->turns, party_of(channel), &channel->turn);
-    if (channel->writer.queued_bytes && !channel->full && !channel->undecided)
+    if ((channel->writer.queued_bytes || tls_has_unsealed(channel->tls)) && !channel->full &&
+        !channel->undecided)
         list_ensure(&channel->channels->unflushed, &channel->in_unflushed);
     int events = (channel->muted ? 0 : UV_READABLE) | (channel->full ? UV_WRITABLE : 0);
     if (events != channel->watched)
@@ -240,7 +241,7 @@ static void lose_to_error(struct channel *channel, int error)
 /* False if that lost it. */
 static bool flush(struct channel *channel)
 {
-    bool broken = !frame_flush(&channel->writer, channel->socket);
+    bool broken = !tls_seal(channel->tls) || !frame_flush(&channel->writer, channel->socket);
     int error = errno;
     if (broken)
         frame_writer_clear(&channel->writer);
@@ -427,7 +428,7 @@ void channel_hang_up(struct channel *channel)
     list_remove(&channel->turn.in_party);
     list_remove(&channel->in_unflushed);
     report_end(&channel->report);
-    if (!channel->undecided)
+    if (!channel->undecided && tls_seal(channel->tls))
         frame_flush(&channel->writer, channel->socket);
     frame_writer_clear(&channel->writer);
     uv_close((uv_handle_t *)&channel->socket_poll, on_closed);

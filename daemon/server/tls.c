@@ -17,6 +17,8 @@
 enum {
     SECRET_SIZE = 32,
     NAME_BYTES = 8,
+    INPUT_SIZE = 4 << 10,
+    UNSEALED_MAX = 8 << 10,
 };
 
 /* The name travels in the clear, so that the other side knows which of its keys to use. */
@@ -36,8 +38,9 @@ struct tls {
     bool lacks_the_key;
     /* A read would take the error of a dial that has failed away from the channel. */
     bool may_not_read;
-    uint8_t first[4];
-    size_t first_left;
+    /* Read ahead, since GnuTLS would take two system calls for each message. */
+    uint8_t input[INPUT_SIZE];
+    size_t input_at, input_end;
 };
 
 bool tls_is_hello(const uint8_t first[4])
@@ -89,11 +92,17 @@ static ssize_t pull(void *context, void *bytes, size_t size)
         errno = EAGAIN;
         return -1;
     }
-    if (!tls->first_left)
-        return recv(tls->socket, bytes, size, 0);
-    size = size < tls->first_left ? size : tls->first_left;
-    memcpy(bytes, tls->first + sizeof tls->first - tls->first_left, size);
-    tls->first_left -= size;
+    if (tls->input_at == tls->input_end) {
+        ssize_t got = recv(tls->socket, tls->input, sizeof tls->input, 0);
+        if (got <= 0)
+            return got;
+        tls->input_at = 0;
+        tls->input_end = (size_t)got;
+    }
+    size_t left = tls->input_end - tls->input_at;
+    size = size < left ? size : left;
+    memcpy(bytes, tls->input + tls->input_at, size);
+    tls->input_at += size;
     return (ssize_t)size;
 }
 
@@ -149,7 +158,7 @@ struct tls *tls_accept(int socket, struct frame_writer *wire, const struct clust
     struct tls *tls = tls_new(GNUTLS_SERVER, socket, wire, keys);
     if (!tls)
         return NULL;
-    memcpy(tls->first, first, tls->first_left = sizeof tls->first);
+    memcpy(tls->input, first, tls->input_end = 4);
     if (gnutls_psk_allocate_server_credentials(&tls->as_server) == 0)
         gnutls_psk_set_server_credentials_function(tls->as_server, give_key);
     return finish_setting_up(tls, tls->as_server);
@@ -190,16 +199,25 @@ ssize_t tls_receive(void *tls, void *bytes, size_t size)
 
 bool tls_send(struct tls *tls, const ProtobufCMessage *message)
 {
-    size_t length = protobuf_c_message_get_packed_size(message), sent = 0;
+    size_t length = protobuf_c_message_get_packed_size(message);
     uint32_t prefix = htole32((uint32_t)length);
     uint8_t *frame = alloc_zeroed(1, length += sizeof prefix);
     memcpy(frame, &prefix, sizeof prefix);
     protobuf_c_message_pack(message, frame + sizeof prefix);
-    for (ssize_t part; sent < length; sent += (size_t)part)
-        if ((part = gnutls_record_send(tls->session, frame + sent, length - sent)) <= 0)
-            break;
+    gnutls_record_cork(tls->session);
+    bool taken = gnutls_record_send(tls->session, frame, length) == (ssize_t)length;
     free(frame);
-    return sent == length;
+    return taken && (gnutls_record_check_corked(tls->session) < UNSEALED_MAX || tls_seal(tls));
+}
+
+bool tls_has_unsealed(const struct tls *tls)
+{
+    return tls && gnutls_record_check_corked(tls->session);
+}
+
+bool tls_seal(struct tls *tls)
+{
+    return !tls_has_unsealed(tls) || gnutls_record_uncork(tls->session, 0) >= 0;
 }
 
 bool tls_is_current(const struct tls *tls)

@@ -23,5 +23,8 @@ enum frame_status tls_shake_hands(struct tls *tls, struct error *why);
 /* After that. The first is for a frame_reader. */
 ssize_t tls_receive(void *tls, void *bytes, size_t size);
 bool tls_send(struct tls *tls, const ProtobufCMessage *message);
+/* Messages wait to share a record, and reach the wire once it is sealed. Both take NULL. */
+bool tls_has_unsealed(const struct tls *tls);
+bool tls_seal(struct tls *tls);
 /* Whether its key is still one of the keys. */
 bool tls_is_current(const struct tls *tls);
