@@ -3,10 +3,11 @@
 _ferryd() {
     local word=${COMP_WORDS[COMP_CWORD]}
     case ${COMP_WORDS[COMP_CWORD - 1]} in
-    --config | --runtime-dir | -o) COMPREPLY=() ;;
+    --config | --runtime-dir | --state-dir | -o) COMPREPLY=() ;;
     *)
         mapfile -t COMPREPLY < <(compgen -W \
-            '--config --runtime-dir -o --check-config --loopback --help --version' -- "$word")
+            '--config --runtime-dir --state-dir -o --check-config --loopback --help --version' \
+            -- "$word")
         ;;
     esac
 }

@@ -260,17 +260,19 @@ void recorder_recall(struct recorder *recorder, struct local_client *client,
     (client->is_admin ? list_prepend : list_append)(&recorder->recalls, &recall->in_recorder);
 }
 
+/* Goes once round the queue, which keeps its order. */
 static void drop_abandoned(struct recorder *recorder)
 {
-    struct list abandoned = {0};
-    LIST_EACH (struct recall, recall, &recorder->recalls, in_recorder) {
-        if (!recall->client) {
-            list_remove(&recall->in_recorder);
-            list_append(&abandoned, &recall->in_recorder);
-        }
+    size_t count = 0;
+    LIST_EACH (struct recall, recall, &recorder->recalls, in_recorder)
+        count++;
+    while (count--) {
+        struct recall *recall = LIST_POP(&recorder->recalls, struct recall, in_recorder);
+        if (recall->client)
+            list_append(&recorder->recalls, &recall->in_recorder);
+        else
+            answer(recall);
     }
-    while (!list_is_empty(&abandoned))
-        answer(LIST_POP(&abandoned, struct recall, in_recorder));
 }
 
 bool recorder_run(struct recorder *recorder, bool node_has_stopped)

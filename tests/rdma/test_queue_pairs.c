@@ -274,7 +274,7 @@ static void a_cards_functions_share_its_pci_link(void)
                   NIC("mlx5_0", "a", "") "[nic port2]\nbeside = mlx5_0\n"
                                          "[nic virtual]\nphysfn = port2\n" NIC("apart", "a", ""),
               NULL);
-    rank_run(FERRYD_RUN(NEAR), expect_one_pci_link);
+    rank_run(FERRYD_RUN(NEAR, "nics.include=mlx5_0,port2,virtual,apart"), expect_one_pci_link);
 }
 
 static void infiniband_routers_are_crossed(void)

@@ -1,12 +1,16 @@
 /* Connections that cannot be made, and pings. */
+#include <string.h>
+
 #include "proto/version.h"
 #include "tests/simulation/directed.h"
 
-static struct stream *start_across_swapped_subnets(bool routed)
+static struct stream *start_across_swapped_subnets(bool routed, bool names_differ)
 {
     cluster_begin(1);
     habits.routed = routed;
     struct pair_of_nodes nodes = two_nodes(2);
+    if (names_differ)
+        strcpy(nodes.b->cards[0].info.name, "other0");
     subnet_parse("10.0.1.2/24", &nodes.b->cards[0].info.subnet);
     subnet_parse("10.0.0.2/24", &nodes.b->cards[1].info.subnet);
     return start_stream(nodes.on_a, nodes.on_b, 1, 4, 1000);
@@ -15,7 +19,7 @@ static struct stream *start_across_swapped_subnets(bool routed)
 static void rails_on_other_subnets_name_the_nic_that_would_match(void **state)
 {
     (void)state;
-    struct stream *stream = start_across_swapped_subnets(false);
+    struct stream *stream = start_across_swapped_subnets(false, true);
     assert_true(await_failure(stream) < DEADLINE + DEADLINE / 3);
     for (const struct side *side = &stream->sender; side <= &stream->receiver; side++) {
         assert_says(side->error, "10.0.0.1");
@@ -29,7 +33,14 @@ static void rails_on_other_subnets_name_the_nic_that_would_match(void **state)
 static void routed_subnets_are_allowed(void **state)
 {
     (void)state;
-    finish_stream(start_across_swapped_subnets(true));
+    finish_stream(start_across_swapped_subnets(true, true));
+    cluster_end();
+}
+
+static void swapped_rails_are_paired_by_subnet(void **state)
+{
+    (void)state;
+    finish_stream(start_across_swapped_subnets(false, false));
     cluster_end();
 }
 
@@ -205,6 +216,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(rails_on_other_subnets_name_the_nic_that_would_match),
+        cmocka_unit_test(swapped_rails_are_paired_by_subnet),
         cmocka_unit_test(routed_subnets_are_allowed),
         cmocka_unit_test(a_job_that_takes_every_queue_pair_is_named),
         cmocka_unit_test(a_job_that_gets_no_domain_is_told_who_holds_the_nic),

@@ -203,5 +203,5 @@ def test_a_snapshot_has_the_daemons_side(cluster):
     saved = {path.stem: json.loads(path.read_text())[path.stem]
              for path in (cluster.dir / "snapshot/ferryd").iterdir()}
     assert saved["status"]["version"] and saved["connections"] and saved["events"]
-    assert {"name": "waits.window", "value": "2s"} in saved["settings"]
+    assert ("waits.window", "2s") in [(each["name"], each["value"]) for each in saved["settings"]]
     assert saved["jobs"][0]["tag"] == job.tag
