@@ -91,6 +91,9 @@ static void put_field(struct encoding *out, struct input *input,
     if (field->type == PROTOBUF_C_TYPE_FIXED64) {
         put_varint(out, field->id << 3 | PROTOBUF_C_WIRE_TYPE_64BIT);
         put(out, &(uint64_t){input_number(input)}, sizeof(uint64_t));
+    } else if (field->type == PROTOBUF_C_TYPE_FIXED32) {
+        put_varint(out, field->id << 3 | PROTOBUF_C_WIRE_TYPE_32BIT);
+        put(out, &(uint32_t){(uint32_t)input_number(input)}, sizeof(uint32_t));
     } else if (is_string || field->type == PROTOBUF_C_TYPE_BYTES ||
                field->type == PROTOBUF_C_TYPE_MESSAGE) {
         put_varint(out, field->id << 3 | PROTOBUF_C_WIRE_TYPE_LENGTH_PREFIXED);
