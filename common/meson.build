@@ -1,7 +1,8 @@
 # Without libprotobuf-c itself, which the plugin links statically and the programs dynamically.
 common_code = declare_dependency(
   link_with: static_library('common',
-    proto_sources, 'cuda.c', 'duration.c', 'encoding.c', 'error.c', 'frame.c', 'text.c',
+    proto_sources, 'cuda.c', 'duration.c', 'encoding.c', 'error.c', 'frame.c', 'hca_list.c',
+    'text.c',
     c_args: ['-ffunction-sections', '-fdata-sections'],
     include_directories: root,
     dependencies: protobuf_c.partial_dependency(compile_args: true),

@@ -59,6 +59,8 @@ enum target_flags {
     TARGET_TAKES_INLINE = 1,
     /* Messages that are not inline go where grants say, not to `address`. */
     TARGET_STAGED = 2,
+    /* Jobs compete for the receiver's NIC, so it wants to know of a message before that lands. */
+    TARGET_WANTS_HEADER = 4,
 };
 
 /* CTS has one for each buffer, and GRANT has one; each is followed by a key for each rail. */

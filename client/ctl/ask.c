@@ -111,7 +111,7 @@ static bool answers(const Ferry__Reply *reply, const Ferry__Request *request)
         return false;
     if (request->kind_case == FERRY__REQUEST__KIND_RECALL)
         return true;
-    if (request->kind_case == FERRY__REQUEST__KIND_DRAIN)
+    if (request->kind_case != FERRY__REQUEST__KIND_QUERY)
         return reply->report->status != NULL;
     return (!request->query->status || reply->report->status) &&
            (!request->query->stats || reply->report->stats);
@@ -163,9 +163,25 @@ bool ask_drain(const struct invocation *call, bool on, struct answer *answer)
 {
     Ferry__Request request = FERRY__REQUEST__INIT;
     Ferry__Drain drain = FERRY__DRAIN__INIT;
+    Ferry__DrainNic of_nic = FERRY__DRAIN_NIC__INIT;
     drain.on = on;
-    request.kind_case = FERRY__REQUEST__KIND_DRAIN;
-    request.drain = &drain;
+    drain.reason = (char *)(call->reason ?: "");
+    of_nic.nic = (char *)call->nic;
+    of_nic.drain = &drain;
+    request.kind_case = call->nic ? FERRY__REQUEST__KIND_DRAIN_NIC : FERRY__REQUEST__KIND_DRAIN;
+    if (call->nic)
+        request.drain_nic = &of_nic;
+    else
+        request.drain = &drain;
+    return ask(call, &request, false, TIMEOUT_MS, answer);
+}
+
+bool ask_reload(const struct invocation *call, struct answer *answer)
+{
+    Ferry__Request request = FERRY__REQUEST__INIT;
+    Ferry__Reload reload = FERRY__RELOAD__INIT;
+    request.kind_case = FERRY__REQUEST__KIND_RELOAD;
+    request.reload = &reload;
     return ask(call, &request, false, TIMEOUT_MS, answer);
 }
 
@@ -190,6 +206,16 @@ bool ask_recall(const struct invocation *call, bool events, struct answer *answe
     request.kind_case = FERRY__REQUEST__KIND_RECALL;
     request.recall = &recall;
     return ask(call, &request, !events, TIMEOUT_MS, answer);
+}
+
+bool ask_accounts(const struct invocation *call, struct answer *answer)
+{
+    Ferry__Request request = FERRY__REQUEST__INIT;
+    Ferry__Recall recall = FERRY__RECALL__INIT;
+    recall.accounts = true;
+    request.kind_case = FERRY__REQUEST__KIND_RECALL;
+    request.recall = &recall;
+    return ask(call, &request, true, TIMEOUT_MS, answer);
 }
 
 bool ask_why(const struct invocation *call, uint64_t job, struct answer *answer)

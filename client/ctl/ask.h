@@ -22,10 +22,13 @@ struct answer {
 
 /* Each uses admin.sock. A query for anything but events and metrics falls back to ferry.sock. */
 bool ask_report(const struct invocation *call, Ferry__Query *query, struct answer *answer);
+/* Of the node, or of the NIC that `call` names. */
 bool ask_drain(const struct invocation *call, bool on, struct answer *answer);
+bool ask_reload(const struct invocation *call, struct answer *answer);
 bool ask_ping(const struct invocation *call, char *address, struct answer *answer);
-/* These two fall back as well, unless events are wanted. The filters are those of `call`. */
+/* These three fall back as well, unless events are wanted. The filters are those of `call`. */
 bool ask_recall(const struct invocation *call, bool events, struct answer *answer);
+bool ask_accounts(const struct invocation *call, struct answer *answer);
 bool ask_why(const struct invocation *call, uint64_t job, struct answer *answer);
 /* A socket to admin.sock, or -1. */
 int open_admin_socket(const struct invocation *call, struct answer *answer);

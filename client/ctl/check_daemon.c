@@ -1,4 +1,5 @@
 /* doctor: the daemon, its limits and its privileges. */
+#include <grp.h>
 #include <pwd.h>
 #include <string.h>
 #include <sys/resource.h>
@@ -9,19 +10,40 @@
     "give ferryd LimitMEMLOCK=infinity, as its unit does, or `--ulimit memlock=-1` in a " \
     "container; a job's own limit does not matter"
 
+/* The setting is a list of pairs, one side of which names a user or @group. */
+static void check_names(struct doctor *doctor, const Ferry__Setting *setting, bool right_side)
+{
+    struct words list = words("%s", setting->value);
+    for (char *joint = list.text; (joint = strpbrk(joint, ":=")); joint++) {
+        const char *blanks = " \t\"'", *ends = ":=, \t\"'[]";
+        char *start = joint + 1 + strspn(joint + 1, blanks);
+        if (!right_side) {
+            for (start = joint; start > list.text && strchr(blanks, start[-1]);)
+                start--;
+            while (start > list.text && !strchr(ends, start[-1]))
+                start--;
+        }
+        bool is_group = *start == '@';
+        start += is_group;
+        const struct words name = words("%.*s", (int)strcspn(start, ends), start);
+        if (name.text[strspn(name.text, "0123456789")] &&
+            !(is_group ? (void *)getgrnam(name.text) : (void *)getpwnam(name.text)))
+            find(doctor, LEVEL_WARNING, words("mend %s, and reload", setting->name).text,
+                 "%s names %s, but there is no such %s", setting->name, name.text,
+                 is_group ? "group" : "user");
+    }
+}
+
 /* The daemon would have to wait for a directory service to find this out. */
 static void check_users(struct doctor *doctor)
 {
     const Ferry__Report *report = doctor->node.daemon.report;
     for (size_t i = 0; i < report->n_settings; i++) {
-        struct words list = words("%s", report->settings[i]->value);
-        char *rest = strcmp(report->settings[i]->name, "shares.users") == 0 ? list.text : NULL;
-        /* Names and weights come by turns, and a weight is a number, as a user may be. */
-        for (char *name; strcmp(list.text, "none") != 0 && (name = strsep(&rest, ":,; \t\"'"));) {
-            if (name[strspn(name, "0123456789")] && !getpwnam(name))
-                find(doctor, LEVEL_WARNING, "mend shares.users, and reload",
-                     "shares.users names %s, but there is no such user", name);
-        }
+        const Ferry__Setting *setting = report->settings[i];
+        bool of_members = strcmp(setting->name, "shares.members") == 0;
+        if (of_members || strcmp(setting->name, "shares.users") == 0 ||
+            strcmp(setting->name, "shares.user_caps") == 0)
+            check_names(doctor, setting, of_members);
     }
 }
 
@@ -42,8 +64,9 @@ void check_daemon(struct doctor *doctor)
             "let jobs reach the socket and the directories above it; if it is gone, restart ferryd",
             "jobs cannot attach: %s", client.cause.text);
     if (status->draining)
-        find(doctor, LEVEL_WARNING, "run `ferryctl undrain`",
-             "it is draining: new jobs are refused");
+        find(doctor, doctor->call->node_only ? LEVEL_ERROR : LEVEL_WARNING,
+             "run `ferryctl undrain`", "it is draining: %s",
+             *status->drain_reason ? status->drain_reason : "new jobs are refused");
 
     const char *remedy = "see the findings below, `ferryctl nics` and `ferryctl events`";
     for (size_t i = 0; i < status->n_problems; i++)
@@ -51,7 +74,11 @@ void check_daemon(struct doctor *doctor)
     if (!status->healthy && !status->n_problems && !status->draining)
         find(doctor, LEVEL_ERROR, remedy, "it is unhealthy");
     for (size_t i = 0; i < status->n_warnings; i++)
-        find(doctor, LEVEL_WARNING, remedy, "%s", status->warnings[i]);
+        find(doctor, LEVEL_WARNING,
+             strstr(status->warnings[i], "settings") ? "see `ferryctl config`; reload a mended "
+                                                       "file, or restart ferryd, which jobs survive"
+                                                     : remedy,
+             "%s", status->warnings[i]);
     check_users(doctor);
 }
 
@@ -82,7 +109,8 @@ void check_memory(struct doctor *doctor)
         pass(doctor, "jobs' host memory is mapped, not copied");
     else
         find(doctor, rdma ? LEVEL_WARNING : LEVEL_NOTE,
-             "start ferryd in the host's PID namespace with memory.map_host=yes and the "
+             "on Linux 5.9 or later, start ferryd in the host's PID namespace with "
+             "memory.map_host=yes and the "
              "capabilities CAP_CHECKPOINT_RESTORE, CAP_SYS_PTRACE and CAP_DAC_READ_SEARCH, as its "
              "unit does",
              "jobs' host memory is copied, not mapped: %s", status->host_memory_reason);

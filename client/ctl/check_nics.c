@@ -112,6 +112,9 @@ static void check_reported_nics(struct doctor *doctor, const Ferry__Report *repo
         const Ferry__Nic *nic = report->nics[i];
         if (nic->usable)
             check_nic_in_use(doctor, nic, top_speed);
+        else if (nic->drained)
+            find(doctor, LEVEL_WARNING, words("run `ferryctl undrain --nic %s`", nic->name).text,
+                 "%s is not used: %s", nic->name, nic->reason);
         else if (nic->left_out)
             find(doctor, LEVEL_NOTE, "to use it, change the [nics] settings and restart ferryd",
                  "%s is not used: %s", nic->name, nic->reason);

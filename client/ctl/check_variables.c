@@ -4,12 +4,10 @@
 #include <unistd.h>
 
 #include "client/ctl/doctor.h"
+#include "client/ctl/equivalents.h"
 #include "client/ctl/platform.h"
 #include "common/duration.h"
 #include "common/topology/pci_path.h"
-
-#define IGNORED "is ignored under Ferry"
-#define INSTEAD(setting) "remove it; the node's setting is " setting ", in ferryd.conf"
 
 /* Patterns for NAME=VALUE. The first that matches applies. */
 static const struct rule {
@@ -17,28 +15,8 @@ static const struct rule {
     enum level level;
     const char *effect, *remedy;
 } rules[] = {
-    {"NCCL_IB_GID_INDEX=*", LEVEL_NOTE, IGNORED,
-     "remove it; ferryd chooses the GID (`ferryctl explain gid`), within nics.gid_subnet if set"},
-    {"NCCL_IB_ADDR_*", LEVEL_NOTE, IGNORED, INSTEAD("nics.gid_subnet")},
-    {"NCCL_IB_HCA=*", LEVEL_NOTE, IGNORED, INSTEAD("nics.include")},
-    {"NCCL_IB_DISABLE=*", LEVEL_NOTE, IGNORED, INSTEAD("nics.backend")},
-    {"NCCL_IB_PKEY=*", LEVEL_NOTE, IGNORED, INSTEAD("nics.pkey")},
-    {"NCCL_IB_SL=*", LEVEL_NOTE, IGNORED, INSTEAD("nics.service_level")},
-    {"NCCL_IB_TC=*", LEVEL_NOTE, IGNORED, INSTEAD("nics.traffic_class")},
-    {"NCCL_IB_TIMEOUT=*", LEVEL_NOTE, IGNORED, INSTEAD("nics.ack_timeout")},
-    {"NCCL_IB_RETRY_CNT=*", LEVEL_NOTE, IGNORED, INSTEAD("nics.retry_count")},
-    {"NCCL_IB_PCI_RELAXED_ORDERING=*", LEVEL_NOTE, IGNORED, INSTEAD("nics.relaxed_ordering")},
-    {"NCCL_IB_QPS_PER_CONNECTION=*", LEVEL_NOTE, IGNORED, INSTEAD("nics.queue_pairs")},
-    {"NCCL_IB_ADAPTIVE_ROUTING=*", LEVEL_NOTE, IGNORED, INSTEAD("nics.adaptive_routing")},
-    {"NCCL_IB_ECE_ENABLE=*", LEVEL_NOTE, IGNORED, INSTEAD("nics.ece")},
-    {"NCCL_IB_DATA_DIRECT=*", LEVEL_NOTE, IGNORED, INSTEAD("nics.data_direct")},
-    {"NCCL_IB_*", LEVEL_NOTE, IGNORED, "remove it"},
-    {"NCCL_SOCKET_NTHREADS=*", LEVEL_NOTE, IGNORED, INSTEAD("engine.workers")},
-    {"NCCL_NSOCKS_PERTHREAD=*", LEVEL_NOTE, IGNORED, INSTEAD("engine.workers")},
     {"NCCL_SOCKET_IFNAME=*", LEVEL_NOTE, "steers only NCCL's own start-up, not Ferry's traffic",
      "keep it if start-up needs it; ferryd's NICs are set by nics.include"},
-    {"OFI_NCCL_*", LEVEL_NOTE, IGNORED, "remove it"},
-    {"FI_*", LEVEL_NOTE, IGNORED, "remove it, unless something else in the job uses libfabric"},
     {"NCCL_NET_GDR_READ=0", LEVEL_WARNING, "sends GPU data through host memory", "remove it"},
     {"NCCL_DMABUF_ENABLE=0", LEVEL_WARNING, "keeps NCCL from using dma-buf for GPUDirect",
      "remove it"},
@@ -49,6 +27,35 @@ static const struct rule {
      "remove it, unless a slow job is better than a failed one"},
 };
 
+static bool may_be_set(const struct doctor *doctor, const char *name)
+{
+    const Ferry__Report *report = doctor->node.daemon.report;
+    for (size_t i = 0; report && report->status && i < report->status->n_job_variables; i++)
+        if (strcmp(report->status->job_variables[i], name) == 0)
+            return true;
+    return false;
+}
+
+static void check_if_ignored(struct doctor *doctor, const char *variable)
+{
+    const struct words name = words("%.*s", (int)strcspn(variable, "="), variable);
+    const struct equivalent *equivalent = equivalent_of(name.text);
+    /* check_plugin sees to those that choose the network. */
+    if (!equivalent || strncmp(variable, "NCCL_NET", strlen("NCCL_NET")) == 0)
+        return;
+    const char *setting = equivalent->kind == AS_NICS && strstr(variable, "=^")
+                              ? "nics.exclude"
+                              : equivalent->setting;
+    const struct words remedy = setting ? words("remove it; the node's setting is %s, in "
+                                                "ferryd.conf, which `ferryctl migrate` writes",
+                                                setting)
+                                        : words("remove it; %s", equivalent->advice);
+    if (may_be_set(doctor, name.text))
+        pass(doctor, "%s is honoured (nics.job_variables)", variable);
+    else
+        find(doctor, LEVEL_NOTE, remedy.text, "%s is ignored under Ferry", variable);
+}
+
 static void apply_rules(struct doctor *doctor, const char *variable)
 {
     for (const struct rule *rule = rules; rule < rules + sizeof rules / sizeof *rules; rule++) {
@@ -57,6 +64,7 @@ static void apply_rules(struct doctor *doctor, const char *variable)
             return;
         }
     }
+    check_if_ignored(doctor, variable);
 }
 
 static void check_gdr_level(struct doctor *doctor, const char *value)

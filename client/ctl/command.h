@@ -11,7 +11,7 @@ enum {
 };
 
 struct invocation {
-    bool json, follow, all_pairs;
+    bool json, follow, all_pairs, node_only;
     double min_gbps;
     /* 0 if not given. */
     uint64_t timeout_ms;
@@ -22,6 +22,8 @@ struct invocation {
     /* Filters, which are NULL or 0 if not given. */
     const char *job, *peer, *nic;
     uint64_t since_unix_ms;
+    /* NULL if not given. */
+    const char *reason;
     /* What follows the command's name; ends with NULL. */
     char **arguments;
 };
@@ -32,4 +34,5 @@ typedef int command_function(const struct invocation *call);
 command_function command_status, command_nics, command_stats, command_metrics, command_jobs,
     command_conns, command_events, command_drain, command_undrain, command_ping, command_top,
     command_explain_gid, command_explain_gdr, command_snapshot, command_env, command_run,
-    command_doctor, command_why, command_check;
+    command_doctor, command_why, command_check, command_config, command_reload, command_migrate,
+    command_totals;

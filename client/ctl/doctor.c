@@ -1,18 +1,27 @@
 #include "client/ctl/doctor.h"
 
+#include <unistd.h>
+
 #include "client/ctl/environment.h"
+
+/* Each takes in those before it. */
+enum scope {
+    /* It can judge a copy of /sys. */
+    OF_HARDWARE,
+    OF_NODE,
+    OF_JOBS,
+};
 
 static const struct {
     const char *name;
     check_function *run;
-    /* It can judge a copy of /sys. */
-    bool of_hardware;
+    enum scope scope;
 } checks[] = {
-    {"daemon", check_daemon, false},       {"plugin", check_plugin, false},
-    {"variables", check_variables, false}, {"platform", check_platform, false},
-    {"memory", check_memory, false},       {"nics", check_nics, true},
-    {"gpu", check_gpu_mechanisms, true},   {"pci", check_gpu_routes, true},
-    {"pci", check_pci_links, true},        {"jobs", check_jobs, false},
+    {"daemon", check_daemon, OF_NODE},          {"plugin", check_plugin, OF_JOBS},
+    {"variables", check_variables, OF_JOBS},    {"platform", check_platform, OF_JOBS},
+    {"memory", check_memory, OF_NODE},          {"nics", check_nics, OF_HARDWARE},
+    {"gpu", check_gpu_mechanisms, OF_HARDWARE}, {"pci", check_gpu_routes, OF_HARDWARE},
+    {"pci", check_pci_links, OF_HARDWARE},      {"jobs", check_jobs, OF_JOBS},
 };
 
 int command_doctor(const struct invocation *call)
@@ -20,7 +29,11 @@ int command_doctor(const struct invocation *call)
     struct doctor doctor = {.call = call};
     if (!node_read(&doctor.node, call, true))
         return EXIT_FAILURE;
-    if (!call->sysfs)
+    enum scope scope = call->sysfs ? OF_HARDWARE : call->node_only ? OF_NODE : OF_JOBS;
+    /* The checks of the hardware also heed what NCCL would be told. */
+    if (call->node_only)
+        environ = NULL;
+    if (scope == OF_JOBS)
         load_nccl_files();
     node_read_topo_file(&doctor.node, call);
     json_object *all = call->json ? must(json_object_new_object()) : NULL;
@@ -28,7 +41,7 @@ int command_doctor(const struct invocation *call)
         doctor.findings = json_put_array(all, "findings");
     for (size_t i = 0; i < sizeof checks / sizeof *checks; i++) {
         doctor.check = checks[i].name;
-        if (checks[i].of_hardware || !call->sysfs)
+        if (checks[i].scope <= scope)
             checks[i].run(&doctor);
     }
     node_free(&doctor.node);

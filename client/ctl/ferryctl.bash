@@ -2,10 +2,10 @@
 # shellcheck shell=bash
 
 # BEGIN words, written by scripts/generate from usage.c
-_ferryctl_commands='status nics why jobs conns stats events top metrics doctor explain snapshot env
-    run ping check drain undrain'
+_ferryctl_commands='status nics why jobs conns stats totals events top metrics config reload migrate
+    doctor explain snapshot env run ping check drain undrain'
 _ferryctl_topics='gid gdr'
-_ferryctl_valued='--runtime-dir --timeout --job --since --peer --nic --min-gbps --sysfs --subnet'
+_ferryctl_valued='--runtime-dir --timeout --job --since --peer --nic --reason --min-gbps --sysfs --subnet'
 
 _ferryctl_options() {
     echo --json --runtime-dir --timeout --help --version
@@ -13,12 +13,16 @@ _ferryctl_options() {
     'why') echo --job --since ;;
     'jobs') echo --job --since ;;
     'conns') echo --job --since --peer --nic ;;
+    'totals') echo --job ;;
     'events') echo --follow --job --since ;;
-    'doctor') echo --sysfs ;;
+    'migrate') echo --sysfs ;;
+    'doctor') echo --node --sysfs ;;
     'explain gid') echo --sysfs --subnet ;;
     'explain gdr') echo --sysfs ;;
     'snapshot') echo --sysfs ;;
     'check') echo --all-pairs --min-gbps ;;
+    'drain') echo --nic --reason ;;
+    'undrain') echo --nic ;;
     esac
 }
 # END words

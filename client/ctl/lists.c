@@ -22,7 +22,10 @@ static void print_nics(const Ferry__Report *report)
     for (size_t i = 0; i < report->n_nics; i++) {
         const Ferry__Nic *nic = report->nics[i];
         const char *link = nic->up ? "up" : "DOWN";
-        TABLE_ROW(&table, nic->name, nic->fabric, nic->usable ? link : "unused",
+        TABLE_ROW(&table, nic->name, nic->fabric,
+                  nic->usable    ? link
+                  : nic->drained ? "drained"
+                                 : "unused",
                   describe_speed(nic).text, or_dash(nic->address),
                   nic->gid_index < 0 ? "-" : as_number((uint64_t)nic->gid_index).text,
                   or_dash(nic->order), nic->usable ? gpu_path(nic) : "-",

@@ -81,6 +81,8 @@ static void take_option(struct parser *parser, int option)
     call->job = option == OPTION_JOB ? optarg : call->job;
     call->peer = option == OPTION_PEER ? optarg : call->peer;
     call->nic = option == OPTION_NIC ? optarg : call->nic;
+    call->reason = option == OPTION_REASON ? optarg : call->reason;
+    call->node_only |= option == OPTION_NODE;
     if (option == OPTION_SINCE)
         call->since_unix_ms = parse_since(optarg);
     if (option == OPTION_MIN_GBPS)
@@ -159,9 +161,10 @@ static void check_usage(const struct parser *parser)
     for (size_t i = 0; i < OPTION_COUNT; i++)
         if (parser->given & command_options[i].bit && !command_takes(command, &command_options[i]))
             usage_error("%s does not take --%s", command->name, command_options[i].name);
-    if (command->takes != NO_ARGUMENT && !parser->argument_count)
+    if (command->takes != NO_ARGUMENT && command->takes != OPTIONAL_ARGUMENT &&
+        !parser->argument_count)
         usage_error("%s needs %s", command->name, command->usage);
-    unsigned most = command->takes == ONE_ARGUMENT;
+    unsigned most = command->takes != NO_ARGUMENT;
     if (command->takes != COMMAND_LINE && parser->argument_count > most)
         usage_error("%s does not take \"%s\"", command->name, parser->call.arguments[most]);
 }

@@ -1,13 +1,14 @@
 ctl_libraries = [common_json, dl, topology, dependency('ncursesw')]
 ctl = declare_dependency(
   link_with: static_library('ctl',
-    'ask.c', 'check_daemon.c', 'check_gpu.c', 'check_jobs.c', 'check_links.c', 'check_nics.c',
-    'check_plugin.c', 'check_variables.c', 'conns.c', 'describe.c', 'doctor.c', 'environment.c', 'events.c',
-    'cluster.c', 'cluster_blame.c', 'cluster_check.c', 'cluster_reach.c', 'cluster_show.c',
-    'cluster_speed.c', 'cluster_survey.c', 'errands.c', 'hosts.c',
-    'explain_gdr.c', 'explain_gid.c', 'finding.c', 'gdr.c', 'history.c', 'lists.c',
-    'message_json.c', 'node.c', 'output.c', 'ping.c', 'platform.c', 'plugin.c', 'recall.c', 'run.c',
-    'snapshot.c', 'stats.c', 'status.c', 'table.c', 'top.c', 'usage.c', 'verdicts.c', 'why.c',
+    'ask.c', 'assignments.c', 'check_daemon.c', 'check_gpu.c', 'check_jobs.c', 'check_links.c',
+    'check_nics.c', 'check_plugin.c', 'check_variables.c', 'cluster.c', 'cluster_blame.c',
+    'cluster_check.c', 'cluster_reach.c', 'cluster_show.c', 'cluster_speed.c', 'cluster_survey.c',
+    'config.c', 'conns.c', 'describe.c', 'doctor.c', 'drain.c', 'environment.c', 'equivalents.c',
+    'errands.c', 'events.c', 'explain_gdr.c', 'explain_gid.c', 'finding.c', 'gdr.c', 'history.c',
+    'hosts.c', 'lists.c', 'message_json.c', 'migrate.c', 'node.c', 'output.c', 'ping.c',
+    'platform.c', 'plugin.c', 'recall.c', 'run.c', 'snapshot.c', 'stats.c', 'status.c', 'table.c',
+    'top.c', 'totals.c', 'usage.c', 'verdicts.c', 'why.c',
     c_args: [
       '-DLIBDIR="@0@"'.format(get_option('libdir')),
       '-DPREFIXED_LIBDIR="@0@"'.format(get_option('prefix') / get_option('libdir'))],

@@ -1,19 +1,16 @@
-/* status, drain and undrain. */
 #include "client/ctl/ask.h"
 #include "client/ctl/describe.h"
 #include "client/ctl/message_json.h"
 #include "client/ctl/table.h"
 #include "common/clock.h"
 
-enum {
-    DRAIN_POLL_MS = 100
-};
-
 static void print_status(const Ferry__Status *status)
 {
     struct table table = {0};
     say("ferryd %s is %s (pid %u, up %s)", status->version, describe_health(status), status->pid,
         as_duration(status->uptime_ms * MILLISECOND).text);
+    if (*status->drain_reason)
+        say("draining: %s", status->drain_reason);
     for (size_t i = 0; i < status->n_problems; i++)
         say("problem: %s", status->problems[i]);
     for (size_t i = 0; i < status->n_warnings; i++)
@@ -35,11 +32,23 @@ static void print_status(const Ferry__Status *status)
     table_print(&table);
 }
 
+/* So that a health check has one shape to read. Its pid of 0 says that no daemon answered. */
+static void print_absence(struct answer *answer)
+{
+    Ferry__Status status = FERRY__STATUS__INIT;
+    status.n_problems = 1;
+    status.problems = (char *[]){answer->cause.text};
+    json_print(json_from_message(&status.base));
+}
+
 int command_status(const struct invocation *call)
 {
     struct answer answer;
-    if (!ask_report(call, QUERY(.status = true), &answer))
+    if (!ask_report(call, QUERY(.status = true), &answer)) {
+        if (call->json)
+            print_absence(&answer);
         return answer_fail(&answer);
+    }
     const Ferry__Status *status = answer.report->status;
     int result = status->healthy ? EXIT_SUCCESS : EXIT_FAILURE;
     if (call->json)
@@ -48,51 +57,4 @@ int command_status(const struct invocation *call)
         print_status(status);
     answer_free(&answer);
     return result;
-}
-
-static int conclude(const struct invocation *call, struct answer *answer, bool drain)
-{
-    const Ferry__Status *status = answer->report->status;
-    int result = EXIT_SUCCESS;
-    if (call->json)
-        json_print(json_from_message(&status->base));
-    if (drain && !status->draining)
-        result = fail("the drain was ended by undrain or by a restart of the daemon");
-    else if (drain && status->jobs)
-        result = fail("timed out with %s still running; new jobs are refused until "
-                      "`ferryctl undrain`",
-                      as_count(status->jobs, "job").text);
-    else if (!call->json)
-        say(drain ? "Drained. New jobs are refused until `ferryctl undrain`." : "Accepting jobs.");
-    answer_free(answer);
-    return result;
-}
-
-int command_drain(const struct invocation *call)
-{
-    /* --timeout is for the jobs, not for each answer. */
-    struct invocation each = *call;
-    each.timeout_ms = 0;
-    uint64_t start = clock_now_ms();
-    uint32_t announced = 0;
-    struct answer answer;
-    for (bool ok = ask_drain(&each, true, &answer); ok;
-         ok = ask_report(&each, QUERY(.status = true), &answer)) {
-        const Ferry__Status *status = answer.report->status;
-        if (!status->draining || !status->jobs ||
-            (call->timeout_ms && clock_now_ms() - start >= call->timeout_ms))
-            return conclude(call, &answer, true);
-        if (!call->json && status->jobs != announced)
-            complain("waiting for %s", as_count(status->jobs, "job").text);
-        announced = status->jobs;
-        answer_free(&answer);
-        clock_sleep_ms(DRAIN_POLL_MS);
-    }
-    return answer_fail(&answer);
-}
-
-int command_undrain(const struct invocation *call)
-{
-    struct answer answer;
-    return ask_drain(call, false, &answer) ? conclude(call, &answer, false) : answer_fail(&answer);
 }

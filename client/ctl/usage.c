@@ -21,7 +21,11 @@ const struct command_option command_options[] = {
      "TIME is a span such as `90min` or `24h`, or a local time such as `14:30`, `2025-03-01` or "
      "`2025-03-01 14:30:00`."},
     {OPTION_PEER, "peer", "HOST", "Show only connections with this host or address", NULL},
-    {OPTION_NIC, "nic", "NAME", "Show only connections on this NIC", NULL},
+    {OPTION_NIC, "nic", "NAME", "Show or drain only this NIC", NULL},
+    {OPTION_REASON, "reason", "TEXT", "Say why, for operators and for refused jobs",
+     "It may have up to 255 bytes."},
+    {OPTION_NODE, "node", NULL, "Check the node alone",
+     "That leaves out this shell's environment, and running jobs."},
     {OPTION_ALL_PAIRS, "all-pairs", NULL, "Measure between every two nodes",
      "That takes one round for each node, in place of three."},
     {OPTION_MIN_GBPS, "min-gbps", "RATE", "Count a link below RATE Gb/s as slow",
@@ -54,6 +58,11 @@ const struct command commands[] = {
                 "`--since` it includes jobs that have ended. It exits with 1 if `why` has a "
                 "finding about a running job that it shows."},
     {"stats", "", command_stats, .summary = "Show totals since the daemon started"},
+    {"totals", "[--job JOB]", command_totals, .options = OPTION_JOB,
+     .summary = "Show the traffic of each user and class, or of a job",
+     .details =
+         "The totals are this node's, and outlast jobs and restarts. With `--job` it sums that "
+         "job's processes and their faults, and exits with 1 if there are none."},
     {"events", "[--follow]", command_events, .options = OPTION_FOLLOW | OPTIONS_OF_HISTORY,
      .needs = ADMIN_ONLY, .summary = "List faults, recoveries, stalls and errors",
      .details = "Without a filter, the last 512 are listed."},
@@ -61,8 +70,22 @@ const struct command commands[] = {
      .details = "Press `q` to quit. Off a terminal it prints one second's rates."},
     {"metrics", "", command_metrics, .needs = ADMIN_ONLY,
      .summary = "Print metrics in Prometheus's format"},
-    {"doctor", "[--sysfs DIR]", command_doctor, .options = OPTION_SYSFS, .needs = NO_DAEMON,
-     .summary = "Find what is wrong, and the remedy",
+    {"config", "", command_config, .needs = ADMIN_ONLY,
+     .summary = "Show each setting in force, and its origin",
+     .details = "It also shows the values that the last reload read, but that wait for a restart."},
+    {"reload", "", command_reload, .needs = ADMIN_ONLY,
+     .summary = "Read the settings again, and say what came of it",
+     .details =
+         "It names the settings that changed and those that need a restart. It exits with 1 if "
+         "the file is not valid, and the old settings then stay in force."},
+    {"migrate", "[FILE]", command_migrate, .options = OPTION_SYSFS, .takes = OPTIONAL_ARGUMENT,
+     .needs = NO_DAEMON, .summary = "Turn NCCL's variables into a ferryd.conf",
+     .details =
+         "FILE is an `nccl.conf`, a script or a module file, or `-` for standard input. Without "
+         "it, the environment and NCCL's own files are read. Comments name what has no "
+         "equivalent. It exits with 1 if it could not understand a value or a line."},
+    {"doctor", "[--node]", command_doctor, .options = OPTION_SYSFS | OPTION_NODE,
+     .needs = NO_DAEMON, .summary = "Find what is wrong, and the remedy",
      .details = "It checks the daemon, the plugin, the environment, NICs, memory, GPUDirect and "
                 "running jobs, "
                 "and exits with 1 if it finds a warning or an error."},
@@ -92,10 +115,13 @@ const struct command commands[] = {
      .options = OPTION_ALL_PAIRS | OPTION_MIN_GBPS, .summary = "Test every rail of a cluster",
      .details = "HOSTS is a file, or a list such as `node[001-512]`. The daemons need a cluster "
                 "key. It exits with 1 if it has a finding."},
-    {"drain", "[--timeout SECONDS]", command_drain, .needs = ADMIN_ONLY,
-     .summary = "Refuse new jobs and wait for running ones",
-     .details = "If `--timeout` passes first, it exits with 1 and the daemon goes on draining."},
-    {"undrain", "", command_undrain, .needs = ADMIN_ONLY, .summary = "Accept jobs again"},
+    {"drain", "[--reason TEXT]", command_drain, .options = OPTION_REASON | OPTION_NIC,
+     .needs = ADMIN_ONLY, .summary = "Refuse new jobs and wait for running ones",
+     .details =
+         "With `--nic` it takes that NIC out of service instead, and waits for connections to move "
+         "off it. If `--timeout` passes first, it exits with 1 and the daemon goes on draining."},
+    {"undrain", "[--nic NAME]", command_undrain, .options = OPTION_NIC, .needs = ADMIN_ONLY,
+     .summary = "Accept jobs again, or put a NIC back"},
     {0},
 };
 

@@ -20,6 +20,8 @@ enum option_bit {
     OPTION_NIC = 1 << 19,
     OPTION_ALL_PAIRS = 1 << 20,
     OPTION_MIN_GBPS = 1 << 21,
+    OPTION_REASON = 1 << 22,
+    OPTION_NODE = 1 << 23,
     OPTIONS_OF_HISTORY = OPTION_JOB | OPTION_SINCE,
     OPTIONS_EVERYWHERE =
         OPTION_JSON | OPTION_RUNTIME_DIR | OPTION_TIMEOUT | OPTION_HELP | OPTION_VERSION,
@@ -36,6 +38,7 @@ struct command_option {
 enum arguments {
     NO_ARGUMENT,
     ONE_ARGUMENT,
+    OPTIONAL_ARGUMENT,
     COMMAND_LINE
 };
 
@@ -56,7 +59,7 @@ struct command {
 };
 
 enum {
-    OPTION_COUNT = 14
+    OPTION_COUNT = 16
 };
 
 extern const struct command_option command_options[OPTION_COUNT];

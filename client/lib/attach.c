@@ -43,6 +43,9 @@ enum attach_result attach_begin(struct client_platform *platform,
     hello.resuming = resuming;
     hello.tag = (char *)options->tag;
     hello.job_class = (char *)options->job_class;
+    hello.traffic_class = (char *)options->traffic_class;
+    hello.service_level = (char *)options->service_level;
+    hello.nics = (char *)options->nics;
     Ferry__Launch launch = FERRY__LAUNCH__INIT;
     launch.rank = options->launch.rank;
     launch.name = (char *)options->launch.name;
@@ -79,7 +82,10 @@ static bool read_welcome(const Ferry__Welcome *welcome, struct daemon_info *daem
                                    .port = (uint16_t)welcome->port,
                                    .fabric = (uint16_t)welcome->fabric,
                                    .version = welcome->version,
-                                   .deadline_ms = welcome->deadline_ms};
+                                   .deadline_ms = welcome->deadline_ms,
+                                   .honours_traffic_class = welcome->honours_traffic_class,
+                                   .honours_service_level = welcome->honours_service_level,
+                                   .honours_nics = welcome->honours_nics};
     memcpy(daemon->ip, welcome->ip.data, sizeof daemon->ip);
     snprintf(daemon->warning, sizeof daemon->warning, "%s", welcome->warning);
     if (welcome->platform)

@@ -13,6 +13,8 @@ enum {
 /* Read from the environment once. */
 struct attach_options {
     char runtime_dir[PATH_MAX], tag[64], job_class[64];
+    /* See Hello in client.proto. */
+    char traffic_class[32], service_level[32], nics[2048];
     /* Random, so that a later daemon knows the process again. */
     uint64_t key;
     /* See Launch in client.proto. */
@@ -44,6 +46,7 @@ struct daemon_info {
     uint16_t port, fabric;
     uint32_t version, deadline_ms;
     char warning[512];
+    bool honours_traffic_class, honours_service_level, honours_nics;
     /* The platform's: NAME=VALUE, each ending in a zero, and then an empty one. */
     char defaults[8192];
     unsigned latency_us;

@@ -65,19 +65,9 @@ void client_after_fork(struct client *client, bool in_child)
     unlock(client);
 }
 
-const char *client_defaults(const struct client *client)
+const struct daemon_info *client_daemon(const struct client *client)
 {
-    return client->session.first.defaults;
-}
-
-unsigned client_latency_us(const struct client *client)
-{
-    return client->session.first.latency_us;
-}
-
-const char *client_warning(const struct client *client)
-{
-    return client->session.first.warning;
+    return &client->session.first;
 }
 
 void client_set_order(struct client *client, enum write_order order)

@@ -42,11 +42,8 @@ struct client *client_open(const struct attach_options *options, struct error *e
  * an inherited listener, end, registration or request fails, and no other may be made. */
 void client_before_fork(struct client *client);
 void client_after_fork(struct client *client, bool in_child);
-/* What the daemon wants the job to know; may be empty. */
-const char *client_warning(const struct client *client);
-/* The platform's NAME=VALUE, each ending in a zero, and then an empty one. They last. */
-const char *client_defaults(const struct client *client);
-unsigned client_latency_us(const struct client *client);
+/* What the first daemon said. It lasts as long as the client. */
+const struct daemon_info *client_daemon(const struct client *client);
 /* The most demanding protocol that the job may use. Set it before the first connection. */
 void client_set_order(struct client *client, enum write_order order);
 

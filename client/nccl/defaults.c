@@ -17,7 +17,7 @@ void defaults_apply(const struct client *client, const char *runtime_dir,
                     void (*tell)(const char *text))
 {
     static char topology[PATH_MAX + 64];
-    for (const char *each = client_defaults(client); *each; each += strlen(each) + 1) {
+    for (const char *each = client_daemon(client)->defaults; *each; each += strlen(each) + 1) {
         const char *assignment = each;
         char name[128];
         struct error note;

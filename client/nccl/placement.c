@@ -1,41 +1,19 @@
 #include "client/nccl/placement.h"
 
-#include <stdbool.h>
-#include <stdint.h>
-#include <stdlib.h>
-#include <string.h>
+#include "common/hca_list.h"
 
 enum {
     /* A mixture of planes is a plane of its own, with a bit below this one for each. */
     MIXED_PLANE_SHIFT = 14
 };
 
-/* Reads ":NUMBER", and leaves `at` after it. */
-static int next_field(const char **at)
-{
-    if (**at != ':')
-        return -1;
-    char *end;
-    const char *text = *at + 1;
-    double number = strtod(text, &end);
-    *at = text + strcspn(text, ":,");
-    return end != text && number >= 0 && number <= INT16_MAX ? (int)number : -1;
-}
-
 struct placement placement_of_nic(const char *setting, const char *name, unsigned port)
 {
-    bool exact = *setting == '=';
-    for (const char *at = setting + exact; *at && *setting != '^'; at += *at == ',') {
-        size_t length = strcspn(at, ":,");
-        bool named =
-            length && strncmp(at, name, length) == 0 && (!exact || length == strcspn(name, ":"));
-        at += length;
-        int wanted_port = next_field(&at), rail = next_field(&at), plane = next_field(&at);
-        if (named && (wanted_port < 0 || (unsigned)wanted_port == port))
-            return (struct placement){rail, plane};
-        at += strcspn(at, ",");
-    }
-    return (struct placement){-1, -1};
+    struct hca_list list = hca_list_open(setting);
+    struct hca_entry entry;
+    return !list.excludes && hca_list_find(&list, name, port, &entry)
+               ? (struct placement){entry.rail, entry.plane}
+               : (struct placement){-1, -1};
 }
 
 struct placement placement_of_group(const struct placement *members, unsigned count)

@@ -1,5 +1,4 @@
-/* The rails and planes that a job gives its NICs, in the form of NCCL_IB_HCA: a list of
- * NAME:PORT:RAIL:PLANE, in which any field but the first may be empty or left out. Pure. */
+/* The rails and planes that a job gives its NICs in NCCL_IB_HCA. Pure. */
 #pragma once
 
 /* Each is -1 if it is not known. */

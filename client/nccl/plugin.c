@@ -112,7 +112,7 @@ static enum net_result describe(int device, bool by_own_name, struct net_propert
         .force_flush = info->data_direct,
         .speed_mbps = (int)info->speed_mbps,
         .port = (int)info->port,
-        .latency_us = client ? (float)client_latency_us(client) : 0,
+        .latency_us = client ? (float)client_daemon(client)->latency_us : 0,
         .comms_max = ARENA_RINGS,
         .group_max = GROUP_MAX,
         .device_type = NET_DEVICE_HOST,

@@ -156,23 +156,29 @@ static void limit_protocols(struct client *attached)
 }
 
 /* A job that was moved over with these would otherwise run on other NICs, or in a lossy class. */
-static void warn_of_ignored_variables(void)
+static void warn_of_ignored_variables(const struct daemon_info *daemon)
 {
-    static const char *const settings[][2] = {
-        {"NCCL_IB_HCA", "nics.include"},
-        {"NCCL_IB_TC", "nics.traffic_class"},
-        {"NCCL_IB_SL", "nics.service_level"},
-        {"NCCL_IB_PKEY", "nics.pkey"},
-        {"NCCL_IB_QPS_PER_CONNECTION", "nics.queue_pairs"},
-        {"NCCL_IB_ADAPTIVE_ROUTING", "nics.adaptive_routing"},
+    const struct {
+        const char *name, *setting;
+        bool is_honoured;
+    } variables[] = {
+        {"NCCL_IB_HCA", "nics.include", daemon->honours_nics},
+        {"NCCL_IB_TC", "nics.traffic_class", daemon->honours_traffic_class},
+        {"NCCL_IB_SL", "nics.service_level", daemon->honours_service_level},
+        {"NCCL_IB_PKEY", "nics.pkey", false},
+        {"NCCL_IB_QPS_PER_CONNECTION", "nics.queue_pairs", false},
+        {"NCCL_IB_ADAPTIVE_ROUTING", "nics.adaptive_routing", false},
     };
     struct error note;
     if (*variable("NCCL_IB_GID_INDEX"))
         warn("NCCL_IB_GID_INDEX is ignored: ferryd chooses GIDs (see `ferryctl explain gid`)");
-    for (size_t i = 0; i < sizeof settings / sizeof *settings; i++) {
+    for (size_t i = 0; i < sizeof variables / sizeof *variables; i++) {
+        const char *value = nccl_variable(variables[i].name);
+        bool excludes = !i && *value == '^';
         error_set(&note, ERROR_NONE, "%s is ignored: the node's setting is %s, in ferryd.conf%s",
-                  settings[i][0], settings[i][1], i ? "" : ". Only its rails and planes apply");
-        if (*variable(settings[i][0]))
+                  variables[i].name, excludes ? "nics.exclude" : variables[i].setting,
+                  i || excludes ? "" : ". Only its rails and planes apply");
+        if (*value && !variables[i].is_honoured)
             warn(note.text);
     }
 }
@@ -191,10 +197,10 @@ static void introduce(struct client *attached)
                   device->name, device->speed_mbps, device->gpu_way ? ", takes GPU memory" : "");
         log_to_nccl(NET_LOG_INFO, note.text);
     }
-    error_set(&note, ERROR_NONE, "%s", client_warning(attached));
+    error_set(&note, ERROR_NONE, "%s", client_daemon(attached)->warning);
     if (*note.text)
         warn(note.text);
-    warn_of_ignored_variables();
+    warn_of_ignored_variables(client_daemon(attached));
     if (!*variable("NCCL_NET"))
         warn("NCCL_NET is not set; set NCCL_NET=ferry so that no rank can fall back in silence");
 }
@@ -255,6 +261,11 @@ static bool attach_process(void)
     snprintf(options.runtime_dir, sizeof options.runtime_dir, "%s", runtime_dir_from_environment());
     snprintf(options.tag, sizeof options.tag, "%s", variable("FERRY_TAG"));
     snprintf(options.job_class, sizeof options.job_class, "%s", variable("FERRY_CLASS"));
+    snprintf(options.traffic_class, sizeof options.traffic_class, "%s",
+             nccl_variable("NCCL_IB_TC"));
+    snprintf(options.service_level, sizeof options.service_level, "%s",
+             nccl_variable("NCCL_IB_SL"));
+    snprintf(options.nics, sizeof options.nics, "%s", nccl_variable("NCCL_IB_HCA"));
     /* The job may change directory before the daemon restarts. */
     char *absolute = realpath(options.runtime_dir, NULL);
     if (absolute && *options.runtime_dir != '/')

@@ -66,6 +66,7 @@ static const struct metric traffic_metrics[] = {
 
 static const struct metric nic_metrics[] = {
     {"usable", FIELD(Nic, usable), "1 if the NIC can be used."},
+    {"drained", FIELD(Nic, drained), "1 while an operator keeps it out of service."},
     {"up", FIELD(Nic, up), "1 if its link is up."},
     {"gpu_direct", FIELD(Nic, gpu_direct), "1 if NCCL is offered GPU pointers on it."},
     {"sent_bytes_total", FIELD(Nic, bytes_sent), "Bytes sent."},

@@ -94,6 +94,10 @@ static Ferry__Job *describe_job(struct report *report, const struct job *job)
     out->ways = describe_ways(report, record->mechanisms);
     out->cache_hits = job_cache_hits(job);
     out->weight = record->weight;
+    out->job_class = report_text(report, "%s", record->job_class);
+    out->cap_bits_per_second = record->cap;
+    out->faults = record->faults;
+    out->failovers = record->failovers;
     out->plugin_version = report_text(report, "%s", record->release);
     out->last_error = report_text(report, "%s", record->last_error.text);
     out->last_error_code = (char *)error_name(record->last_error.code);

@@ -5,6 +5,7 @@
 
 #include "daemon/admin/report.h"
 #include "daemon/conn/waits.h"
+#include "daemon/job/variables.h"
 #include "daemon/node/events.h"
 #include "daemon/node/job_defaults.h"
 #include "daemon/node/lacks.h"
@@ -46,7 +47,7 @@ static void find_problems(struct report *report, const struct node *node, Ferry_
             report_text(report, "%u of %u expected NICs are usable (nics.expected)",
                         status->nics_usable, node->settings.expected_nics);
     for (unsigned i = 0; i < node->nic_count; i++)
-        if (!node->nics[i].info.up && !node->nics[i].dormant)
+        if (!node->nics[i].info.up && nic_is_usable(&node->nics[i]))
             status->problems[status->n_problems++] =
                 report_text(report, "the port of %s is down", node->nics[i].info.name);
     if (has_no_address(node))
@@ -75,9 +76,37 @@ static void find_misfits(struct report *report, const struct node *node, Ferry__
             report, "peers.allow leaves out this node's own address, %s", status->peer_address);
 }
 
+static bool needs_restart(const struct node *node, const struct key *key)
+{
+    return node->reloaded && !key->reloadable && !value_equal(&node->settings, node->reloaded, key);
+}
+
+static void find_stale_settings(struct report *report, const struct node *node,
+                                Ferry__Status *status)
+{
+    const char *list = NULL;
+    status->reload_error = (char *)node->reload_failure.text;
+    if (node->reload_failure.code)
+        status->warnings[status->n_warnings++] = report_text(
+            report, "the last reload failed, so the settings in force are older than the file: %s",
+            status->reload_error);
+    status->restart_needed = report_alloc(report, KEY_COUNT, sizeof(char *));
+    for (const struct key *key = settings_keys; key < settings_keys + KEY_COUNT; key++) {
+        if (!needs_restart(node, key))
+            continue;
+        char *name = report_text(report, "%s.%s", key->section, key->name);
+        status->restart_needed[status->n_restart_needed++] = name;
+        list = list ? report_text(report, "%s, %s", list, name) : name;
+    }
+    if (list)
+        status->warnings[status->n_warnings++] =
+            report_text(report, "these changed settings wait for a restart of ferryd: %s", list);
+}
+
 static void find_warnings(struct report *report, const struct node *node, Ferry__Status *status)
 {
-    status->warnings = report_alloc(report, 5 + MISFITS_MAX, sizeof(char *));
+    status->warnings = report_alloc(report, 7 + MISFITS_MAX, sizeof(char *));
+    find_stale_settings(report, node, status);
     find_misfits(report, node, status);
     if (node->discovery->tcp_fallback.text[0])
         status->warnings[status->n_warnings++] =
@@ -94,6 +123,16 @@ static void find_warnings(struct report *report, const struct node *node, Ferry_
                         status->nics_usable, status->nics_found);
 }
 
+static void list_job_variables(struct report *report, const struct node *node,
+                               Ferry__Status *status)
+{
+    unsigned allowed = job_variables_allowed(node);
+    status->job_variables = report_alloc(report, JOB_VARIABLE_COUNT, sizeof(char *));
+    for (unsigned bit = 0; bit < JOB_VARIABLE_COUNT; bit++)
+        if (allowed >> bit & 1)
+            status->job_variables[status->n_job_variables++] = (char *)job_variable_names[bit];
+}
+
 void report_status(struct report *report, struct node *node)
 {
     Ferry__Status *status = report->message.status = REPORT_NEW(report, status);
@@ -102,7 +141,8 @@ void report_status(struct report *report, struct node *node)
     status->version = (char *)FERRY_VERSION;
     status->pid = (uint32_t)getpid();
     status->uptime_ms = (node_now(node) - node->started_at) / MILLISECOND;
-    status->draining = node->draining;
+    status->draining = node->drain.on;
+    status->drain_reason = node->drain.reason;
     status->fabric = (char *)(node->nic_count ? nic_kind_name(node->nics[0].info.kind) : "");
     status->peer_address =
         report_text(report, "%s", socket_address_format(&node->address, address));
@@ -127,6 +167,7 @@ void report_status(struct report *report, struct node *node)
                                                              : node->discovery->libfabric_version);
     status->platform =
         job_defaults_describe(report_alloc(report, 1, sizeof(struct job_defaults)), node);
+    list_job_variables(report, node, status);
     lack_of_fds(node);
     find_problems(report, node, status);
     find_warnings(report, node, status);
@@ -168,7 +209,8 @@ static Ferry__Nic *describe_usable_nic(struct report *report, const struct node 
 {
     static const char *const names[GPU_MECHANISMS] = {"dmabuf", "peermem", "staged"};
     Ferry__Nic *nic = describe_nic(report, &usable->info);
-    nic->usable = !usable->dormant;
+    nic->usable = nic_is_usable(usable);
+    nic->drained = usable->drain.on;
     nic->backend = usable->fabric->traits.backend;
     nic->order = (char *)write_order_name(nic_order(usable));
     nic->gpu_direct = usable->gpu_way != FERRY__GPU_WAY__GPU_WAY_NONE;
@@ -196,8 +238,18 @@ static Ferry__Nic *describe_usable_nic(struct report *report, const struct node 
     return nic;
 }
 
+static void count_connections(const struct node *node, uint32_t counts[NICS_MAX])
+{
+    LIST_EACH (struct job, job, &node->jobs, in_node)
+        LIST_EACH (struct connection, connection, &job->connections, in_job)
+            for (unsigned i = 0; connection->plan && i < connection->plan->rail_count; i++)
+                counts[connection->plan->rails[i].nic]++;
+}
+
 void report_nics(struct report *report, struct node *node)
 {
+    uint32_t connections[NICS_MAX] = {0};
+    count_connections(node, connections);
     struct engine_counters counters = {0};
     for (unsigned worker = 0; worker < node->engine->options.worker_count; worker++)
         engine_add_counters(node->engine, worker, &counters);
@@ -211,7 +263,12 @@ void report_nics(struct report *report, struct node *node)
         Ferry__Nic *nic;
         if (usable >= 0) {
             nic = describe_usable_nic(report, node, &node->nics[usable]);
-            if (!nic->usable)
+            nic->connections = connections[usable];
+            if (nic->drained)
+                nic->reason = report_text(report, "it is drained%s%s",
+                                          *node->nics[usable].drain.reason ? ": " : "",
+                                          node->nics[usable].drain.reason);
+            else if (!nic->usable)
                 nic->reason = report_text(report, "%s", found->unusable.text);
             nic->bytes_sent = counters.bytes_sent[usable];
             nic->bytes_received = counters.bytes_received[usable];
@@ -225,6 +282,16 @@ void report_nics(struct report *report, struct node *node)
     }
 }
 
+static char *describe_origin(struct report *report, const struct node *node, int line)
+{
+    static const char *const others[] = {[-FROM_DEFAULT] = "default",
+                                         [-FROM_OPTION] = "-o",
+                                         [-FROM_LOOPBACK] = "--loopback",
+                                         [-FROM_KERNEL] = "kernel"};
+    return line > 0 ? report_text(report, "%s:%d", node->settings_path, line)
+                    : (char *)others[-line];
+}
+
 void report_settings(struct report *report, const struct node *node)
 {
     report->message.n_settings = KEY_COUNT;
@@ -233,7 +300,12 @@ void report_settings(struct report *report, const struct node *node)
         Ferry__Setting *setting = report->message.settings[i] = REPORT_NEW(report, setting);
         setting->name =
             report_text(report, "%s.%s", settings_keys[i].section, settings_keys[i].name);
-        setting->value = report_text(report, "%s", node->settings.texts[i]);
+        setting->value = (char *)node->settings.written[i].text;
+        setting->origin = describe_origin(report, node, node->settings.written[i].line);
+        setting->reloadable = settings_keys[i].reloadable;
+        setting->needs_restart = needs_restart(node, &settings_keys[i]);
+        if (setting->needs_restart)
+            setting->next_value = node->reloaded->written[i].text;
         setting->digest = value_digest(&node->settings, &settings_keys[i]);
     }
 }

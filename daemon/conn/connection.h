@@ -140,6 +140,8 @@ struct connection {
     /* Of the last Offer. */
     uint32_t epoch_number, peer_version;
     int traffic_class;
+    /* It has found no way but over a drained NIC. */
+    bool needs_drained_nic;
     bool sends, truncates;
 
     /* NULL once the job has closed it, while the peer is yet to be told. */

@@ -17,7 +17,9 @@ static void find_listener(struct connection *connection, const Ferry__End *reque
     struct socket_address address = {.port = (uint16_t)request->peer_port};
     struct error why;
     memcpy(&address.ip, request->peer_ip.data, sizeof address.ip);
-    connection->traffic_class = request->traffic_class;
+    connection->traffic_class = connection->job->variables.traffic_class >= 0
+                                    ? connection->job->variables.traffic_class
+                                    : request->traffic_class;
     connection->truncates = connection->job->version >= 2;
     connection->peer_incarnation = SHARED_GET(connection->ring->peer_incarnation);
     if (!connection->peer_incarnation)

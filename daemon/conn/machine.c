@@ -160,7 +160,8 @@ static enum conn_state proving(struct connection *connection)
 
 static enum conn_state running(struct connection *connection)
 {
-    (void)connection;
+    if (!connection->probe)
+        recovery_leave_drained_nics(connection);
     return CONN_RUNNING;
 }
 

@@ -79,8 +79,27 @@ bool offer_may_use(const struct connection *connection, unsigned nic)
     for (unsigned i = 0; i < device->nic_count; i++)
         if (device->nics[i] == nic)
             return true;
-    return !(job->refusing_nics >> nic & 1) &&
+    return !((job->refusing_nics | job->variables.unwanted_nics) >> nic & 1) &&
            (!job->uses_gpu_direct || is_as_near(job, device->nics[0], nic));
+}
+
+/* Spares are for repairs. A pairing that has never worked is a mistake to report. */
+static bool takes_spares(const struct connection *connection)
+{
+    return (connection->sends ? connection->has_worked : connection->peer_has_worked) &&
+           !connection->job->is_gauge;
+}
+
+bool offer_shuns(const struct connection *connection, unsigned nic)
+{
+    const struct node *node = connection->node;
+    if (!node->nics[nic].drain.on || connection->probe)
+        return node->nics[nic].drain.on;
+    for (unsigned other = 0; other < connection->job->nic_count; other++)
+        if (nic_is_usable(&node->nics[other]) && node->nics[other].info.up &&
+            offer_may_use(connection, other))
+            return !connection->needs_drained_nic;
+    return false;
 }
 
 void offer_own_rails(const struct connection *connection, struct rail_set *set,
@@ -94,15 +113,16 @@ void offer_own_rails(const struct connection *connection, struct rail_set *set,
         nics[i] = own[i];
         taken |= UINT64_C(1) << own[i];
     }
-    /* Spares are for repairs. A pairing that has never worked is a mistake to report. */
-    bool with_spares = connection->sends ? connection->has_worked : connection->peer_has_worked;
-    with_spares &= !connection->job->is_gauge;
+    bool with_spares = takes_spares(connection);
     for (unsigned nic = 0; with_spares && nic < connection->job->nic_count; nic++)
         if (!(taken >> nic & 1) && set->count < NICS_MAX)
             nics[set->count++] = nic;
     for (unsigned i = 0; i < set->count; i++) {
         set->rails[i] = rail_of_nic(&node->nics[nics[i]]);
         set->rails[i].up &= offer_may_use(connection, nics[i]);
+        /* A new connection has no spares, so it leaves a drained NIC only once it has run. */
+        if (with_spares || connection->probe)
+            set->rails[i].up &= !offer_shuns(connection, nics[i]);
     }
 }
 

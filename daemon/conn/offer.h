@@ -14,6 +14,8 @@ Ferry__Rail *rail_to_message(const struct rail *rail, struct rail_message *messa
 struct rail rail_of_nic(const struct nic *nic);
 /* Whether the NIC is safe for the job's memory. */
 bool offer_may_use(const struct connection *connection, unsigned nic);
+/* The NIC is drained, and the connection may be able to do without it. */
+bool offer_shuns(const struct connection *connection, unsigned nic);
 /* The NICs that this end may use, device first. `nics` gets their indices in the node. */
 void offer_own_rails(const struct connection *connection, struct rail_set *set,
                      unsigned nics[NICS_MAX]);

@@ -196,6 +196,19 @@ void recovery_lose_nic(struct connection *connection, unsigned nic, const struct
             recovery_fault(connection, &(struct fault){.rail = (int)i, .why = *why});
 }
 
+void recovery_leave_drained_nics(struct connection *connection)
+{
+    static const struct error drained = {ERROR_PORT_DOWN,
+                                         "an operator took the NIC out of service"};
+    const struct plan *plan = connection_wanted_plan(connection);
+    for (unsigned i = 0; plan && connection->state == CONN_RUNNING && i < plan->rail_count; i++) {
+        if (offer_shuns(connection, plan->rails[i].nic)) {
+            recovery_lose_nic(connection, plan->rails[i].nic, &drained);
+            return;
+        }
+    }
+}
+
 void recovery_lose_channel(struct connection *connection, const struct channel_loss *loss)
 {
     /* Dialling again cannot help. */
@@ -225,6 +238,7 @@ static void announce(struct connection *connection)
     struct event_subject subject =
         connection_subject(connection, recovery->nic, recovery->first_cause.code);
     recovery->announced = true;
+    connection->job->record.faults++;
     events_add(connection->node, EVENT_FAULT, &subject, "peer %s, NIC %s: %s",
                *connection->peer_name ? connection->peer_name : "unknown", recovery->nic,
                recovery->first_cause.text);
@@ -244,6 +258,7 @@ void recovery_note_running(struct connection *connection)
     node->totals.resumes += connection->has_worked;
     if (plan->degraded && !connection->was_degraded) {
         node->totals.failovers++;
+        connection->job->record.failovers++;
         events_add(node, EVENT_FAILOVER, &subject,
                    "traffic with %s now runs on %u rail(s), from %s", connection->peer_name,
                    plan->rail_count, nic);
@@ -313,6 +328,10 @@ void recovery_check_deadline(struct connection *connection)
     deadline_start(connection, 0);
     if (!connection->probe && node_now(connection->node) - recovery->noticed_at > ANNOUNCE_AFTER)
         announce(connection);
+    /* An operator's wish must not cost a job its life. */
+    connection->needs_drained_nic |=
+        recovery->active && node_now(connection->node) - recovery->noticed_at >
+                                connection->node->settings.peers.deadline / 4;
     enum deadline_state state = deadline_check(connection);
     if (state == DEADLINE_IN_GRACE && !recovery->has_had_last_try)
         try_a_last_time(connection);

@@ -7,7 +7,7 @@
 #include "daemon/conn/probe.h"
 #include "daemon/conn/recovery.h"
 #include "daemon/job/heartbeat.h"
-#include "daemon/job/welcome.h"
+#include "daemon/job/share.h"
 #include "daemon/node/events.h"
 #include "daemon/node/placement.h"
 #include "daemon/why/stall.h"
@@ -132,6 +132,7 @@ void control_finish(struct node *node)
     assert(control_is_idle(node));
     peers_beat(node);
     jobs_forget_ended(node);
+    shares_free_caps(node);
     events_free(node->events);
     engine_free(node->engine);
 }
@@ -170,7 +171,9 @@ void control_refresh_nics(struct node *node)
 void control_apply_settings(struct node *node)
 {
     LIST_EACH (struct job, job, &node->jobs, in_node) {
-        job_apply_settings(job);
+        share_apply(job);
+        job->needs_review = *job->job_class;
+        job_wake(job);
         job_tell_deadline(job);
     }
 }

@@ -1,5 +1,6 @@
 #include "daemon/control/dispatch.h"
 
+#include "daemon/admin/drain.h"
 #include "daemon/admin/errand.h"
 #include "daemon/admin/order.h"
 #include "daemon/admin/ping.h"
@@ -11,7 +12,6 @@
 #include "daemon/job/devices.h"
 #include "daemon/job/regions.h"
 #include "daemon/job/welcome.h"
-#include "daemon/node/events.h"
 #include "daemon/why/walk.h"
 
 void dispatch_dismissal(struct local_client *client, const char *why)
@@ -39,18 +39,23 @@ void dispatch_garbage(struct local_client *client)
         dispatch_dismissal(client, why);
 }
 
-static void drain(struct local_client *client, bool on)
+static void reload(struct local_client *client)
 {
-    struct node *node = client->node;
-    if (node->draining != on) {
-        node->draining = on;
-        node->platform->remember_drain(node->platform, on);
-        events_add(node, EVENT_DRAIN, &(struct event_subject){0}, "new jobs are %s",
-                   on ? "refused" : "taken again");
-    }
+    struct platform *platform = client->node->platform;
     Ferry__Query query = FERRY__QUERY__INIT;
-    query.status = true;
+    query.status = query.settings = true;
+    if (platform->reload && !client->node->stopping)
+        platform->reload(platform);
     query_begin(client, &query);
+}
+
+static bool is_for_operators(const Ferry__Request *request)
+{
+    return request->kind_case == FERRY__REQUEST__KIND_DRAIN ||
+           request->kind_case == FERRY__REQUEST__KIND_DRAIN_NIC ||
+           request->kind_case == FERRY__REQUEST__KIND_RELOAD ||
+           request->kind_case == FERRY__REQUEST__KIND_PING ||
+           request->kind_case == FERRY__REQUEST__KIND_ERRAND;
 }
 
 static void serve_job(struct job *job, struct frame *frame)
@@ -100,16 +105,18 @@ struct query *dispatch_request(struct local_client *client, struct frame *frame)
         if (!local_client_has_room(client, request->hello->resuming, &why) ||
             !job_start(client, request->hello, &why))
             local_client_close(client, why.text);
-    } else if (request->kind_case != FERRY__REQUEST__KIND_DRAIN &&
-               request->kind_case != FERRY__REQUEST__KIND_PING &&
-               request->kind_case != FERRY__REQUEST__KIND_ERRAND) {
+    } else if (!is_for_operators(request)) {
         local_client_refuse(client,
                             "ferryd " FERRY_VERSION " does not know that request on this socket");
     } else if (!client->is_admin) {
         local_client_refuse(client,
                             "that request needs admin.sock, which is for root and ferryd's group");
     } else if (request->kind_case == FERRY__REQUEST__KIND_DRAIN) {
-        drain(client, request->drain->on);
+        drain_node(client, request->drain);
+    } else if (request->kind_case == FERRY__REQUEST__KIND_DRAIN_NIC) {
+        drain_nic(client, request->drain_nic);
+    } else if (request->kind_case == FERRY__REQUEST__KIND_RELOAD) {
+        reload(client);
     } else if (request->kind_case == FERRY__REQUEST__KIND_ERRAND) {
         errand_start(client, request->errand);
     } else if (!ping_for_client(client, request->ping->address, &why)) {

@@ -159,9 +159,10 @@ uint64_t worker_prepare_sleep(struct worker *worker)
     tick(worker);
 
     bool must_poll = false;
-    bool must_retry =
-        !list_is_empty(&worker->blocked_lanes) || !list_is_empty(&worker->due_coalescers) ||
-        !list_is_empty(&worker->starved_flows) || !list_is_empty(&worker->backlogged_scheds);
+    bool must_retry = !list_is_empty(&worker->blocked_lanes) ||
+                      !list_is_empty(&worker->due_coalescers) ||
+                      !list_is_empty(&worker->starved_flows) ||
+                      !list_is_empty(&worker->backlogged_scheds) || !list_is_empty(&worker->gates);
     LIST_EACH (struct worker_nic, nic, &worker->polled_nics, in_polled) {
         nic->queue->fabric->ops->submit(nic->queue);
         if (!nic->queue->fabric->ops->arm(nic->queue))

@@ -99,6 +99,7 @@ static void *run(void *argument)
     char name[16];
     snprintf(name, sizeof name, "ferry-worker%u", worker->index);
     pthread_setname_np(pthread_self(), name);
+    worker->has_real_time = true;
 
     while (!thread->stopping)
         if (!worker_turn(worker, clock_now()))

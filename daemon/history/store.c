@@ -39,6 +39,13 @@ static const char schema[] =
     " slurm_job TEXT, pod TEXT, tag TEXT, outcome TEXT, seen_unix_ms INTEGER, message BLOB);"
     "CREATE INDEX unfinished ON jobs (outcome) WHERE " UNFINISHED ";"
     "CREATE TABLE events (unix_ms INTEGER, job INTEGER, kind TEXT, message BLOB);"
+    /* How much of each job's traffic is in the accounts already. */
+    "CREATE TABLE counted (key INTEGER PRIMARY KEY, bytes_sent INTEGER,"
+    " bytes_received INTEGER, messages_sent INTEGER, messages_received INTEGER);"
+    "CREATE TABLE accounts (kind TEXT, name TEXT COLLATE NOCASE, uid INTEGER, since_unix_ms "
+    "INTEGER, processes INTEGER,"
+    " bytes_sent INTEGER, bytes_received INTEGER, messages_sent INTEGER, messages_received INTEGER,"
+    " PRIMARY KEY (kind, name, uid));"
     "PRAGMA user_version = 1; COMMIT;";
 
 #define IS_THE_JOB \
@@ -216,8 +223,40 @@ static bool finish(struct store *store, struct error *why)
     return false;
 }
 
+/* A job's totals dip while it tells a new daemon of its connections, so only a rise counts. */
+static void count_job(struct store *store, uint64_t key, const Ferry__Job *job)
+{
+    const Ferry__Traffic *now = job->traffic;
+    if (!now || !*job->user)
+        return;
+    uint64_t totals[] = {now->bytes_sent, now->bytes_received, now->messages_sent,
+                         now->messages_received};
+    uint64_t rises[COUNT_OF(totals)];
+    sqlite3_stmt *before = prepare(store, "SELECT * FROM counted WHERE key = ?", "n", key);
+    bool is_known = next_row(store, before);
+    for (size_t i = 0; i < COUNT_OF(totals); i++) {
+        uint64_t counted = is_known ? number_at(before, (int)i + 1) : 0;
+        rises[i] = totals[i] > counted && totals[i] <= INT64_MAX ? totals[i] - counted : 0;
+        totals[i] = counted + rises[i];
+    }
+    sqlite3_finalize(before);
+    RUN(store, "INSERT OR REPLACE INTO counted VALUES (?, ?, ?, ?, ?)", "nnnnn", key, totals[0],
+        totals[1], totals[2], totals[3]);
+    for (int of_class = 0; of_class <= !!*job->job_class; of_class++)
+        RUN(store,
+            "INSERT INTO accounts VALUES (?, ?, ?, ?, ?5, ?6, ?7, ?8, ?9) ON CONFLICT (kind, name, "
+            "uid)"
+            " DO UPDATE SET processes = processes + ?5, bytes_sent = bytes_sent + ?6,"
+            " bytes_received = bytes_received + ?7, messages_sent = messages_sent + ?8,"
+            " messages_received = messages_received + ?9",
+            "ssnnnnnnn", of_class ? "class" : "user", of_class ? job->job_class : job->user,
+            of_class ? UINT64_MAX : (uint64_t)job->uid, job->started_unix_ms, (uint64_t)!is_known,
+            rises[0], rises[1], rises[2], rises[3]);
+}
+
 static void put_job(struct store *store, const struct row *row, const Ferry__Job *job)
 {
+    count_job(store, row->key, job);
     RUN(store, "INSERT OR REPLACE INTO jobs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", "nnnnssssnb",
         row->key, row->plugin_key, job->id, (uint64_t)job->uid, job->slurm_job, job->pod, job->tag,
         job->outcome, job->ended_unix_ms ?: now_unix_ms(), &row->message);
@@ -312,7 +351,8 @@ static void prune(struct store *store)
         execute(store, "DELETE FROM events WHERE rowid IN (SELECT rowid FROM events ORDER BY rowid"
                        " LIMIT (SELECT count(*) / 10 + 1 FROM events));"
                        "DELETE FROM jobs WHERE rowid IN (SELECT rowid FROM jobs WHERE outcome != ''"
-                       " ORDER BY rowid LIMIT (SELECT count(*) / 10 + 1 FROM jobs));");
+                       " ORDER BY rowid LIMIT (SELECT count(*) / 10 + 1 FROM jobs));"
+                       "DELETE FROM counted WHERE key NOT IN (SELECT key FROM jobs);");
         deleted = sqlite3_total_changes(store->database) - before;
     }
     if (shrinks)
@@ -360,6 +400,32 @@ static void *read_messages(struct store *store, struct scratch *scratch, sqlite3
     return messages;
 }
 
+static void read_accounts(struct store *store, struct scratch *scratch, const uid_t *viewer,
+                          Ferry__Report *report)
+{
+    uint64_t most = RUN(store, "SELECT count(*) FROM accounts", "");
+    sqlite3_stmt *rows =
+        prepare(store, "SELECT * FROM accounts WHERE ? IN (-1, uid) ORDER BY kind DESC, name", "n",
+                viewer ? (uint64_t)*viewer : UINT64_MAX);
+    report->accounts = scratch_alloc(scratch, most, sizeof(Ferry__Account *));
+    while (report->n_accounts < most && next_row(store, rows)) {
+        Ferry__Account *account = report->accounts[report->n_accounts++] =
+            scratch_message(scratch, &ferry__account__descriptor);
+        account->kind =
+            scratch_text(scratch, "%s", (const char *)sqlite3_column_text(rows, 0) ?: "");
+        account->name =
+            scratch_text(scratch, "%s", (const char *)sqlite3_column_text(rows, 1) ?: "");
+        account->since_unix_ms = number_at(rows, 3);
+        account->processes = number_at(rows, 4);
+        account->traffic = scratch_message(scratch, &ferry__traffic__descriptor);
+        account->traffic->bytes_sent = number_at(rows, 5);
+        account->traffic->bytes_received = number_at(rows, 6);
+        account->traffic->messages_sent = number_at(rows, 7);
+        account->traffic->messages_received = number_at(rows, 8);
+    }
+    sqlite3_finalize(rows);
+}
+
 bool store_recall(struct store *store, struct scratch *scratch, const Ferry__Recall *request,
                   const uid_t *viewer, ProtobufCBinaryData *packed, struct error *why)
 {
@@ -385,6 +451,8 @@ bool store_recall(struct store *store, struct scratch *scratch, const Ferry__Rec
                     " (SELECT id FROM jobs WHERE " IS_THE_JOB ")) ORDER BY rowid DESC LIMIT ?3",
                     "nsn", since, request->job, filters ? UINT64_MAX : (uint64_t)LATEST_EVENTS),
             &ferry__event__descriptor, &report.n_events, &more);
+    if (request->accounts)
+        read_accounts(store, scratch, viewer, &report);
     report.more = more;
     *packed = scratch_pack(scratch, &report.base);
     return finish(store, why);

@@ -8,6 +8,7 @@
 #include "daemon/engine/engine.h"
 #include "daemon/job/devices.h"
 #include "daemon/job/regions.h"
+#include "daemon/job/share.h"
 #include "daemon/job/step.h"
 #include "daemon/memory/guard.h"
 #include "daemon/node/events.h"
@@ -102,6 +103,8 @@ void job_run(struct job *job)
         wind_down(job);
     else if (job->wanted_nics & ~job->nics)
         regions_extend(job);
+    else if (job->needs_review)
+        share_review(job, NULL);
     else
         job_pause(job, false);
 }

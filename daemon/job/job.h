@@ -24,6 +24,14 @@ enum {
     WALKS_REMEMBERED = 64
 };
 
+struct job_variables {
+    /* Any of enum job_variable. */
+    unsigned honoured;
+    /* -1 if it has none. */
+    int traffic_class;
+    uint64_t unwanted_nics;
+};
+
 struct job {
     struct list in_node;
     struct node *node;
@@ -34,7 +42,10 @@ struct job {
     struct local_client *client;
     struct memory_owner owner;
     struct job_record record;
+    /* The class that it asked for, and whether its user may have it: see share.h. */
     char job_class[64];
+    bool is_in_class, needs_review;
+    struct job_variables variables;
     uint32_t version;
     enum write_order order;
     /* An earlier daemon had it. If this one cannot give it all that it had, that is the reason. */

@@ -1,5 +1,6 @@
 job = declare_dependency(
   link_with: static_library('job',
-    'devices.c', 'heartbeat.c', 'job.c', 'record.c', 'regions.c', 'step.c', 'welcome.c',
+    'devices.c', 'heartbeat.c', 'job.c', 'record.c', 'regions.c', 'share.c', 'step.c',
+    'variables.c', 'welcome.c',
     dependencies: node),
   dependencies: node)

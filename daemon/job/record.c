@@ -41,6 +41,8 @@ void job_record_restore(struct job_record *record, const Ferry__Job *earlier)
 {
     record->started_unix_ms = earlier->started_unix_ms;
     record->stalls = earlier->stalls;
+    record->faults = earlier->faults;
+    record->failovers = earlier->failovers;
     record->verdict = scratch_keep(&record->verdict_memory,
                                    earlier->last_verdict ? &earlier->last_verdict->base : NULL);
     for (size_t i = 0; i < earlier->n_peers; i++) {

@@ -39,7 +39,10 @@ struct job_record {
     /* The part of all its traffic that earlier daemons carried. */
     struct traffic carried_before;
     uint64_t mechanisms[MECHANISMS_COUNTED];
+    char job_class[64];
     unsigned weight;
+    uint64_t cap;
+    unsigned faults, failovers;
     struct error last_error;
 
     /* NULL while it runs. */

@@ -4,29 +4,30 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "daemon/base/alloc.h"
-#include "daemon/job/step.h"
+#include "daemon/job/share.h"
+#include "daemon/job/variables.h"
 #include "daemon/node/job_defaults.h"
 #include "proto/version.h"
 
-static unsigned find_weight(const struct weight_list *list, const char *name)
+static void gather_warnings(const struct job *job, struct error *warning)
 {
-    for (unsigned i = 0; i < list->count; i++)
-        if (strcasecmp(list->entries[i].name, name) == 0)
-            return list->entries[i].weight;
-    return 0;
+    const struct node *node = job->node;
+    struct error of_class;
+    if (node->discovery->tcp_fallback.text[0])
+        error_set(warning, ERROR_SYSTEM, TCP_FALLBACK_WARNING, node->discovery->tcp_fallback.text);
+    else if (node->awaits_gpu_trial)
+        error_set(warning, ERROR_SYSTEM,
+                  "this job goes without GPUDirect, which ferryd is still trying out");
+    if (share_explain_class(job, &of_class))
+        error_reword(warning, "%s%s%s", of_class.text, *warning->text ? "; and " : "",
+                     warning->text);
 }
 
-void job_apply_settings(struct job *job)
+/* A job that resumes has its devices already, but takes a Welcome with no NIC for an error. */
+static bool is_offered(const struct job *job, unsigned nic)
 {
-    const struct settings *settings = &job->node->settings;
-    char uid[16];
-    snprintf(uid, sizeof uid, "%u", job->owner.uid);
-    unsigned weight = find_weight(&settings->shares.classes, job->job_class);
-    weight = weight ? weight : find_weight(&settings->shares.users, job->record.identity.user);
-    weight = weight ? weight : find_weight(&settings->shares.users, uid);
-    job->job_ctx->weight = job->record.weight = weight ? weight : 1;
-    job->job_ctx->max_message = (unsigned)settings->limits.message_size;
+    return node_offers_nic(job->node, nic) &&
+           (job->resumed || !(job->variables.unwanted_nics >> nic & 1));
 }
 
 static void send_welcome(struct job *job)
@@ -37,7 +38,7 @@ static void send_welcome(struct job *job)
     unsigned count = 0;
     job->nic_count = node->nic_count;
     for (unsigned index = 0; index < node->nic_count; index++) {
-        if (!node_offers_nic(node, index))
+        if (!is_offered(job, index))
             continue;
         struct nic *nic = &node->nics[index];
         unsigned i = count++;
@@ -62,12 +63,11 @@ static void send_welcome(struct job *job)
     welcome.nics = list;
     welcome.deadline_ms = node_deadline_ms(node);
     struct error warning = {0};
-    if (node->discovery->tcp_fallback.text[0])
-        error_set(&warning, ERROR_SYSTEM, TCP_FALLBACK_WARNING, node->discovery->tcp_fallback.text);
-    else if (node->awaits_gpu_trial)
-        error_set(&warning, ERROR_SYSTEM,
-                  "this job goes without GPUDirect, which ferryd is still trying out");
+    gather_warnings(job, &warning);
     welcome.warning = warning.text;
+    welcome.honours_traffic_class = !!(job->variables.honoured & JOB_SETS_TRAFFIC_CLASS);
+    welcome.honours_service_level = !!(job->variables.honoured & JOB_SETS_SERVICE_LEVEL);
+    welcome.honours_nics = !!(job->variables.honoured & JOB_SETS_NICS);
     struct job_defaults defaults;
     welcome.platform = job_defaults_describe(&defaults, node);
 
@@ -76,11 +76,6 @@ static void send_welcome(struct job *job)
     reply.welcome = &welcome;
     local_client_reply(job->client, &reply, node->pidfd);
     job->welcomed = true;
-}
-
-static void read_identity(struct job *job)
-{
-    identity_read(job->task, job->owner.pid, job->owner.uid);
 }
 
 static void say_whose(struct job_record *record)
@@ -93,11 +88,8 @@ static void say_whose(struct job_record *record)
 
 static void welcome(struct job *job)
 {
-    job->record.identity = *(struct identity *)job->task;
-    free(job->task);
     say_whose(&job->record);
     job_note_change(job);
-    job_apply_settings(job);
     if (!job_is_ending(job))
         send_welcome(job);
 }
@@ -150,13 +142,19 @@ bool job_start(struct local_client *client, const Ferry__Hello *hello, struct er
                       hello->release, hello->oldest_version, hello->newest_version, FERRY_VERSION,
                       CLIENT_VERSION_OLDEST, CLIENT_VERSION);
     bool is_gauge = client->pid && client->pid == node->gauge_pid;
-    if (node->draining && !hello->resuming && !is_gauge)
-        return failed(why, ERROR_JOB_REFUSED,
-                      "this node is draining and takes no new jobs; `ferryctl undrain` ends that");
+    if (node->drain.on && !hello->resuming && !is_gauge)
+        return failed(
+            why, ERROR_JOB_REFUSED,
+            "this node is draining and takes no new jobs%s%s; `ferryctl undrain` ends that",
+            *node->drain.reason ? ": " : "", node->drain.reason);
     if (!node->nic_count)
         return failed(why, ERROR_NIC, "this node has no usable NIC; `ferryctl nics` says why");
+    struct job_variables variables;
+    if (!job_variables_read(&variables, node, hello, why))
+        return false;
 
     struct job *job = client->job = job_new(node);
+    job->variables = variables;
     job->client = client;
     job->version = version;
     job->resumed = hello->resuming;
@@ -175,7 +173,6 @@ bool job_start(struct local_client *client, const Ferry__Hello *hello, struct er
         job->key = node_random(node);
     }
     enlist(job);
-    job->task = NEW(struct identity);
-    job_offload(job, read_identity, welcome);
+    share_review(job, welcome);
     return true;
 }

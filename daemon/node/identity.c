@@ -1,14 +1,21 @@
 #include "daemon/node/identity.h"
 
 #include <fcntl.h>
+#include <grp.h>
+#include <limits.h>
 #include <pwd.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
+
+#include "daemon/base/alloc.h"
 
 enum {
     CONTAINER_ID_DIGITS = 64,
     SHORT_ID_DIGITS = 12,
+    /* A group's entry lists all of its members. */
+    GROUP_ENTRY_SIZE = 4 << 20,
 };
 
 static void read_proc(pid_t pid, const char *name, char *text, size_t size)
@@ -54,4 +61,35 @@ void identity_read(struct identity *identity, pid_t pid, uid_t uid)
     read_proc(pid, "comm", identity->process, sizeof identity->process);
     read_proc(pid, "cgroup", text, sizeof text);
     identity_parse_cgroup(identity, text);
+}
+
+static bool find_group(const char *name, gid_t *gid)
+{
+    char *end;
+    *gid = (gid_t)strtoul(name, &end, 10);
+    if (!*end)
+        return true;
+    char *text = alloc_zeroed(GROUP_ENTRY_SIZE, 1);
+    struct group entry, *found = NULL;
+    if (getgrnam_r(name, &entry, text, GROUP_ENTRY_SIZE, &found) == 0 && found)
+        *gid = found->gr_gid;
+    free(text);
+    return found;
+}
+
+bool identity_is_in_group(uid_t uid, const char *group)
+{
+    char text[8192];
+    struct passwd entry, *user = NULL;
+    gid_t wanted;
+    if (getpwuid_r(uid, &entry, text, sizeof text, &user) != 0 || !user ||
+        !find_group(group, &wanted))
+        return false;
+    int count = NGROUPS_MAX;
+    gid_t *gids = alloc_zeroed(NGROUPS_MAX, sizeof *gids);
+    count = getgrouplist(user->pw_name, user->pw_gid, gids, &count);
+    while (count > 0 && gids[count - 1] != wanted)
+        count--;
+    free(gids);
+    return count > 0;
 }

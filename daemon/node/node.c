@@ -15,13 +15,13 @@ unsigned node_usable_nic_count(const struct node *node)
 {
     unsigned count = 0;
     for (unsigned i = 0; i < node->nic_count; i++)
-        count += !node->nics[i].dormant;
+        count += nic_is_usable(&node->nics[i]);
     return count;
 }
 
 bool node_offers_nic(const struct node *node, unsigned nic)
 {
-    return !node->nics[nic].dormant || !node_usable_nic_count(node);
+    return nic_is_usable(&node->nics[nic]) || !node_usable_nic_count(node);
 }
 
 int node_find_nic(const struct node *node, const Ferry__NicKey *key)

@@ -12,6 +12,7 @@
 
 enum {
     GPU_MECHANISMS = 3,
+    DRAIN_REASON_SIZE = 256,
     MECHANISMS_COUNTED = MECHANISM_GPU_STAGED + 1,
 };
 
@@ -36,6 +37,12 @@ struct gpu_verdict {
     struct error why;
 };
 
+/* An operator's order that the node take no new jobs, or that a NIC carry no traffic. */
+struct drain {
+    bool on;
+    char reason[DRAIN_REASON_SIZE];
+};
+
 /* A NIC with a fabric. Its index is the same in the engine. */
 struct nic {
     struct nic_info info;
@@ -44,6 +51,7 @@ struct nic {
     struct gpu_verdict gpu[GPU_MECHANISMS];
     /* Down ever since the start: perhaps in a flap, perhaps with no cable. */
     bool dormant;
+    struct drain drain;
     /* Jobs' devices that have it, and while there are any, their home worker. */
     unsigned devices, home;
     uint64_t flaps, faults, flapped_at, faulted_at;
@@ -90,6 +98,10 @@ struct legacy_fabric {
 struct node {
     struct platform *platform;
     struct settings settings;
+    const char *settings_path;
+    /* What the last good reload read, or NULL; and why the last reload failed, if it did. */
+    struct settings *reloaded;
+    struct error reload_failure;
     const struct discovery *discovery;
     struct nic nics[NICS_MAX];
     unsigned nic_count;
@@ -112,12 +124,13 @@ struct node {
     int pidfd;
     bool maps_host_memory;
     struct error host_memory_why;
-    bool draining, stopping;
+    struct drain drain;
+    bool stopping;
     /* Each has a code while it lasts (lacks.h). */
     struct error lacks[LACKS];
     uint64_t fds_counted_at;
 
-    struct list jobs, ended_jobs, users, peers;
+    struct list jobs, ended_jobs, users, peers, caps;
     unsigned ended_job_count, unauthenticated_count, probe_count;
     /* Owns the probes' connections. It has no process. */
     struct job *prober;
@@ -158,7 +171,11 @@ struct node {
 /* False if the node has as many as it can use. */
 bool node_add_nic(struct node *node, const struct discovered_nic *found);
 
-/* Those that are not dormant. */
+static inline bool nic_is_usable(const struct nic *nic)
+{
+    return !nic->dormant && !nic->drain.on;
+}
+
 unsigned node_usable_nic_count(const struct node *node);
 /* Whether new jobs hear of it. A job that resumes may name any NIC. */
 bool node_offers_nic(const struct node *node, unsigned nic);

@@ -9,6 +9,7 @@
 #include "daemon/base/mailbox.h"
 #include "proto/admin.pb-c.h"
 
+struct drain;
 struct local_client;
 struct orderer;
 struct peer;
@@ -37,8 +38,10 @@ struct platform {
     /* Of a client's: it has yet to read something that was sent to it. */
     bool (*has_unread)(struct channel *channel);
     void (*hang_up)(struct channel *channel);
-    /* So that a restart does not end a drain. */
-    void (*remember_drain)(struct platform *platform, bool draining);
+    /* So that a restart does not end a drain. `nic` is NULL for the node's. May be NULL. */
+    void (*remember_drain)(struct platform *platform, const char *nic, const struct drain *drain);
+    /* Reads the settings again, and notes the outcome in the node. May be NULL. */
+    void (*reload)(struct platform *platform);
     /* Brings the node's LACK_FDS up to date. May be NULL. */
     void (*count_fds)(struct platform *platform);
     /* Answers from the history, now or later. May be NULL. */

@@ -2,6 +2,7 @@
 
 #include "daemon/memory/map_helper.h"
 #include "daemon/node/lacks.h"
+#include "daemon/server/drains.h"
 #include "daemon/server/supplies.h"
 
 enum {
@@ -33,7 +34,9 @@ static void finish_looking(struct work_item *item)
     health->running = false;
     if (node->lacks[LACK_DISK].code && !health->disk.code) {
         runtime_dir_save(health->dir, "peer-port", node->address.port);
-        runtime_dir_save(health->dir, "draining", node->draining);
+        drain_save(health->dir, NULL, &node->drain);
+        for (unsigned i = 0; i < node->nic_count; i++)
+            drain_save(health->dir, node->nics[i].info.name, &node->nics[i].drain);
     }
     lack_set(node, LACK_MEMORY, &health->memory);
     lack_set(node, LACK_LOCKED_MEMORY, &health->locked_memory);

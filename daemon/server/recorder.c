@@ -254,6 +254,11 @@ void recorder_recall(struct recorder *recorder, struct local_client *client,
     struct recall *recall = NEW(struct recall);
     recall->uid = client->uid;
     recall->is_admin = client->is_admin;
+    /* So that the totals are those of now, and not of the last save. */
+    LIST_EACH (struct job, job, &recorder->node->jobs, in_node)
+        if (request->accounts && job->welcomed &&
+            (client->is_admin || job->owner.uid == client->uid))
+            job_note_change(job);
     recall->request = scratch_keep(&recall->scratch, &request->base);
     local_client_hold(client, &recall->client);
     /* An operator does not queue behind users. */
@@ -285,7 +290,7 @@ bool recorder_run(struct recorder *recorder, bool node_has_stopped)
     if (recorder->is_busy || !(recorder->filling->bytes || is_asked || node_has_stopped))
         return false;
     recorder->is_last = node_has_stopped && !is_asked;
-    if (is_asked)
+    if (is_asked && list_is_empty(&recorder->node->changed_jobs))
         recorder->recall = LIST_POP(&recorder->recalls, struct recall, in_recorder);
     submit(recorder, write_and_recall, finish_batch);
     return false;

@@ -31,25 +31,43 @@ enum {
 
 static const char *const socket_names[] = {ADMIN_SOCKET, CLIENT_SOCKET};
 
+bool runtime_dir_load_text(const struct runtime_dir *dir, const char *name, char *text, size_t size)
+{
+    int fd = openat(dir->fd, name, O_RDONLY | O_CLOEXEC | O_NOFOLLOW);
+    ssize_t length = fd < 0 ? 0 : read(fd, text, size - 1);
+    if (fd >= 0)
+        close(fd);
+    text[length > 0 ? length : 0] = '\0';
+    text[strcspn(text, "\n")] = '\0';
+    return fd >= 0;
+}
+
+void runtime_dir_save_text(const struct runtime_dir *dir, const char *name, const char *text)
+{
+    if (!text) {
+        unlinkat(dir->fd, name, 0);
+        return;
+    }
+    /* Over the old line, so that a crash leaves one or the other. */
+    int fd = openat(dir->fd, name, O_WRONLY | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0644);
+    if (fd < 0 || dprintf(fd, "%s\n", text) < 0)
+        log_warning("cannot write %s/%s: %s", dir->path, name, strerror(errno));
+    if (fd >= 0)
+        close(fd);
+}
+
 unsigned runtime_dir_load(const struct runtime_dir *dir, const char *name)
 {
-    char text[16] = "";
-    int fd = openat(dir->fd, name, O_RDONLY | O_CLOEXEC | O_NOFOLLOW);
-    if (fd < 0)
-        return 0;
-    ssize_t length = read(fd, text, sizeof text - 1);
-    close(fd);
-    return length > 0 ? (unsigned)strtoul(text, NULL, 10) : 0;
+    char text[16];
+    runtime_dir_load_text(dir, name, text, sizeof text);
+    return (unsigned)strtoul(text, NULL, 10);
 }
 
 void runtime_dir_save(const struct runtime_dir *dir, const char *name, unsigned value)
 {
-    /* Over the old value, at one width, so that a crash leaves one or the other. */
-    int fd = openat(dir->fd, name, O_WRONLY | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0644);
-    if (fd < 0 || dprintf(fd, "%10u\n", value) < 0)
-        log_warning("cannot write %s/%s: %s", dir->path, name, strerror(errno));
-    if (fd >= 0)
-        close(fd);
+    char text[16];
+    snprintf(text, sizeof text, "%10u", value);
+    runtime_dir_save_text(dir, name, text);
 }
 
 /* Whole or not at all, since a job may be reading the last one. */

@@ -37,6 +37,11 @@ int listen_at(struct socket_address *address, bool may_be_absent);
 unsigned runtime_dir_load(const struct runtime_dir *dir, const char *name);
 void runtime_dir_save(const struct runtime_dir *dir, const char *name, unsigned value);
 
+/* The same for a line of text. Loading is false if there is none, and saving NULL removes it. */
+bool runtime_dir_load_text(const struct runtime_dir *dir, const char *name, char *text,
+                           size_t size);
+void runtime_dir_save_text(const struct runtime_dir *dir, const char *name, const char *text);
+
 /* Leaves jobs a copy of `file` if that is not empty, or else `text` if that is not NULL. */
 bool runtime_dir_offer_topology(const struct runtime_dir *dir, const char *file, const char *text,
                                 struct error *why);

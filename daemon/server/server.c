@@ -7,12 +7,10 @@
 #include <stdlib.h>
 #include <sys/eventfd.h>
 #include <sys/random.h>
-#include <sys/resource.h>
 #include <sys/syscall.h>
 #include <systemd/sd-daemon.h>
 #include <unistd.h>
 
-#include "common/topology/sysfs.h"
 #include "daemon/admin/query.h"
 #include "daemon/base/alloc.h"
 #include "daemon/base/log.h"
@@ -22,6 +20,7 @@
 #include "daemon/node/events.h"
 #include "daemon/node/placement.h"
 #include "daemon/server/counter_watch.h"
+#include "daemon/server/drains.h"
 #include "daemon/server/gauges.h"
 #include "daemon/server/health.h"
 #include "daemon/server/listeners.h"
@@ -29,6 +28,7 @@
 #include "daemon/server/nic_scan.h"
 #include "daemon/server/offload.h"
 #include "daemon/server/recorder.h"
+#include "daemon/server/reload.h"
 
 enum {
     STOP_TIMEOUT_MS = 10000,
@@ -88,9 +88,10 @@ static struct channel *platform_dial(struct platform *platform,
     return channel_dial(&server_of(platform)->channels, address, peer);
 }
 
-static void platform_remember_drain(struct platform *platform, bool draining)
+static void platform_remember_drain(struct platform *platform, const char *nic,
+                                    const struct drain *drain)
 {
-    runtime_dir_save(server_of(platform)->parts->runtime_dir, "draining", draining);
+    drain_save(server_of(platform)->parts->runtime_dir, nic, drain);
 }
 
 static void platform_count_fds(struct platform *platform)
@@ -176,44 +177,11 @@ static void on_watchdog(uv_timer_t *timer)
         log_error("a worker is stuck");
 }
 
-static void hold_registrations(struct settings *settings, unsigned long most, const char *to)
+static void platform_reload(struct platform *platform)
 {
-    if (most && most < settings->limits.registrations) {
-        log_debug("limits.registrations is held to %lu, %s", most, to);
-        settings->limits.registrations = (unsigned)most;
-    }
-}
-
-/* A registration holds a mapping or a dma-buf, and a daemon with none of those left cannot run. */
-static void fit_limits_to_kernel(struct settings *settings)
-{
-    struct rlimit files;
-    hold_registrations(settings,
-                       (unsigned long)sysfs_number("/proc/sys/vm", "max_map_count", 0) / 2,
-                       "half of vm.max_map_count");
-    if (getrlimit(RLIMIT_NOFILE, &files) == 0)
-        hold_registrations(settings, files.rlim_cur / 4 * 3,
-                           "three quarters of the limit on open files");
-}
-
-static void reload(struct server *server)
-{
-    struct settings *loaded = NEW(struct settings);
-    struct event_subject none = {0};
-    struct error why;
+    struct server *server = server_of(platform);
     sd_notifyf(0, "RELOADING=1\nMONOTONIC_USEC=%" PRIu64, clock_now() / MICROSECOND);
-    if (!settings_load(loaded, server->parts->source, &why))
-        events_add(&server->node, EVENT_ERROR, &(struct event_subject){.code = why.code},
-                   "keeping the old settings: %s", why.text);
-    else if (!settings_apply_reload(&server->node.settings, loaded, &why))
-        events_add(&server->node, EVENT_RELOAD, &none, "reloaded, but these need a restart: %s",
-                   why.text);
-    else
-        events_add(&server->node, EVENT_RELOAD, &none, "reloaded the settings");
-    free(loaded);
-    log_set_level(server->node.settings.log.level);
-    fit_limits_to_kernel(&server->node.settings);
-    control_apply_settings(&server->node);
+    reload_settings(&server->node, server->parts->source);
     channels_apply_keys(&server->channels);
     gpu_direct_try_again(server->parts->gpu_direct);
     sd_notify(0, "READY=1");
@@ -227,15 +195,17 @@ static void on_signal(uv_signal_t *handle, int number)
     if (server->node.stopping)
         return;
     if (number == SIGHUP) {
-        reload(server);
+        platform_reload(&server->platform);
         return;
     }
     sd_notify(0, "STOPPING=1");
     begin_stopping(server);
 }
 
-static void watch_port(struct server *server, unsigned nic)
+static void adopt_nic(struct server *server, unsigned nic)
 {
+    server->node.nics[nic].drain =
+        drain_load(server->parts->runtime_dir, server->node.nics[nic].info.name);
     int fd = server->node.nics[nic].fabric->event_fd;
     if (fd >= 0 && uv_poll_init(&server->loop, &server->port_events[nic], fd) == 0)
         uv_poll_start(&server->port_events[nic], UV_READABLE, on_port_event);
@@ -244,7 +214,7 @@ static void watch_port(struct server *server, unsigned nic)
 static void on_new_nic(struct nic_scan *scan, unsigned nic)
 {
     struct server *server = CONTAINER_OF(scan, struct server, nic_scan);
-    watch_port(server, nic);
+    adopt_nic(server, nic);
     gpu_direct_try_again(server->parts->gpu_direct);
 }
 
@@ -260,7 +230,7 @@ static void watch_everything(struct server *server)
     uv_poll_init(loop, &server->mail, server->node.mailbox.wake_fd);
     uv_poll_start(&server->mail, UV_READABLE, on_mail);
     for (unsigned nic = 0; nic < server->node.nic_count; nic++)
-        watch_port(server, nic);
+        adopt_nic(server, nic);
     server->nic_scan =
         (struct nic_scan){&server->node, server->parts->discovery, .added = on_new_nic};
     nic_scan_start(&server->nic_scan, loop);
@@ -369,6 +339,7 @@ enum server_end server_run(const struct server_parts *parts, struct error *why)
                                          .has_unread = channel_has_unread,
                                          .hang_up = channel_hang_up,
                                          .remember_drain = platform_remember_drain,
+                                         .reload = platform_reload,
                                          .count_fds = platform_count_fds,
                                          .recall = platform_recall,
                                          .gauge = platform_gauge};
@@ -384,7 +355,8 @@ enum server_end server_run(const struct server_parts *parts, struct error *why)
     server->counters.node = node;
     node->platform = &server->platform;
     node->settings = *parts->settings;
-    fit_limits_to_kernel(&node->settings);
+    node->settings_path = settings_path(parts->source);
+    settings_fit_to_kernel(&node->settings);
     node->discovery = parts->discovery;
     node->address = parts->runtime_dir->advertised;
     node->address_is_strangers = parts->runtime_dir->advertises_stranger;
@@ -393,7 +365,7 @@ enum server_end server_run(const struct server_parts *parts, struct error *why)
     node->mailbox.wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     node->maps_host_memory = parts->maps_host_memory;
     node->host_memory_why = parts->host_memory_why;
-    node->draining = runtime_dir_load(parts->runtime_dir, "draining");
+    node->drain = drain_load(parts->runtime_dir, NULL);
     map_seed(node_random(node));
 
     bool served = false;
@@ -421,6 +393,7 @@ enum server_end server_run(const struct server_parts *parts, struct error *why)
     turns_free(&server->channels.turns);
     reserve_free(&server->channels.reserve);
     *parts->settings = node->settings;
+    free(node->reloaded);
     close(node->pidfd);
     close(node->mailbox.wake_fd);
     enum server_end end = !served            ? SERVER_FAILED

@@ -21,8 +21,6 @@ struct reading {
     /* The lines that inih has not seen yet; NULL after the last. */
     char *rest;
     int line;
-    /* The line that set each key, or 0. */
-    int set_at[KEY_COUNT];
     bool failed;
     struct error *why;
 };
@@ -68,15 +66,14 @@ static bool assign(struct reading *reading, const struct key *key, char *value)
 {
     if (!value_is_list(key))
         value[strcspn(value, ";")] = '\0';
-    struct settings before = *reading->settings;
-    if (!value_assign(reading->settings, key, value, reading->why))
+    uint64_t before = value_digest(reading->settings, key);
+    int set_at = reading->settings->written[key - settings_keys].line;
+    if (!value_assign(reading->settings, key, value, reading->line, reading->why))
         return false;
-    int *set_at = &reading->set_at[key - settings_keys];
-    if (*set_at && !value_equal(&before, reading->settings, key))
+    if (set_at > 0 && before != value_digest(reading->settings, key))
         return failed(reading->why, ERROR_SETTINGS, "%s.%s has another value on line %d; %s",
-                      key->section, key->name, *set_at,
+                      key->section, key->name, set_at,
                       value_is_list(key) ? "put the whole list on one line" : "keep only one");
-    *set_at = reading->line;
     return true;
 }
 

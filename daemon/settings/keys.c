@@ -89,6 +89,10 @@ const struct key settings_keys[] = {
         .meaning = "The InfiniBand service level."),
     KEY(nics, traffic_class, COUNT, "0", RANGE("0", "255"),
         .meaning = "The RoCE traffic class, which is four times the DSCP plus the ECN bits."),
+    KEY_AT(job_variables, nics, job_variables, JOB_VARIABLES, "none", WORDS(word_none), RELOADABLE,
+           .meaning =
+               "Which of NCCL_IB_TC, NCCL_IB_SL and NCCL_IB_HCA a job may set for itself, or "
+               "all. A job that sets another is told that it is ignored."),
     KEY(nics, retry_count, COUNT, "7", RANGE("0", "7"),
         .meaning = "How many times the NIC resends a packet before it reports a fault. Soft-RoCE "
                    "takes 7 to mean for ever."),
@@ -213,6 +217,15 @@ const struct key settings_keys[] = {
     KEY(shares, users, WEIGHTS, "none", RANGE("1", "1000"), WORDS(word_none), RELOADABLE,
         .meaning = "The users' weights, as NAME:WEIGHT pairs by user name or number, such as "
                    "ann:4, 1001:2."),
+    KEY(shares, members, MEMBERS, "none", WORDS(word_none), RELOADABLE,
+        .meaning = "Who may use a class, as CLASS:USER and CLASS:@GROUP pairs such as serving:ann, "
+                   "serving:@ops. A class that is not named here is open to everyone."),
+    KEY(shares, class_caps, RATES, "none", RANGE("1Mbit", "100Tbit"), WORDS(word_none), RELOADABLE,
+        .meaning = "The most that all of a class's jobs on this node may send, and also the most "
+                   "that they may receive, as NAME:RATE pairs such as batch:50Gbit."),
+    KEY(shares, user_caps, RATES, "none", RANGE("1Mbit", "100Tbit"), WORDS(word_none), RELOADABLE,
+        .meaning = "The same for all of a user's jobs, by user name or number. A job is held to "
+                   "both its user's cap and its class's."),
 
     KEY(waits, window, SECONDS, "10s", RANGE("2s", "1h"), RELOADABLE,
         .meaning = "The recent time by which `ferryctl why` judges slow links and late ranks. It "

@@ -5,22 +5,25 @@
 #include "daemon/settings/settings.h"
 
 enum value_type {
-    VALUE_COUNT,      /* unsigned */
-    VALUE_SIZE,       /* uint64_t */
-    VALUE_DURATION,   /* uint64_t; needs a unit */
-    VALUE_SECONDS,    /* uint64_t; a bare number is seconds */
-    VALUE_SWITCH,     /* bool */
-    VALUE_CHOICE,     /* an int or an enum */
-    VALUE_ADDRESS,    /* struct ip_address */
-    VALUE_LISTENER,   /* struct socket_address; the range is the port's */
-    VALUE_SUBNET,     /* struct subnet */
-    VALUE_PORT_RANGE, /* struct port_range */
-    VALUE_NICS,       /* struct name_list */
-    VALUE_SUBNETS,    /* struct subnet_list */
-    VALUE_CORES,      /* cpu_set_t */
-    VALUE_WEIGHTS,    /* struct weight_list; the range is each weight's */
-    VALUE_TEXT,       /* char[] */
-    VALUE_VARIABLES,  /* char[]: NAME=VALUE words */
+    VALUE_COUNT,         /* unsigned */
+    VALUE_SIZE,          /* uint64_t */
+    VALUE_DURATION,      /* uint64_t; needs a unit */
+    VALUE_SECONDS,       /* uint64_t; a bare number is seconds */
+    VALUE_SWITCH,        /* bool */
+    VALUE_CHOICE,        /* an int or an enum */
+    VALUE_ADDRESS,       /* struct ip_address */
+    VALUE_LISTENER,      /* struct socket_address; the range is the port's */
+    VALUE_SUBNET,        /* struct subnet */
+    VALUE_PORT_RANGE,    /* struct port_range */
+    VALUE_NICS,          /* struct name_list */
+    VALUE_SUBNETS,       /* struct subnet_list */
+    VALUE_CORES,         /* cpu_set_t */
+    VALUE_WEIGHTS,       /* struct share_list; the range is each weight's */
+    VALUE_RATES,         /* struct share_list; the range is each rate's */
+    VALUE_MEMBERS,       /* struct member_list */
+    VALUE_JOB_VARIABLES, /* unsigned */
+    VALUE_TEXT,          /* char[] */
+    VALUE_VARIABLES,     /* char[]: NAME=VALUE words */
 };
 
 /* Arrays of these end with a NULL word. */

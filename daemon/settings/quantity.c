@@ -1,6 +1,7 @@
 #include "daemon/settings/quantity.h"
 
 #include <ctype.h>
+#include <fnmatch.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
@@ -86,4 +87,21 @@ bool size_parse(const char *text, uint64_t *bytes)
     *bytes = amount_times(&amount, scale);
     /* Bytes have no fractions: the point in 4.096 was meant to group thousands. */
     return scale > 1 || (scale == 1 && !amount.has_point);
+}
+
+bool rate_parse(const char *text, uint64_t *bits)
+{
+    static const char prefixes[] = "KMGT";
+    struct amount amount;
+    if (!amount_parse(text, &amount) || !*amount.unit)
+        return false;
+    const char *prefix = strchr(prefixes, toupper((unsigned char)*amount.unit)),
+               *unit = amount.unit + 1;
+    if (!prefix)
+        return false;
+    uint64_t scale = 1000;
+    for (; prefix > prefixes; prefix--)
+        scale *= 1000;
+    *bits = amount_times(&amount, scale);
+    return fnmatch("@(b?(ps|/s)|[bB]it?(s)?(/s))", unit, FNM_EXTMATCH) == 0;
 }

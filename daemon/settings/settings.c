@@ -9,15 +9,21 @@
 #include "daemon/settings/file.h"
 #include "daemon/settings/value.h"
 
+const char *settings_path(const struct settings_source *source)
+{
+    return source->path ?: SETTINGS_FILE;
+}
+
 void settings_set_defaults(struct settings *settings)
 {
     struct error unused;
     memset(settings, 0, sizeof *settings);
     for (const struct key *key = settings_keys; key < settings_keys + KEY_COUNT; key++)
-        value_assign(settings, key, key->preset, &unused);
+        value_assign(settings, key, key->preset, FROM_DEFAULT, &unused);
 }
 
-static bool apply_override(struct settings *settings, const char *override, struct error *why)
+static bool apply_override(struct settings *settings, const char *override, int origin,
+                           struct error *why)
 {
     char *copy = alloc_copy(override, strlen(override) + 1), *value = copy;
     const char *name = text_trim(strsep(&value, "="));
@@ -26,7 +32,7 @@ static bool apply_override(struct settings *settings, const char *override, stru
         key = key_find("", name, why);
     else
         error_set(why, ERROR_SETTINGS, "expected SECTION.KEY=VALUE");
-    bool applied = key && value_assign(settings, key, value, why);
+    bool applied = key && value_assign(settings, key, value, origin, why);
     free(copy);
     return applied || failed(why, ERROR_SETTINGS, "-o %.80s: %s", override, why->text);
 }
@@ -36,25 +42,24 @@ static void confine_to_loopback(struct settings *settings)
     struct error unused;
     char metrics[48];
     snprintf(metrics, sizeof metrics, "metrics.listen=127.0.0.1:%u", settings->metrics.listen.port);
-    apply_override(settings, "nics.backend=tcp", &unused);
-    apply_override(settings, "nics.include=lo", &unused);
-    apply_override(settings, "peers.listen=127.0.0.1:0", &unused);
-    apply_override(settings, "peers.advertise=auto", &unused);
+    apply_override(settings, "nics.backend=tcp", FROM_LOOPBACK, &unused);
+    apply_override(settings, "nics.include=lo", FROM_LOOPBACK, &unused);
+    apply_override(settings, "peers.listen=127.0.0.1:0", FROM_LOOPBACK, &unused);
+    apply_override(settings, "peers.advertise=auto", FROM_LOOPBACK, &unused);
     if (settings->metrics.listen.port)
-        apply_override(settings, metrics, &unused);
+        apply_override(settings, metrics, FROM_LOOPBACK, &unused);
 }
 
 static bool read_sources(struct settings *settings, const struct settings_source *source,
                          struct error *why)
 {
     settings_set_defaults(settings);
-    const char *path = source->path ? source->path : SETTINGS_FILE;
-    if (!settings_read_file(settings, path, !source->path, why))
+    if (!settings_read_file(settings, settings_path(source), !source->path, why))
         return false;
     if (source->loopback)
         confine_to_loopback(settings);
     for (unsigned i = 0; i < source->override_count; i++)
-        if (!apply_override(settings, source->overrides[i], why))
+        if (!apply_override(settings, source->overrides[i], FROM_OPTION, why))
             return false;
     return cluster_keys_read(&settings->peers.keys, settings->peers.key_file, why);
 }
@@ -78,9 +83,9 @@ bool settings_apply_reload(struct settings *running, const struct settings *load
     *list = '\0';
     running->peers.keys = loaded->peers.keys;
     for (const struct key *key = settings_keys; key < settings_keys + KEY_COUNT; key++) {
-        if (key->reloadable)
+        if (key->reloadable || value_equal(running, loaded, key))
             value_copy(running, loaded, key);
-        else if (!value_equal(running, loaded, key))
+        else
             error_set(need_restart, ERROR_SETTINGS, "%s%s%s.%s", list, *list ? ", " : "",
                       key->section, key->name);
     }

@@ -11,7 +11,7 @@
 #include "daemon/settings/cluster_keys.h"
 
 enum {
-    KEY_COUNT = 49,
+    KEY_COUNT = 53,
     WORKERS_MAX = 32,
     SETTINGS_LIST_MAX = 64,
 };
@@ -31,19 +31,49 @@ struct port_range {
     uint16_t first, last;
 };
 
-/* NAME:WEIGHT pairs. */
-struct weight_list {
+/* Names, each with a weight or with a rate in bits a second. */
+struct share_list {
     unsigned count;
     struct {
         char name[64];
-        unsigned weight;
+        uint64_t amount;
     } entries[SETTINGS_LIST_MAX];
+};
+
+/* Classes, each with a user, or with @ and a group. A class may come several times. */
+struct member_list {
+    unsigned count;
+    struct {
+        char job_class[64], member[64];
+    } entries[SETTINGS_LIST_MAX];
+};
+
+/* Bits, for those of a job's variables that the site lets it set. */
+enum job_variable {
+    JOB_SETS_TRAFFIC_CLASS = 1,
+    JOB_SETS_SERVICE_LEVEL = 2,
+    JOB_SETS_NICS = 4,
+    JOB_VARIABLE_COUNT = 3,
+};
+
+/* By the number of the bit. */
+static const char *const job_variable_names[JOB_VARIABLE_COUNT] = {"NCCL_IB_TC", "NCCL_IB_SL",
+                                                                   "NCCL_IB_HCA"};
+
+/* Where a value came from, unless that is a line of the file. */
+enum {
+    FROM_DEFAULT = 0,
+    FROM_OPTION = -1,
+    FROM_LOOPBACK = -2,
+    FROM_KERNEL = -3,
 };
 
 struct settings {
     struct nic_options nics;
     /* nics.expected: with fewer usable NICs the node is unhealthy. 0 expects nothing. */
     unsigned expected_nics;
+    /* nics.job_variables: any of enum job_variable. */
+    unsigned job_variables;
     struct {
         struct socket_address listen;
         /* The address in handles. Unspecified takes the listener's, or the default route's. */
@@ -91,7 +121,8 @@ struct settings {
     } limits;
     /* A job's weight on a NIC: by its FERRY_CLASS, else by its user's name or number, else 1. */
     struct {
-        struct weight_list classes, users;
+        struct share_list classes, users, class_caps, user_caps;
+        struct member_list members;
     } shares;
     struct {
         /* The recent time that verdicts judge, and the wait that is reported unasked; 0 is never.
@@ -110,8 +141,11 @@ struct settings {
         /* A syslog level. */
         int level;
     } log;
-    /* Each key's value as it was written, for reports. It comes last. */
-    char texts[KEY_COUNT][256];
+    /* For reports, and last: each key's value as it was written, and where. */
+    struct written {
+        char text[1024];
+        int line;
+    } written[KEY_COUNT];
 };
 
 struct settings_source {
@@ -124,6 +158,7 @@ struct settings_source {
     unsigned override_count;
 };
 
+const char *settings_path(const struct settings_source *source);
 void settings_set_defaults(struct settings *settings);
 /* On failure `settings` is untouched, and `why` names the file, the line and the remedy. */
 bool settings_load(struct settings *settings, const struct settings_source *source,

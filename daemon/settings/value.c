@@ -62,6 +62,8 @@ static bool read_number(const struct key *key, const char *text, uint64_t *numbe
     switch (key->type) {
     case VALUE_SIZE:
         return size_parse(text, number);
+    case VALUE_RATES:
+        return rate_parse(text, number);
     case VALUE_DURATION:
         return duration_parse(text, number);
     case VALUE_SECONDS:
@@ -187,16 +189,38 @@ static bool append_cores(const struct key *key, char *text, void *field)
     return cores_parse(text, field);
 }
 
-static bool append_weight(const struct key *key, char *text, void *field)
+static bool append_member(const struct key *key, char *text, void *field)
 {
-    struct weight_list *list = field;
+    (void)key;
+    struct member_list *list = field;
+    unsigned at = list->count++;
+    return copy_name(list->entries[at].job_class, sizeof list->entries->job_class,
+                     strsep(&text, ":=")) &&
+           text && !strchr(text, ':') && strcmp(text, "@") != 0 &&
+           copy_name(list->entries[at].member, sizeof list->entries->member, text);
+}
+
+static bool append_job_variable(const struct key *key, char *text, void *field)
+{
+    (void)key;
+    unsigned named = 0;
+    for (unsigned bit = 0; bit < JOB_VARIABLE_COUNT; bit++)
+        if (strcasecmp(text, job_variable_names[bit]) == 0 || strcasecmp(text, "all") == 0)
+            named |= 1U << bit;
+    *(unsigned *)field |= named;
+    return named;
+}
+
+static bool append_share(const struct key *key, char *text, void *field)
+{
+    struct share_list *list = field;
     const char *name = strsep(&text, ":=");
     for (unsigned i = 0; i < list->count; i++)
         if (strcmp(list->entries[i].name, name) == 0)
             return false;
     unsigned at = list->count++;
     return text && copy_name(list->entries[at].name, sizeof list->entries[at].name, name) &&
-           parse_count(key, text, &list->entries[at].weight);
+           parse_quantity(key, text, &list->entries[at].amount);
 }
 
 static const struct {
@@ -219,8 +243,15 @@ static const struct {
     [VALUE_SUBNETS] = {append_subnet, "subnets such as 10.0.0.0/16, fd00::/8", true},
     [VALUE_CORES] = {append_cores, "cores from 0 to 1023 and ranges of them, such as 2-5, 58",
                      true},
-    [VALUE_WEIGHTS] = {append_weight, "NAME:WEIGHT pairs in ASCII, each name once, with weights",
+    [VALUE_WEIGHTS] = {append_share, "NAME:WEIGHT pairs in ASCII, each name once, with weights",
                        true},
+    [VALUE_RATES] = {append_share,
+                     "NAME:RATE pairs in ASCII, each name once, with rates in Mbit or Gbit", true},
+    [VALUE_MEMBERS] = {append_member,
+                       "CLASS:USER and CLASS:@GROUP pairs in ASCII, with commas between them",
+                       true},
+    [VALUE_JOB_VARIABLES] = {append_job_variable,
+                             "all, or any of NCCL_IB_TC, NCCL_IB_SL and NCCL_IB_HCA", true},
     [VALUE_TEXT] = {parse_text, "a text of under 1024 bytes", false},
     [VALUE_VARIABLES] = {parse_variables, "NCCL_NAME=VALUE in ASCII, with spaces between them",
                          false},
@@ -276,6 +307,20 @@ static void join_pairs(char *text, const char *joints)
     *out = '\0';
 }
 
+/* Makes "10 Gbit" one item. A pair has its colon before any space, so it is no unit. */
+static void join_units(char *text)
+{
+    char *out = text;
+    for (const char *in = text; *in; in++) {
+        const char *next = in + strspn(in, " \t");
+        if (next > in && out > text && isdigit((unsigned char)out[-1]) &&
+            isalpha((unsigned char)*next) && strcspn(next, ":=") >= strcspn(next, LIST_SEPARATORS))
+            in = next;
+        *out++ = *in;
+    }
+    *out = '\0';
+}
+
 static bool parse_item(const struct key *key, const char *text, void *field, struct error *why)
 {
     char *scratch = alloc_copy(text, strlen(text) + 1);
@@ -287,8 +332,12 @@ static bool parse_item(const struct key *key, const char *text, void *field, str
 static bool parse_list(const struct key *key, char *text, void *field, struct error *why)
 {
     _Static_assert((int)NAME_LIST_MAX == (int)SETTINGS_LIST_MAX, "one limit serves every list");
-    if (key->type == VALUE_WEIGHTS || key->type == VALUE_CORES)
-        join_pairs(text, key->type == VALUE_CORES ? "-" : ":=");
+    if (key->type == VALUE_CORES)
+        join_pairs(text, "-");
+    if (key->type == VALUE_WEIGHTS || key->type == VALUE_RATES || key->type == VALUE_MEMBERS)
+        join_pairs(text, ":=");
+    if (key->type == VALUE_RATES)
+        join_units(text);
     unsigned count = 0;
     for (const char *item; (item = strsep(&text, LIST_SEPARATORS));) {
         if (!*item)
@@ -311,10 +360,12 @@ static bool parse_value(const struct key *key, char *text, void *field, struct e
                               : parse_item(key, text, field, why);
 }
 
-bool value_assign(struct settings *settings, const struct key *key, const char *text,
+bool value_assign(struct settings *settings, const struct key *key, const char *text, int line,
                   struct error *why)
 {
-    snprintf(settings->texts[key - settings_keys], sizeof *settings->texts, "%s", text);
+    struct written *written = &settings->written[key - settings_keys];
+    *written = (struct written){.line = line};
+    snprintf(written->text, sizeof written->text, "%s", text);
     char *copy = alloc_copy(text, strlen(text) + 1);
     bool parsed = parse_value(key, unquote(text_trim(copy)), (char *)settings + key->offset, why);
     free(copy);
@@ -323,7 +374,7 @@ bool value_assign(struct settings *settings, const struct key *key, const char *
 
 void value_copy(struct settings *to, const struct settings *from, const struct key *key)
 {
-    memcpy(to->texts[key - settings_keys], from->texts[key - settings_keys], sizeof *to->texts);
+    to->written[key - settings_keys] = from->written[key - settings_keys];
     memcpy((char *)to + key->offset, (const char *)from + key->offset, key->size);
 }
 

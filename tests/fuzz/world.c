@@ -106,11 +106,6 @@ static void platform_hang_up(struct channel *channel)
         post(&channel->far->inbox, (struct letter){0});
 }
 
-static void platform_remember_drain(struct platform *platform, bool draining)
-{
-    (void)platform, (void)draining;
-}
-
 void world_start(void)
 {
     static struct platform platform = {.now = platform_now,
@@ -120,8 +115,7 @@ void world_start(void)
                                        .send = platform_send,
                                        .pause = platform_pause,
                                        .has_unread = platform_has_unread,
-                                       .hang_up = platform_hang_up,
-                                       .remember_drain = platform_remember_drain};
+                                       .hang_up = platform_hang_up};
     static struct fabric fabrics[NICS];
     static struct discovered_nic nics[NICS];
     static const struct discovery discovery = {.nics = nics, .count = NICS};

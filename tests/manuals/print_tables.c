@@ -17,6 +17,8 @@ static const char *kind_of(enum value_type type)
         return "choice";
     case VALUE_WEIGHTS:
         return "weights";
+    case VALUE_RATES:
+        return "rates";
     default:
         return "other";
     }

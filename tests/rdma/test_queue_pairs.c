@@ -134,6 +134,49 @@ static void a_job_is_told_which_variables_are_ignored(void)
     rank_run(FERRYD_RUN(NEAR), start_with_nccls_variables);
 }
 
+static const char *expected_device;
+
+static void connect_with_variables(void)
+{
+    struct net_properties_v12 properties;
+    int count;
+    job_start();
+    OK(job.net.devices(&count));
+    assert_int_equal(count, 1);
+    assert_int_equal(device_named(expected_device, &properties), 0);
+    struct loop loop = loop_open();
+    rank_pause();
+    loop_close(loop);
+}
+
+static void a_job_has_the_variables_that_the_site_allows(void)
+{
+    static const struct {
+        const char *machine, *nics, *device;
+    } cases[] = {{"roce-rails", "^mlx5_0", "mlx5_1"}, {"ib-rails", "=mlx5_0:1", "mlx5_0"}};
+    for (unsigned i = 0; i < COUNT(cases); i++) {
+        emu_start(cases[i].machine, NULL);
+        struct ferryd *ferryd = FERRYD_RUN(NEAR, "nics.include=all", "nics.job_variables=all");
+        setenv("NCCL_IB_TC", "106", 1);
+        setenv("NCCL_IB_SL", "3", 1);
+        setenv("NCCL_IB_HCA", cases[i].nics, 1);
+        expected_device = cases[i].device;
+        struct rank *rank = rank_start(ferryd, connect_with_variables);
+        CHECK(!unsetenv("NCCL_IB_TC") && !unsetenv("NCCL_IB_SL") && !unsetenv("NCCL_IB_HCA"));
+        rank_await(rank);
+        assert_int_equal(emu_qps("*", qps, COUNT(qps)), 2);
+        for (int end = 0; end < 2; end++) {
+            assert_string_equal(qps[end].nic, cases[i].device);
+            assert_int_equal(i ? qps[end].attr.ah_attr.sl : qps[end].attr.ah_attr.grh.traffic_class,
+                             i ? 3 : 106);
+        }
+        rank_resume(rank);
+        rank_finish(rank);
+        ferryd_stop(ferryd);
+        emu_stop();
+    }
+}
+
 static void flush_and_close(void)
 {
     void *flush;
@@ -301,6 +344,7 @@ int main(int argc, char **argv)
         CASE_IF(a_message_is_one_write_and_its_cts_takes_no_receive, needs_own_fabric),
         CASE_IF(a_hung_job_keeps_no_core_busy_and_goes_on_when_it_can, needs_own_fabric),
         CASE_IF(a_job_is_told_which_variables_are_ignored, needs_own_fabric),
+        CASE_IF(a_job_has_the_variables_that_the_site_allows, needs_own_fabric),
         CASE_IF(no_worker_waits_for_the_firmware, needs_own_fabric),
         CASE_IF(closing_connections_queries_no_port, needs_own_fabric),
         CASE_IF(a_burst_finds_receives_waiting, needs_own_fabric),

@@ -91,7 +91,7 @@ static void defaults(void **state)
     load("");
     assert_loaded_is(&expected);
     for (const struct key *key = settings_keys; key < settings_keys + KEY_COUNT; key++)
-        assert_true(value_assign(&loaded, key, key->preset, &why));
+        assert_true(value_assign(&loaded, key, key->preset, FROM_DEFAULT, &why));
 }
 
 static void every_key_reaches_its_field(void **state)
@@ -115,7 +115,12 @@ static void every_key_reaches_its_field(void **state)
         .engine = {4, .spin = 50 * MICROSECOND, 2 * SECOND, 1500 * MILLISECOND, 1 << 20},
         .gpu = {GPU_MODE_STAGED, 8 << 20},
         .limits = {UINT64_C(3) << 29, 11, 12, 13, 4096, 15},
-        .shares = {{2, {{"batch", 1}, {"serve", 1000}}}, {1, {{"1001", 5}}}},
+        .shares = {{2, {{"batch", 1}, {"serve", 1000}}},
+                   {1, {{"1001", 5}}},
+                   {1, {{"batch", 2500000000}}},
+                   {1, {{"ann", 100000000}}},
+                   {2, {{"serve", "ann"}, {"serve", "@ops"}}}},
+        .job_variables = JOB_SETS_TRAFFIC_CLASS | JOB_SETS_NICS,
         .waits = {20 * SECOND, 300 * SECOND},
         .history = {2 << 20},
         .log = {LOG_DEBUG},
@@ -145,13 +150,15 @@ static void every_key_reaches_its_field(void **state)
         "[limits]\npinned_bytes=1.5GiB\nregistrations=11\nconnections=12\nfds=13\n"
         "message_size=4096\nstrangers=15\n"
         "[shares]\nclasses=batch:1,serve:1000\nusers=1001:5\n"
+        "class_caps=batch:2.5Gbit\nuser_caps=ann:100Mbit\nmembers=serve:ann,serve:@ops\n"
+        "[nics]\njob_variables=NCCL_IB_TC,NCCL_IB_HCA\n"
         "[metrics]\nlisten=127.0.0.1:9483\n[log]\nlevel=debug\n");
     assert_loaded_is(&expected);
     assert_string_equal(gpu_mode_name(loaded.gpu.mode), "staged");
     assert_string_equal(gpu_mode_name(GPU_MODE_OFF), "off");
     const struct key *variables = key_find("platform", "variables", &why);
-    assert_false(value_assign(&loaded, variables, "NCCL_A=1 LD_PRELOAD=x.so", &why));
-    assert_false(value_assign(&loaded, variables, "NCCL_A = 1", &why));
+    assert_false(value_assign(&loaded, variables, "NCCL_A=1 LD_PRELOAD=x.so", 1, &why));
+    assert_false(value_assign(&loaded, variables, "NCCL_A = 1", 1, &why));
 }
 
 static void files_as_people_save_them(void **state)
@@ -221,6 +228,10 @@ static void values_as_people_write_them(void **state)
         {"nics.include", "a,b", "['a', 'b']"},
         {"nics.include", "all", ""},
         {"shares.users", "ann:2,bo:3", "\"ann\" : 2  bo=3"},
+        {"shares.user_caps", "ann:10Gbit,bo:1Gbit", "ann : 10 Gb/s bo=1000 Mbps"},
+        {"shares.user_caps", "ann:500Mbit", "ann:0.5gbit/s"},
+        {"shares.members", "a:bo,a:@c", "a : bo  'a' = @c"},
+        {"nics.job_variables", "all", "nccl_ib_sl NCCL_IB_HCA, NCCL_IB_TC"},
         {"log.level", "warning", "WARN"},
     };
     char line[100];
@@ -277,6 +288,12 @@ static void bad_values_get_the_remedy(void **state)
         {"nics.include = ^mlx5_0", "not patterns"},
         {"nics.include = mlx5_0;mlx5_1", "commas"},
         {"shares.users = ann", "NAME:WEIGHT"},
+        {"shares.user_caps = ann:10", "in Mbit or Gbit"},
+        {"shares.user_caps = ann:10GB/s", "in Mbit or Gbit"},
+        {"shares.user_caps = ann:10G", "in Mbit or Gbit"},
+        {"shares.class_caps = batch:0Gbit", "from 1Mbit"},
+        {"shares.members = serve:ann, bo", "CLASS:USER"},
+        {"nics.job_variables = NCCL_IB_PKEY", "NCCL_IB_TC"},
         {"shares.users = ann:1001", "from 1 to 1000"},
         {"shares.users = ann:1, ann:2", "each name once"},
         {"log.level = \x1b[2J", "\"?[2J\""},

@@ -168,11 +168,6 @@ static bool platform_has_unread(struct channel *channel)
     return !list_is_empty(&channel->other->inbox);
 }
 
-static void platform_remember_drain(struct platform *platform, bool draining)
-{
-    (void)platform, (void)draining;
-}
-
 struct channel *machine_call(struct machine *machine, pid_t pid, bool as_admin,
                              struct timer *reader)
 {
@@ -341,8 +336,7 @@ void daemon_start(struct machine *machine)
                                          .send = platform_send,
                                          .pause = platform_pause,
                                          .has_unread = platform_has_unread,
-                                         .hang_up = channel_close,
-                                         .remember_drain = platform_remember_drain};
+                                         .hang_up = channel_close};
     task_init(&daemon->control, &daemon->process, boot);
     timer_set(&daemon->control.timer, world.now + machine->downtime);
 }

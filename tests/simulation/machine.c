@@ -1,9 +1,11 @@
 #include "tests/simulation/machine.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "daemon/node/events.h"
+#include "daemon/settings/value.h"
 #include "tests/simulation/daemon.h"
 #include "tests/simulation/rank.h"
 #include "tests/simulation/stream.h"
@@ -92,19 +94,44 @@ static void ignore(struct timer *timer)
     (void)timer;
 }
 
-struct channel *machine_ping(struct machine *machine, const char *address)
+static struct channel *ask_as_operator(struct machine *machine, const Ferry__Request *request)
 {
     struct timer *reader = WORLD_NEW(struct timer);
     reader->fire = ignore;
     struct channel *channel = machine_call(machine, 0, true, reader);
+    if (channel)
+        channel_put(channel, &request->base);
+    return channel;
+}
+
+struct channel *machine_ping(struct machine *machine, const char *address)
+{
     Ferry__Ping ping = FERRY__PING__INIT;
     Ferry__Request request = FERRY__REQUEST__INIT;
     ping.address = (char *)address;
     request.kind_case = FERRY__REQUEST__KIND_PING;
     request.ping = &ping;
-    if (channel)
-        channel_put(channel, &request.base);
-    return channel;
+    return ask_as_operator(machine, &request);
+}
+
+struct channel *machine_drain(struct machine *machine, const struct card *card, bool on)
+{
+    Ferry__Drain drain = FERRY__DRAIN__INIT;
+    Ferry__DrainNic of_nic = FERRY__DRAIN_NIC__INIT;
+    Ferry__Request request = FERRY__REQUEST__INIT;
+    drain.on = on;
+    of_nic.nic = (char *)card->info.name;
+    of_nic.drain = &drain;
+    request.kind_case = FERRY__REQUEST__KIND_DRAIN_NIC;
+    request.drain_nic = &of_nic;
+    return ask_as_operator(machine, &request);
+}
+
+void machine_set(struct machine *machine, const char *name, const char *value)
+{
+    struct error why;
+    if (!value_assign(&machine->settings, key_find("", name, &why), value, FROM_OPTION, &why))
+        abort();
 }
 
 bool machine_reset_a_channel(struct machine *machine)

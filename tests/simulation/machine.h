@@ -54,6 +54,10 @@ struct channel *machine_call(struct machine *machine, pid_t pid, bool as_admin,
                              struct timer *reader);
 /* As `ferryctl ping` does. The reply comes on the channel, which is NULL if no daemon listens. */
 struct channel *machine_ping(struct machine *machine, const char *address);
+/* As `ferryctl drain --nic` or `undrain --nic` does, with the reply as above. */
+struct channel *machine_drain(struct machine *machine, const struct card *card, bool on);
+/* As -o does, for its next daemon. */
+void machine_set(struct machine *machine, const char *name, const char *value);
 /* Counts the running daemon's events of that kind which contain `text`. */
 unsigned machine_events(const struct machine *machine, const char *kind, const char *text);
 

@@ -115,13 +115,20 @@ static enum net_result post_receive(struct end *end, void **requests)
     return job_try_receive(end->comm, (int)end->group, rooms, tags, requests);
 }
 
+/* As in NCCL, flags are read early only if the plugin has not ruled LL out. Where it has, the bytes
+ * may come by memcpy, which can store a word's flag before its data. */
+static bool may_use_ll(void)
+{
+    return strcmp(getenv("NCCL_PROTO") ?: "", "Simple") != 0;
+}
+
 /* It has no bound, since the test watches for progress. */
 static enum net_result await_request(const struct end *end, void *request, int *sizes)
 {
     const struct buffer message = message_of(end, end->done, 0);
     for (unsigned polls = 0;; polls++) {
         int done;
-        if (end->strand->kind == STRAND_LL && !end->sends)
+        if (end->strand->kind == STRAND_LL && !end->sends && may_use_ll())
             poll_flags(&message, end->done);
         enum net_result result = job.net.test(request, &done, sizes);
         if (result || done)

@@ -83,8 +83,7 @@ static void compose_lane(struct worker *worker, struct lane *lane, struct packet
         lane->owes_pong = false;
     if (lane->owes_ping && packet_add(packet, lane, RECORD_PING, 0, 0, 0)) {
         lane->owes_ping = false;
-        /* A hello is timed, and the worker's own clock stands still for a whole turn. */
-        lane->pinged_at = lane->hellos ? clock_now() : worker->now;
+        lane->pinged_at = lane->hellos ? worker_exact_time(worker) : worker->now;
     }
 }
 

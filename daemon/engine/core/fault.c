@@ -3,7 +3,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 
-#include "daemon/engine/core/flow.h"
+#include "daemon/engine/core/gate.h"
 
 struct report {
     struct message message;
@@ -45,6 +45,7 @@ void flow_stop(struct flow *flow)
     map_remove(&flow->epoch->doorbell->flows, (uintptr_t)flow->ring);
     list_remove(&flow->in_hot);
     list_remove(&flow->in_starved);
+    gate_leave(flow);
     flow->ops->stop(flow);
 }
 

@@ -12,6 +12,7 @@ enum {
     /* Each stripe also costs a copy at each end, and a grant. */
     SMALLEST_STAGED_STRIPE = 256 << 10,
     STAGED_STRIPES_WANTED = 2,
+    PASSES_PER_TURN = 64,
 };
 
 void flow_heat(struct flow *flow)
@@ -56,8 +57,34 @@ static void feed_starved(struct worker *worker)
     }
 }
 
+/* A gate that lets a flow through goes to the back, so that jobs under one cap take turns. */
+static void try_gates(struct worker *worker)
+{
+    struct list untried = {0}, passed = {0};
+    while (!list_is_empty(&worker->gates))
+        list_append(&untried, list_pop(&worker->gates));
+    while (!list_is_empty(&untried)) {
+        struct gate *gate = LIST_POP(&untried, struct gate, in_worker);
+        list_append(&worker->gates, &gate->in_worker);
+        for (unsigned i = 0; i < PASSES_PER_TURN && !list_is_empty(&gate->flows); i++) {
+            struct flow *flow = LIST_FIRST(&gate->flows, struct flow, in_gate);
+            if (!poll_ring(flow))
+                break;
+            if (!flow->stopped)
+                flow_heat(flow);
+            list_remove(&gate->in_worker);
+            if (!list_is_empty(&gate->flows))
+                list_append(&passed, &gate->in_worker);
+        }
+    }
+    while (!list_is_empty(&passed))
+        list_append(&worker->gates, list_pop(&passed));
+}
+
 void flows_poll(struct worker *worker)
 {
+    if (!list_is_empty(&worker->gates))
+        try_gates(worker);
     LIST_EACH (struct flow, flow, &worker->hot_flows, in_hot)
         if (!poll_ring(flow) && !flow->stopped &&
             worker->now - flow->posted_at > (flow->awaits_notice ? DOZES_AFTER : COOLS_AFTER))

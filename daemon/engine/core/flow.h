@@ -17,7 +17,7 @@ struct flow {
     struct conn_epoch *epoch;
     struct ring *ring;
     struct job_worker_ctx *worker_ctx;
-    struct list in_hot, in_starved, in_worker_ctx;
+    struct list in_hot, in_starved, in_gate, in_worker_ctx;
     uint64_t posted_at;
     /* What every rail takes in one write, as a multiple of CUT_ALIGNMENT. */
     size_t longest_write;

@@ -4,6 +4,11 @@
 
 #include "daemon/engine/core/cmd.h"
 
+enum {
+    /* The virtual time that one byte takes at weight 1. */
+    WEIGHT_SCALE = 1024
+};
+
 struct mr_ref {
     const struct region *region;
     /* Requests and chunks. The region is not retired until there are none. */
@@ -19,10 +24,27 @@ struct sched_entity {
     uint64_t virtual_time, in_flight, progress_at;
 };
 
+/* A job's standing among those that receive on a NIC (rx_sched.h). */
+struct rx_entity {
+    struct list in_sched;
+    const struct job_ctx *job_ctx;
+    uint64_t virtual_time, progress_at;
+    /* Its receivers, and the messages that headers have told them to expect. */
+    unsigned receivers, expecting;
+};
+
+/* Flows that wait to take a request from their rings (gate.h). */
+struct gate {
+    struct list flows, in_worker;
+};
+
 struct ep_slot {
     struct fabric_endpoint *endpoint;
     unsigned links;
     struct sched_entity entity;
+    struct rx_entity rx_entity;
+    /* For receiving and for sending. */
+    struct gate gates[2];
 };
 
 struct job_worker_ctx {

@@ -181,7 +181,7 @@ static void take_pong(struct worker *worker, struct lane *lane, uint64_t receive
     if (--lane->hellos)
         ping(worker, lane);
     else
-        lane_proven(worker, lane, clock_now() - lane->pinged_at);
+        lane_proven(worker, lane, worker_exact_time(worker) - lane->pinged_at);
 }
 
 static void take_record(struct worker *worker, const struct record *record, const uint8_t *body)

@@ -57,12 +57,24 @@ struct staging_pool {
     uint32_t granted[STAGING_BUFFERS_PER_USE];
 };
 
+/* A limit on the rate of some jobs (cap.h). Any thread. It outlasts those jobs. */
+struct cap {
+    /* In bits a second; 0 is no limit. */
+    _Atomic uint64_t rate;
+    /* For receiving and for sending: when all that was charged will have been paid for. */
+    _Atomic uint64_t paid_at[2];
+};
+
 /* The engine's side of a client. It may be freed once its epochs, regions and doorbells are gone.
  */
 struct job_ctx {
     /* Each is set before a command first names that NIC. */
     struct fabric_domain *domains[NICS_MAX];
     atomic_uint weight, max_message;
+    /* The node has weights or caps, so its requests must pass a gate (gate.h). */
+    atomic_bool is_gated;
+    /* Its user's and its class's. Either may be NULL. */
+    struct cap *_Atomic caps[2];
     struct job_worker_ctx *worker_ctxs;
     struct staging_pool staging_pool;
 };

@@ -25,6 +25,7 @@ struct worker_nic {
     unsigned endpoints;
     struct list in_polled;
     struct tx_sched sched;
+    struct list rx_entities;
 };
 
 /* Lanes by id. An id is used again only once no completion can name its last lane. */
@@ -46,6 +47,8 @@ struct worker {
     unsigned index;
     /* The time at the start of this turn, and that of the last turn that saw traffic. */
     uint64_t now, active_at;
+    /* Its turns are on the real clock, and not on a simulation's. */
+    bool has_real_time;
     /* When a job last posted a request to it. */
     uint64_t posted_at;
     uint64_t tick_at;
@@ -53,7 +56,7 @@ struct worker {
     int doorbells_fd;
 
     struct lane_table lanes;
-    struct list doorbells, hot_flows, starved_flows;
+    struct list doorbells, hot_flows, starved_flows, gates;
     struct list polled_nics, backlogged_scheds;
     struct list due_coalescers, blocked_lanes, watched_lanes, quiesces;
     struct pool chunks, sends, groups, spans, receives;
@@ -63,6 +66,12 @@ struct worker {
     struct engine_counters counters;
     uint64_t bytes_posted;
 };
+
+/* For timing, since `now` stands still for a whole turn. */
+static inline uint64_t worker_exact_time(const struct worker *worker)
+{
+    return worker->has_real_time ? clock_now() : worker->now;
+}
 
 static inline void lane_watch(struct worker *worker, struct lane *lane)
 {

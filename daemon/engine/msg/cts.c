@@ -5,10 +5,11 @@
 
 static void write_target(const struct receiver *receiver, void *out, const struct incoming *buffer)
 {
-    *(struct record_target *)out = (struct record_target){.address = buffer->offset,
-                                                          .size = buffer->capacity,
-                                                          .tag = buffer->tag,
-                                                          .flags = incoming_flags(buffer)};
+    *(struct record_target *)out = (struct record_target){
+        .address = buffer->offset,
+        .size = buffer->capacity,
+        .tag = buffer->tag,
+        .flags = incoming_flags(buffer) | (receiver->has_rivals ? TARGET_WANTS_HEADER : 0)};
     receiver_complete_target(receiver, out, incoming_is_staged(buffer) ? NULL : buffer->ref);
 }
 

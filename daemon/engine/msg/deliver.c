@@ -1,5 +1,7 @@
 #include "daemon/engine/msg/deliver.h"
 
+#include "daemon/engine/msg/rx_sched.h"
+
 void deliver_note_waiting(struct receiver *receiver)
 {
     const struct receive *oldest = receiver_find(receiver, receiver->delivered);
@@ -54,6 +56,8 @@ static void deliver_in_order(struct receiver *receiver)
             count_bytes(flow, &receive->buffers[i]);
             SHARED_SET(slot->buffers[i].received, receive->buffers[i].size);
         }
+        if (receive->is_charged)
+            rx_sched_settle(receiver, receive);
         SHARED_SET(flow->epoch->counters->moved_at, flow->worker->now);
         SHARED_SET(flow->epoch->counters->tag, receive->buffers[0].tag);
         /* So that each message's wait counts as one, however many receives are posted. */
@@ -70,9 +74,11 @@ bool deliver_if_complete(struct receiver *receiver, struct incoming *buffer)
 {
     if (buffer->complete || (buffer->has_header && buffer->arrived > buffer->chunks))
         return false;
-    if (buffer->has_header && buffer->arrived == buffer->chunks &&
-        !list_is_linked(&buffer->in_ungranted)) {
-        buffer->complete = true;
+    buffer->complete = buffer->has_header && buffer->arrived == buffer->chunks &&
+                       !list_is_linked(&buffer->in_ungranted);
+    if (buffer->receive->is_charged)
+        rx_sched_note_progress(receiver, buffer->complete && buffer->is_expected ? -1 : 0);
+    if (buffer->complete) {
         buffer->receive->complete++;
         deliver_in_order(receiver);
     }

@@ -71,7 +71,8 @@ static void match(struct sender *sender, struct outgoing *send, uint64_t receive
         return;
     }
     uint32_t chunk = is_staged ? 0 : transmit_chunk_length(sender, send);
-    bool is_whole = sender->writes_whole_messages && chunk >= send->size;
+    bool is_whole = sender->writes_whole_messages && chunk >= send->size &&
+                    !(target->where.flags & TARGET_WANTS_HEADER);
     bind(sender, send, receive, index, is_whole ? 0 : RECORD_HEADER);
     send->unwritten = send->size;
     flow_await_write(&sender->flow);

@@ -2,10 +2,12 @@
 
 #include <string.h>
 
+#include "daemon/engine/core/gate.h"
 #include "daemon/engine/msg/cts.h"
 #include "daemon/engine/msg/deliver.h"
 #include "daemon/engine/msg/flush.h"
 #include "daemon/engine/msg/grants.h"
+#include "daemon/engine/msg/rx_sched.h"
 #include "daemon/memory/guard.h"
 
 /* How long a record may wait for a packet to ride in. The CTS that follows a small message is
@@ -102,6 +104,10 @@ static bool take_receive(struct receiver *receiver, struct receive_slot *slot)
     assert(receiver->taken < receiver->delivered + RECEIVE_SLOTS);
     receiver->receives[at] = receive;
     receiver->taken++;
+    if (flow_is_gated(flow))
+        rx_sched_charge(receiver, receive);
+    else
+        receiver->has_rivals = false;
     note_regularity(receiver, receive);
     bool regular = receive->number < receiver->first_irregular;
     flow_schedule_tx(flow,
@@ -123,7 +129,8 @@ static bool poll_receives(struct flow *flow)
     uint64_t end = receiver->delivered + RECEIVE_SLOTS;
     while (receiver->taken < end && !flow->stopped) {
         struct receive_slot *slot = &flow->ring->receives[receiver->taken % RECEIVE_SLOTS];
-        if (SHARED_ACQUIRE(slot->sequence) != receiver->taken + 1)
+        if (SHARED_ACQUIRE(slot->sequence) != receiver->taken + 1 ||
+            (flow_is_gated(flow) && !rx_sched_admits(receiver)))
             break;
         __builtin_prefetch(&flow->ring->receives[(receiver->taken + 1) % RECEIVE_SLOTS]);
         if (!take_receive(receiver, slot))
@@ -142,6 +149,7 @@ static void start(struct flow *flow)
     receiver->told_delivered = receiver->delivered;
     receiver->first_irregular = UINT64_MAX;
     receiver->flushed = SHARED_GET(flow->ring->flushed);
+    rx_sched_start(receiver);
 }
 
 static bool take_eager(struct receiver *receiver, uint64_t number, const uint8_t *bytes,
@@ -178,6 +186,9 @@ static bool take_header(struct receiver *receiver, struct incoming *buffer, cons
         return false;
     buffer->chunks = header.chunks;
     receiver->last_was_inline = false;
+    buffer->is_expected = buffer->receive->is_charged;
+    if (buffer->is_expected)
+        rx_sched_note_progress(receiver, 1);
     if (needs_grants) {
         list_append(&receiver->ungranted, &buffer->in_ungranted);
         flow_await_write(&receiver->flow);
@@ -265,7 +276,8 @@ static void feed(struct flow *flow)
 
 static void stop(struct flow *flow)
 {
-    const struct receiver *receiver = receiver_of(flow);
+    struct receiver *receiver = receiver_of(flow);
+    rx_sched_stop(receiver);
     flow->epoch->needs_fence = receiver->cts_count > receiver->delivered;
 }
 

@@ -11,7 +11,7 @@ struct incoming {
     uint32_t capacity;
     int32_t tag;
 
-    bool has_header, complete;
+    bool has_header, complete, is_expected;
     uint32_t size;
     /* Writes expected and landed. Either may be known first. */
     uint32_t chunks, arrived;
@@ -28,6 +28,9 @@ struct receive {
     unsigned count, complete;
     /* Of its buffers, those whose sends have completed already. */
     unsigned released;
+    /* See rx_sched.h. */
+    bool is_charged;
+    uint64_t charged;
     struct incoming buffers[GROUP_MAX];
 };
 
@@ -49,6 +52,11 @@ struct receiver {
     uint64_t ack_notices;
     /* It does not look at its board. */
     bool sender_dozes;
+
+    /* See rx_sched.h. */
+    bool has_rivals;
+    unsigned expected;
+    uint64_t last_size;
 
     struct list ungranted, grants;
     unsigned grant_count;

@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "daemon/engine/core/cap.h"
+#include "daemon/engine/core/gate.h"
 #include "daemon/engine/msg/board.h"
 #include "daemon/engine/msg/header.h"
 #include "daemon/engine/msg/match.h"
@@ -73,6 +75,17 @@ static void take_send(struct sender *sender, struct send_slot *slot, uint64_t se
     match_new_send(sender, send);
 }
 
+static bool pay_for(struct flow *flow, const struct send_slot *slot)
+{
+    const struct job_ctx *job_ctx = flow->epoch->job_ctx;
+    uint32_t size = SHARED_GET(slot->size);
+    if (!gate_pass(flow, caps_allow(job_ctx, true, flow->worker->now)))
+        return false;
+    /* One that is too long will be refused, and must not cost the others under the cap. */
+    caps_charge(job_ctx, true, size <= job_ctx->max_message ? size : 0, flow->worker->now);
+    return true;
+}
+
 static bool poll_sends(struct flow *flow)
 {
     struct sender *sender = sender_of(flow);
@@ -80,7 +93,8 @@ static bool poll_sends(struct flow *flow)
     uint64_t before = cursor->sequence;
     while (!flow->stopped) {
         struct send_slot *slot = &flow->ring->sends[cursor->next_slot];
-        if (SHARED_ACQUIRE(slot->sequence) != cursor->sequence + 1)
+        if (SHARED_ACQUIRE(slot->sequence) != cursor->sequence + 1 ||
+            (flow_is_gated(flow) && !pay_for(flow, slot)))
             break;
         uint32_t next = SHARED_GET(slot->next_slot);
         if (next >= SEND_SLOTS || sender->unfinished >= SENDS_MAX) {

@@ -13,7 +13,6 @@ enum {
     /* What a job may catch up on after a pause. */
     CREDIT_BYTES = 8 << 20,
     CHUNKS_PER_TURN = 64,
-    WEIGHT_SCALE = 1024,
 };
 
 /* A job whose peer has gone quiet must not keep the window from the others. */

@@ -22,6 +22,9 @@ static const struct {
     /* A packet that the provider saved could reach another endpoint of the same domain. */
     {"FI_NET_MAX_SAVED", "0", true},
     {"FI_TCP_MAX_SAVED", "0", true},
+    /* What is read ahead reaches the job by memcpy, which can store an LL flag before its data. */
+    {"FI_NET_PREFETCH_RBUF_SIZE", "0", true},
+    {"FI_TCP_PREFETCH_RBUF_SIZE", "0", true},
     /* Every operation carries a buffer of this size, for saved packets. */
     {"FI_TCP_MAX_RX_SIZE", "128", false},
     {"FI_NET_DISABLE_AUTO_PROGRESS", "1", true},

@@ -6,6 +6,7 @@ parts:
   emulated     the same beside NCCL's IB transport, on the emulated NIC; at sizes of its own
   line-rate    how busy one worker keeps a hollow emulated NIC of 800 Gbit/s
   neighbours   a job beside a bulk stream or idle connections; fair shares
+  tenancy      bandwidth caps at either end, and weights at the receiver
   connections  set-up time and the daemon's memory at 1,000 and 10,000 connections
 
 The others use loopback TCP. Exits with 1 if a run failed. A missed target is only reported.
@@ -23,6 +24,7 @@ import part_line_rate
 import part_nccl
 import part_neighbours
 import part_plugin
+import part_tenancy
 import plot
 import rig
 from report import print_report
@@ -31,7 +33,7 @@ from rig import existing_file
 
 PARTS = {"plugin": part_plugin, "nccl": part_nccl, "emulated": part_emulated,
          "line-rate": part_line_rate, "neighbours": part_neighbours,
-         "connections": part_connections}
+         "tenancy": part_tenancy, "connections": part_connections}
 CONTENDERS = ("ferry", "staged", "socket", "tuned", "aws", "ib")
 
 

@@ -8,6 +8,7 @@ from part_emulated import COUNTS, CPU, FERRY, HOLLOW, PAUSED, RIVAL
 from part_line_rate import BUSY, CORES, SERIES
 from part_neighbours import LIGHT_SHARE
 from part_plugin import IDLE, REGISTRATION, SYSTEM_CALLS
+from part_tenancy import OF_CAP, OF_WEIGHTS
 from results import BANDWIDTH, COST, LATENCY, P99, at
 from rig import MIB
 
@@ -57,6 +58,9 @@ TARGETS = (
     Target(at(P99, 8), "neighbours/beside bulk", "neighbours/alone", most=3, cores=12),
     Target(SMALL, "neighbours/among idle", "neighbours/alone", most=1.1),
     Target(LIGHT_SHARE, "neighbours/shares", least=0.9, most=1.1),
+    Target(OF_CAP, "tenancy/sender's cap", least=0.95, most=1.05),
+    Target(OF_CAP, "tenancy/receiver's cap", least=0.95, most=1.05),
+    Target(OF_WEIGHTS, "tenancy/receivers 4:1", least=0.9, most=1.1),
     Target(MEMORY, "connections/10000", most=64),
     # These are near 1 where growth is linear.
     Target(MEMORY, "connections/10000", "connections/1000"),
