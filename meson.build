@@ -1,6 +1,6 @@
 project('ferry', 'c',
   version: '0.1.0',
-  meson_version: '>= 1.0',
+  meson_version: '>= 0.61',
   default_options: ['c_std=gnu11', 'warning_level=2', 'buildtype=debugoptimized'])
 
 cc = meson.get_compiler('c')
@@ -19,6 +19,20 @@ threads = dependency('threads')
 math = cc.find_library('m', required: false)
 dl = cc.find_library('dl', required: false)
 systemd = dependency('libsystemd')
+
+subdir('common/glibc')
+
+# Put before a program's other dependencies, these leave it needing no shared copy of the libraries.
+# Jobs' images may have none, and Rocky 8 and 9 have other versions.
+any_image = [old_glibc]
+foreach name : ['libprotobuf-c', 'json-c', 'expat', 'ncursesw']
+  any_image += dependency(name, static: true)
+endforeach
+any_host = []
+if get_option('portable')
+  any_host = [any_image, dependency('libuv-static'), dependency('inih', static: true),
+    cc.find_library('sqlite3', static: true), math]
+endif
 
 subdir('proto')
 subdir('common')

@@ -1,8 +1,11 @@
+#include <fcntl.h>
 #include <getopt.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/resource.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include "common/topology/topology.h"
 #include "daemon/base/alloc.h"
@@ -131,6 +134,14 @@ static bool serve(struct server_parts parts, struct error *why)
 
 /* The order matters: what forks comes before threads and fabrics, and what needs privileges before
  * they are dropped. */
+/* Before Linux 5.3, a pipe stands in. An exit releases descriptors from the highest down, so this
+ * must come before any NIC is opened. */
+static int open_own_pidfd(void)
+{
+    int fds[2] = {(int)syscall(SYS_pidfd_open, getpid(), 0)};
+    return fds[0] >= 0 || pipe2(fds, O_CLOEXEC) == 0 ? fds[0] : -1;
+}
+
 static bool run(const struct arguments *arguments, struct settings *settings, struct error *why)
 {
     static struct gpu_direct gpu_direct;
@@ -139,7 +150,8 @@ static bool run(const struct arguments *arguments, struct settings *settings, st
                                  .source = &arguments->source,
                                  .runtime_dir = &runtime_dir,
                                  .state_dir = arguments->state_dir,
-                                 .gpu_direct = &gpu_direct};
+                                 .gpu_direct = &gpu_direct,
+                                 .pidfd = open_own_pidfd()};
     log_defer();
     signal(SIGPIPE, SIG_IGN);
     /* Until the loop takes it over; a reload this early has nothing to do. */

@@ -17,5 +17,7 @@ subdir('server')
 
 ferryd_needs = [control, discover, history, dependency('gnutls'), dependency('libuv'),
   dependency('libmicrohttpd')]
-ferryd = executable('ferryd', 'main.c', server_sources, dependencies: ferryd_needs, install: true)
-executable('ferryd-gauge', 'gauge/main.c', dependencies: [client_lib, common], install: true)
+ferryd = executable('ferryd', 'main.c', server_sources, dependencies: [any_host, ferryd_needs],
+  install: true)
+executable('ferryd-gauge', 'gauge/main.c', dependencies: [any_host, client_lib, common],
+  install: true)

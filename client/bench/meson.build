@@ -15,6 +15,6 @@ bench_support = declare_dependency(
 ferry_bench = executable('ferry-bench',
   'channel.c', 'flow.c', 'main.c', 'measure.c', 'options.c', 'report.c', 'session.c',
   c_args: '-DFERRY_LIBDIR="@0@"'.format(get_option('prefix') / get_option('libdir')),
-  dependencies: [bench_support, plugin_loader],
+  dependencies: [any_image, bench_support, plugin_loader],
   install: true)
 install_man('ferry-bench.1')

@@ -14,7 +14,7 @@ ctl = declare_dependency(
       '-DPREFIXED_LIBDIR="@0@"'.format(get_option('prefix') / get_option('libdir'))],
     dependencies: ctl_libraries),
   dependencies: ctl_libraries)
-ferryctl = executable('ferryctl', 'main.c', dependencies: ctl, install: true)
+ferryctl = executable('ferryctl', 'main.c', dependencies: [any_image, ctl], install: true)
 
 install_man('ferryctl.1')
 install_data('ferryctl.bash', rename: 'ferryctl',

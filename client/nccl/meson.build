@@ -2,7 +2,7 @@
 plugin = shared_module('nccl-net-ferry',
   'defaults.c', 'launch.c', 'placement.c', 'plugin.c', 'process.c', 'profiler.c', 'protocols.c',
   'variables.c', 'versions.c',
-  dependencies: [client_lib, dependency('libprotobuf-c', static: true), dl],
+  dependencies: [any_image, client_lib, dl],
   gnu_symbol_visibility: 'hidden',
   link_args: ['-Wl,-z,nodelete', '-Wl,-z,relro,-z,now', '-Wl,--gc-sections',
               '-Wl,--version-script=' + meson.current_source_dir() / 'exports.map'],

@@ -16,6 +16,7 @@
 
 #include "common/clock.h"
 #include "common/text.h"
+#include "daemon/base/posix.h"
 
 enum {
     LINES_PER_SECOND = 200,
@@ -135,8 +136,7 @@ static void *run_writer(void *unused)
         } else if (taken < added) {
             write_next();
         } else if (dropped) {
-            struct timespec until = {(time_t)(tell_at / SECOND), (long)(tell_at % SECOND)};
-            pthread_cond_clockwait(&more, &lock, CLOCK_MONOTONIC, &until);
+            cond_wait_until(&more, &lock, tell_at);
         } else {
             pthread_cond_wait(&more, &lock);
         }
@@ -167,6 +167,7 @@ void log_start_writer(void)
     sigset_t all, before;
     if (has_writer)
         return;
+    cond_init_monotonic(&more);
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
     has_writer = pthread_create(&thread, NULL, run_writer, NULL) == 0;

@@ -94,7 +94,7 @@ bool offer_shuns(const struct connection *connection, unsigned nic)
 {
     const struct node *node = connection->node;
     if (!node->nics[nic].drain.on || connection->probe)
-        return node->nics[nic].drain.on;
+        return !node_probes_nic(node, nic);
     for (unsigned other = 0; other < connection->job->nic_count; other++)
         if (nic_is_usable(&node->nics[other]) && node->nics[other].info.up &&
             offer_may_use(connection, other))

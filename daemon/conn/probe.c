@@ -94,8 +94,8 @@ static void take_path_result(struct connection *ended)
 void probe_bad_paths(struct peer *peer)
 {
     LIST_EACH (struct bad_path, path, &peer->bad_paths, in_peer) {
-        const struct nic *nic = &peer->node->nics[path->nic];
-        if (peer_is_ready(peer) && !path->being_probed && nic->info.up && !nic->drain.on) {
+        if (peer_is_ready(peer) && !path->being_probed && peer->node->nics[path->nic].info.up &&
+            node_probes_nic(peer->node, path->nic)) {
             path->being_probed = true;
             probe_start(peer, path->nic, path->remote.guid, path->remote.port)->done =
                 take_path_result;

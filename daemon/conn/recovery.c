@@ -325,13 +325,17 @@ void recovery_check_deadline(struct connection *connection)
     const struct recovery *recovery = &connection->recovery;
     if (!recovery_is_pending(connection))
         return;
+    struct node *node = connection->node;
+    uint64_t now = node_now(node);
     deadline_start(connection, 0);
-    if (!connection->probe && node_now(connection->node) - recovery->noticed_at > ANNOUNCE_AFTER)
+    if (!connection->probe && now - recovery->noticed_at > ANNOUNCE_AFTER)
         announce(connection);
     /* An operator's wish must not cost a job its life. */
-    connection->needs_drained_nic |=
-        recovery->active && node_now(connection->node) - recovery->noticed_at >
-                                connection->node->settings.peers.deadline / 4;
+    if (recovery->active && recovery->attempts && !connection->probe &&
+        now - recovery->noticed_at > node->settings.peers.deadline / 8) {
+        connection->needs_drained_nic = true;
+        node->needs_drained_nics_until = now + node->settings.peers.deadline;
+    }
     enum deadline_state state = deadline_check(connection);
     if (state == DEADLINE_IN_GRACE && !recovery->has_had_last_try)
         try_a_last_time(connection);

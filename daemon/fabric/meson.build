@@ -1,5 +1,5 @@
 # libfabric is loaded at run time; ofi/library.h says why.
-libfabric_headers = dependency('libfabric', version: '>= 1.17').partial_dependency(
+libfabric_headers = dependency('libfabric', version: '>= 1.11').partial_dependency(
   compile_args: true, includes: true)
 ibverbs = dependency('libibverbs')
 

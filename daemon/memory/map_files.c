@@ -50,10 +50,11 @@ static bool open_backing(pid_t pid, struct extent extent, struct backing *backin
     if (backing->handle < 0 && errno == ENOENT)
         return failed(why, ERROR_HOST_MEMORY, CHANGED);
     if (backing->handle < 0)
-        return failed(why, ERROR_HOST_MEMORY,
-                      "cannot open /proc/PID/map_files: %s (it takes CAP_CHECKPOINT_RESTORE, and "
-                      "for other users CAP_SYS_PTRACE and CAP_DAC_READ_SEARCH)",
-                      strerror(errno));
+        return failed(
+            why, ERROR_HOST_MEMORY,
+            "cannot open /proc/PID/map_files: %s (it takes Linux 5.9's CAP_CHECKPOINT_RESTORE, and "
+            "for other users CAP_SYS_PTRACE and CAP_DAC_READ_SEARCH)",
+            strerror(errno));
     if (is_anonymous(link, backing))
         return true;
     close(backing->handle);

@@ -13,6 +13,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "daemon/base/posix.h"
 #include "daemon/memory/map_files.h"
 #include "daemon/memory/privilege.h"
 
@@ -104,7 +105,7 @@ static _Noreturn void be_opener(int socket)
 static _Noreturn void serve(int socket)
 {
     dup2(socket, REQUESTS_FD);
-    closefrom(REQUESTS_FD + 1);
+    close_from(REQUESTS_FD + 1);
     prctl(PR_SET_NAME, "ferryd-mapper");
     /* It ends when the daemon's socket closes, and so outlives signals meant for the daemon. */
     signal(SIGINT, SIG_IGN);
@@ -147,12 +148,16 @@ static bool fork_helper(struct error *why)
 static bool try_on_own_memory(struct error *why)
 {
     uint64_t offset;
-    void *page = mmap(NULL, 1, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     int pidfd = (int)syscall(SYS_pidfd_open, getpid(), 0);
+    if (pidfd < 0)
+        return failed(why, ERROR_HOST_MEMORY,
+                      "pidfd_open fails, as it does before Linux 5.3, and without it a job cannot "
+                      "be told from a later process with its id: %s",
+                      strerror(errno));
+    void *page = mmap(NULL, 1, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     int fd = map_helper_open(getpid(), pidfd, geteuid(), (uintptr_t)page, 1, &offset, why);
     munmap(page, 1);
-    if (pidfd >= 0)
-        close(pidfd);
+    close(pidfd);
     if (fd >= 0)
         close(fd);
     return fd >= 0;

@@ -11,6 +11,11 @@ bool node_add_nic(struct node *node, const struct discovered_nic *found)
     return true;
 }
 
+bool node_probes_nic(const struct node *node, unsigned nic)
+{
+    return !node->nics[nic].drain.on || node_now(node) < node->needs_drained_nics_until;
+}
+
 unsigned node_usable_nic_count(const struct node *node)
 {
     unsigned count = 0;

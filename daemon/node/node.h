@@ -125,6 +125,8 @@ struct node {
     bool maps_host_memory;
     struct error host_memory_why;
     struct drain drain;
+    /* Until then probes may use drained NICs, since a connection has found no other way. */
+    uint64_t needs_drained_nics_until;
     bool stopping;
     /* Each has a code while it lasts (lacks.h). */
     struct error lacks[LACKS];
@@ -176,6 +178,7 @@ static inline bool nic_is_usable(const struct nic *nic)
     return !nic->dormant && !nic->drain.on;
 }
 
+bool node_probes_nic(const struct node *node, unsigned nic);
 unsigned node_usable_nic_count(const struct node *node);
 /* Whether new jobs hear of it. A job that resumes may name any NIC. */
 bool node_offers_nic(const struct node *node, unsigned nic);

@@ -18,6 +18,7 @@
 #include "common/topology/sysfs.h"
 #include "daemon/base/alloc.h"
 #include "daemon/base/log.h"
+#include "daemon/base/posix.h"
 
 /* A line for each NIC and way: GUID, port, way, whether it works, evidence, and the reason. */
 #define SAVED "gpu-trial"
@@ -86,7 +87,7 @@ static _Noreturn void serve(struct gpu_direct *direct, int socket, const struct 
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     prctl(PR_SET_NAME, "ferryd-trial");
     dup2(socket, HELPERS_SOCKET);
-    closefrom(HELPERS_SOCKET + 1);
+    close_from(HELPERS_SOCKET + 1);
     /* It outlives signals meant for the daemon. */
     signal(SIGINT, SIG_IGN);
     for (bool may_use_gpus; read(HELPERS_SOCKET, &may_use_gpus, 1) == 1;) {

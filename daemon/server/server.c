@@ -7,7 +7,6 @@
 #include <stdlib.h>
 #include <sys/eventfd.h>
 #include <sys/random.h>
-#include <sys/syscall.h>
 #include <systemd/sd-daemon.h>
 #include <unistd.h>
 
@@ -361,7 +360,7 @@ enum server_end server_run(const struct server_parts *parts, struct error *why)
     node->address = parts->runtime_dir->advertised;
     node->address_is_strangers = parts->runtime_dir->advertises_stranger;
     gethostname(node->host, sizeof node->host - 1);
-    node->pidfd = (int)syscall(SYS_pidfd_open, getpid(), 0);
+    node->pidfd = parts->pidfd;
     node->mailbox.wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     node->maps_host_memory = parts->maps_host_memory;
     node->host_memory_why = parts->host_memory_why;
@@ -394,7 +393,6 @@ enum server_end server_run(const struct server_parts *parts, struct error *why)
     reserve_free(&server->channels.reserve);
     *parts->settings = node->settings;
     free(node->reloaded);
-    close(node->pidfd);
     close(node->mailbox.wake_fd);
     enum server_end end = !served            ? SERVER_FAILED
                           : server->outgrown ? SERVER_OUTGROWN

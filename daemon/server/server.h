@@ -14,6 +14,8 @@ struct server_parts {
     const char *state_dir;
     struct discovery *discovery;
     struct gpu_direct *gpu_direct;
+    /* Readable once this process has gone, and its NICs can no longer write to a job. */
+    int pidfd;
     bool maps_host_memory;
     struct error host_memory_why;
 };

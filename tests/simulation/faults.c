@@ -130,6 +130,19 @@ static bool ping(struct machine *machine, uint64_t duration)
     return channel;
 }
 
+static bool toggle_drain(struct machine *machine, uint64_t duration)
+{
+    (void)duration;
+    if (machine->card_count < 2 || !all_have_connected())
+        return false;
+    const struct card *card = pick_card(machine);
+    bool on = !one_in(3);
+    trace("node%u %s is %s", machine->index, card->info.name, on ? "drained" : "undrained");
+    bool was_asked = machine_drain(machine, card, on);
+    world.tally.drains += was_asked;
+    return was_asked;
+}
+
 static bool upset_channel(struct machine *machine, uint64_t duration)
 {
     bool resets = one_in(2);
@@ -212,6 +225,7 @@ void fault_inject(uint64_t longest)
                                     upset_channel,
                                     run_short,
                                     ping,
+                                    toggle_drain,
                                     restart_without_mapping,
                                     restart_with_lower_limit};
     inject_one_of(faults, COUNT_OF(faults), longest);

@@ -97,7 +97,7 @@ static void print_tally(const struct tally *tally)
     SHOW(seeds), SHOW(steps), SHOW(messages), SHOW(bytes), SHOW(bytes_from_gpus), SHOW(flushes);
     SHOW(crashes), SHOW(crashes_in_calls), SHOW(restarts), SHOW(freezes);
     SHOW(outages), SHOW(lost_rails), SHOW(broken_links), SHOW(channel_faults), SHOW(shortages);
-    SHOW(moved_addresses), SHOW(pings);
+    SHOW(moved_addresses), SHOW(pings), SHOW(drains);
     SHOW(aborts), SHOW(job_deaths), SHOW(past_deadline), SHOW(failed_ends);
     SHOW(shadows_filled), SHOW(refused_replays), SHOW(truncations), SHOW(suspensions);
     SHOW(released_sends), SHOW(closes_beside), SHOW(quick_faults);

@@ -62,13 +62,23 @@ static void add_machine(unsigned cards, uint32_t chunk)
         machine->gpu_way = FERRY__GPU_WAY__GPU_WAY_PEERMEM;
     for (unsigned i = 0; i < cards; i++)
         machine->cards[i].info.speed_mbps = (unsigned)pick_scale(10000, 400000);
+    if (one_in(4)) {
+        machine_set(machine, "shares.classes", "other:5");
+        machine_set(machine, "shares.class_caps", one_in(2) ? "other:2Gbit" : "");
+    }
     memset(ranks[machine->index], 0, sizeof ranks[0]);
 }
 
 static struct rank *pick_rank(unsigned machine)
 {
-    struct rank **rank = &ranks[machine][one_in(4)];
-    return *rank ? *rank : (*rank = rank_add(machines[machine]));
+    bool is_other = one_in(4);
+    struct rank **rank = &ranks[machine][is_other];
+    if (!*rank) {
+        *rank = rank_add(machines[machine]);
+        if (is_other)
+            (*rank)->job_class = "other";
+    }
+    return *rank;
 }
 
 static void shape_side(struct side *side, unsigned cards)
@@ -281,6 +291,9 @@ static bool is_on_its_own_rails(const struct side *side)
 static void await_fail_back(uint64_t limit)
 {
     cluster_run_for(LONGEST_FAULT);
+    for (unsigned i = 0; i < machine_count; i++)
+        for (unsigned card = 0; card < machines[i]->card_count; card++)
+            machine_drain(machines[i], &machines[i]->cards[card], false);
     for (unsigned i = 0; i < stream_count && !a_rail_is_lost(); i++)
         while (!streams[i]->may_fail && !(is_on_its_own_rails(&streams[i]->sender) &&
                                           is_on_its_own_rails(&streams[i]->receiver)))

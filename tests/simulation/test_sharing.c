@@ -66,8 +66,8 @@ static void receivers_share_a_nic_by_weight(void **state)
         start_receivers(receivers, 0);
         RUN_UNTIL(receivers[0]->finished >= 200);
         unsigned heavy_before = receivers[0]->finished, light_before = receivers[1]->finished;
-        RUN_UNTIL(receivers[1]->finished >= light_before + 60);
-        assert_in_range(receivers[0]->finished - heavy_before, 228, 252);
+        RUN_UNTIL(receivers[1]->finished >= light_before + 300);
+        assert_in_range(receivers[0]->finished - heavy_before, 1140, 1260);
         cluster_end();
     }
 }
@@ -81,8 +81,8 @@ static void a_heavy_receiver_with_little_to_receive_leaves_the_rest_to_others(vo
     RUN_UNTIL(receivers[1]->finished >= 20);
     unsigned before = receivers[0]->finished + receivers[1]->finished;
     cluster_run_for(200 * MILLISECOND);
-    /* The link takes 477 in that time. */
-    assert_in_range(receivers[0]->finished + receivers[1]->finished - before, 430, 480);
+    /* The link takes 477 in that time, and a few more were under way before it. */
+    assert_in_range(receivers[0]->finished + receivers[1]->finished - before, 450, 485);
     cluster_end();
 }
 
@@ -114,15 +114,13 @@ static void a_cap_holds_for_all_of_a_classs_jobs_at_either_end_and_any_size(void
 
 static void drain(struct machine *machine, unsigned card, bool on)
 {
-    struct channel *channel = machine_drain(machine, &machine->cards[card], on);
-    RUN_UNTIL(channel_take(channel));
-    channel_close(channel);
+    assert_non_null(machine_drain(machine, &machine->cards[card], on));
 }
 
 /* Which of the sender's cards carry the stream once it has settled, as a mask. */
-static unsigned cards_in_use(const struct stream *stream, const struct machine *sender,
-                             uint64_t settling)
+static unsigned cards_in_use(struct stream *stream, const struct machine *sender, uint64_t settling)
 {
+    stream->sender.next_post_at = world.now + settling;
     cluster_run_for(settling);
     uint64_t before[] = {sender->cards[0].bytes_written, sender->cards[1].bytes_written};
     unsigned finished = stream->receiver.finished;
@@ -139,8 +137,7 @@ static void traffic_leaves_a_drained_nic_and_returns(void **state)
         cluster_begin(1);
         struct pair_of_nodes nodes = two_nodes(2);
         struct machine *drained = i & 1 ? nodes.a : nodes.b;
-        struct stream *stream = start_stream(nodes.on_a, nodes.on_b, own, 400, MESSAGE);
-        stream->sender.think = 40 * MILLISECOND;
+        struct stream *stream = start_stream(nodes.on_a, nodes.on_b, own, 200, MESSAGE);
         assert_int_equal(cards_in_use(stream, nodes.a, 0), own);
         drain(drained, 0, true);
         assert_int_equal(cards_in_use(stream, nodes.a, 100 * MILLISECOND), 2);
@@ -154,13 +151,12 @@ static void traffic_leaves_a_drained_nic_and_returns(void **state)
 static void a_job_with_no_other_way_keeps_a_drained_nic(void **state)
 {
     (void)state;
-    for (int at_sender = 0; at_sender < 2; at_sender++) {
+    for (unsigned i = 0; i < 2 * OUTAGE_KINDS; i++) {
+        bool at_sender = i % 2;
         cluster_begin(1);
         struct pair_of_nodes nodes = two_nodes(2);
-        struct stream *stream = start_stream(nodes.on_a, nodes.on_b, 1, 200, MESSAGE);
-        stream->sender.think = 40 * MILLISECOND;
-        machine_cut(nodes.b, &nodes.b->cards[1], OUTAGE_LOSES, NEVER);
-        machine_cut(nodes.a, &nodes.a->cards[1], OUTAGE_LOSES, NEVER);
+        struct stream *stream = start_stream(nodes.on_a, nodes.on_b, 1, 120, MESSAGE);
+        machine_cut(nodes.b, &nodes.b->cards[1], (enum outage)(i / 2), NEVER);
         assert_int_equal(cards_in_use(stream, nodes.a, 0), 1);
         drain(at_sender ? nodes.a : nodes.b, 0, true);
         finish_stream(stream);

@@ -10,7 +10,7 @@
 struct tally {
     uint64_t seeds, steps, messages, bytes, bytes_from_gpus, flushes;
     uint64_t crashes, crashes_in_calls, restarts, freezes, outages, lost_rails, broken_links;
-    uint64_t moved_addresses, channel_faults, shortages, pings, aborts, job_deaths;
+    uint64_t moved_addresses, channel_faults, shortages, pings, drains, aborts, job_deaths;
     uint64_t past_deadline, failed_ends, failovers, failbacks;
     uint64_t shadows_filled, refused_replays, truncations, suspensions, released_sends,
         closes_beside, quick_faults;

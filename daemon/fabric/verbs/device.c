@@ -11,6 +11,7 @@
 #include "common/clock.h"
 #include "daemon/base/alloc.h"
 #include "daemon/base/log.h"
+#include "daemon/base/posix.h"
 #include "daemon/fabric/verbs/objects.h"
 
 /* Not every change of a port raises an event. */
@@ -33,10 +34,8 @@ static void note_flushed(struct verbs_device *device, struct verbs_link *link)
 void verbs_device_await_flush(struct verbs_device *device, const struct verbs_link *link)
 {
     uint64_t until = clock_now() + FLUSH_TIMEOUT;
-    struct timespec limit = {(time_t)(until / SECOND), (long)(until % SECOND)};
     pthread_mutex_lock(&device->lock);
-    while (!link->flushed && pthread_cond_clockwait(&device->link_flushed, &device->lock,
-                                                    CLOCK_MONOTONIC, &limit) == 0)
+    while (!link->flushed && cond_wait_until(&device->link_flushed, &device->lock, until))
         continue;
     pthread_mutex_unlock(&device->lock);
 }
@@ -158,8 +157,8 @@ static struct verbs_device *open_device(const char *name, struct error *why)
     struct verbs_device *device = NEW(struct verbs_device);
     *device = (struct verbs_device){.stop_fd = eventfd(0, EFD_CLOEXEC),
                                     .ports_lock = PTHREAD_MUTEX_INITIALIZER,
-                                    .lock = PTHREAD_MUTEX_INITIALIZER,
-                                    .link_flushed = PTHREAD_COND_INITIALIZER};
+                                    .lock = PTHREAD_MUTEX_INITIALIZER};
+    cond_init_monotonic(&device->link_flushed);
     snprintf(device->name, sizeof device->name, "%s", name);
     if ((device->context = verbs_context_open(name, 0, why)) && verbs_commands_start(why)) {
         int error =

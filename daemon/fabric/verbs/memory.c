@@ -94,8 +94,8 @@ static bool register_with(struct verbs_mr *mr, struct verbs_pd *pd, struct error
         mr->mr = verbs_register_data_direct(pd->verbs, memory->dmabuf_offset, memory->length,
                                             address, memory->dmabuf_fd, access);
     else
-        mr->mr = ibv_reg_dmabuf_mr(pd->verbs, memory->dmabuf_offset, memory->length, address,
-                                   memory->dmabuf_fd, access);
+        mr->mr = verbs_register_dmabuf(pd->verbs, memory->dmabuf_offset, memory->length, address,
+                                       memory->dmabuf_fd, access);
     if (!mr->mr) {
         explain_registration(why, port->name, memory, errno);
         return false;
@@ -181,7 +181,7 @@ bool verbs_probe_dmabuf(struct fabric_domain *base, struct error *why)
     struct verbs_domain *domain = VERBS_DOMAIN(base);
     if (!domain->pd)
         return failed(why, ERROR_NIC, "%s: the NIC is being reset", port_of(domain)->name);
-    ibv_reg_dmabuf_mr(domain->pd->verbs, 0, 0, 0, -1, 0);
+    verbs_register_dmabuf(domain->pd->verbs, 0, 0, 0, -1, 0);
     return (errno != EOPNOTSUPP && errno != EPROTONOSUPPORT && errno != ENOSYS) ||
            failed(why, ERROR_REGISTRATION,
                   "%s: the NIC's driver, rdma-core or the kernel has no dma-buf support",
