@@ -28,11 +28,7 @@ any_image = [old_glibc]
 foreach name : ['libprotobuf-c', 'json-c', 'expat', 'ncursesw']
   any_image += dependency(name, static: true)
 endforeach
-any_host = []
-if get_option('portable')
-  any_host = [any_image, dependency('libuv-static'), dependency('inih', static: true),
-    cc.find_library('sqlite3', static: true), math]
-endif
+any_host = get_option('portable') ? [any_image, dependency('inih', static: true)] : []
 
 subdir('proto')
 subdir('common')

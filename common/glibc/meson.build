@@ -7,6 +7,10 @@ if glibc_minor.to_int() >= 34 and get_option('b_sanitize') == 'none'
     stubs += custom_target(stub[0], output: stub[0] + '-stub.so',
       command: [find_program('make-stub'), '@OUTPUT@', stub, cc.cmd_array()])
   endforeach
-  old_glibc = declare_dependency(link_with: [stubs,
-    static_library('newer-glibc', 'newer.c', 'start.c', gnu_symbol_visibility: 'hidden', pic: true)])
+  first_version = host_machine.cpu_family() == 'x86_64' ? 'GLIBC_2.2.5' : 'GLIBC_2.17'
+  shims = static_library('glibc-shims', 'newer.c', 'start.c',
+    c_args: '-DFIRST_VERSION="@0@"'.format(first_version),
+    gnu_symbol_visibility: 'hidden',
+    pic: true)
+  old_glibc = declare_dependency(link_with: [stubs, shims])
 endif

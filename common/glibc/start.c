@@ -7,11 +7,7 @@ typedef int start_function(void *main, int argc, char **argv, constructor *init,
 start_function __libc_start_main, old_start_main;
 extern constructor *__init_array_start[], *__init_array_end[];
 
-#ifdef __x86_64__
-__asm__(".symver old_start_main, __libc_start_main@GLIBC_2.2.5");
-#else
-__asm__(".symver old_start_main, __libc_start_main@GLIBC_2.17");
-#endif
+__asm__(".symver old_start_main, __libc_start_main@" FIRST_VERSION);
 
 static void construct(int argc, char **argv, char **environment)
 {

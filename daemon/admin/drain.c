@@ -82,6 +82,7 @@ void drain_nic(struct local_client *client, const Ferry__DrainNic *request)
         return;
     }
     change(node, &nic->drain, nic->info.name, request->drain);
+    node->needs_drained_nics_until = 0;
     /* Each connection moves when it next runs, and one that could not before tries again. */
     LIST_EACH (struct job, job, &node->jobs, in_node) {
         LIST_EACH (struct connection, connection, &job->connections, in_job)

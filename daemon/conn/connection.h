@@ -140,6 +140,8 @@ struct connection {
     /* Of the last Offer. */
     uint32_t epoch_number, peer_version;
     int traffic_class;
+    /* Until then the peer is told that the repair is going badly. */
+    uint64_t needs_any_rail_until;
     /* It has found no way but over a drained NIC. */
     bool needs_drained_nic;
     bool sends, truncates;

@@ -78,6 +78,8 @@ static void take_offer(struct connection *connection, struct peer *peer,
     connection->peer_version = peer->version;
     connection->traffic_class = message->offer->traffic_class;
     connection->truncates = message->offer->truncates;
+    if (message->offer->needs_any_rail)
+        recovery_allow_drained_nics(connection);
     connection->peer_has_worked = message->offer->has_worked;
     if (connection->peer_has_worked && !connection->spare_turn)
         connection->spare_turn = ++connection->node->last_spare_turn;
@@ -104,6 +106,8 @@ static void take_answer(struct connection *connection, const Ferry__Answer *answ
         SHARED_SET(connection->ring->peer_incarnation, answer->incarnation);
     else
         connection->probe->remote = plan->rails[0].remote;
+    if (answer->needs_any_rail)
+        recovery_allow_drained_nics(connection);
     for (unsigned i = 0; i < plan->details->missing_count; i++)
         bad_paths_add(connection->peer, plan->details->missing[i].nic,
                       &plan->details->missing[i].remote);

@@ -104,6 +104,7 @@ void outbound_offer(struct connection *connection, const char *backend)
     offer.order = connection->job->order;
     offer.traffic_class = connection->traffic_class;
     offer.has_worked = connection->has_worked;
+    offer.needs_any_rail = node_now(node) < connection->needs_any_rail_until;
     offer.truncates = connection->truncates;
     offer.probe = connection->probe != NULL;
     offer.probe_nic = connection->probe ? &connection->probe->remote_key : NULL;
@@ -135,6 +136,7 @@ void outbound_answer(struct connection *connection)
     Ferry__Answer answer = FERRY__ANSWER__INIT;
     answer.incarnation = connection->node->incarnation;
     answer.delivered = plan->delivered;
+    answer.needs_any_rail = node_now(connection->node) < connection->needs_any_rail_until;
     answer.cookie = plan->cookie;
     answer.n_pairs = plan->rail_count;
     answer.pairs = pairs.list;

@@ -209,6 +209,13 @@ void recovery_leave_drained_nics(struct connection *connection)
     }
 }
 
+void recovery_allow_drained_nics(struct connection *connection)
+{
+    struct node *node = connection->node;
+    connection->needs_drained_nic = true;
+    node->needs_drained_nics_until = node_now(node) + node->settings.peers.deadline;
+}
+
 void recovery_lose_channel(struct connection *connection, const struct channel_loss *loss)
 {
     /* Dialling again cannot help. */
@@ -333,8 +340,8 @@ void recovery_check_deadline(struct connection *connection)
     /* An operator's wish must not cost a job its life. */
     if (recovery->active && recovery->attempts && !connection->probe &&
         now - recovery->noticed_at > node->settings.peers.deadline / 8) {
-        connection->needs_drained_nic = true;
-        node->needs_drained_nics_until = now + node->settings.peers.deadline;
+        connection->needs_any_rail_until = now + SECOND;
+        recovery_allow_drained_nics(connection);
     }
     enum deadline_state state = deadline_check(connection);
     if (state == DEADLINE_IN_GRACE && !recovery->has_had_last_try)

@@ -17,6 +17,8 @@ void recovery_take_over(struct connection *connection);
 void recovery_lose_nic(struct connection *connection, unsigned nic, const struct error *why);
 /* Moves a running connection to other rails, if it may have any. */
 void recovery_leave_drained_nics(struct connection *connection);
+/* Until the next order to drain one. */
+void recovery_allow_drained_nics(struct connection *connection);
 void recovery_lose_channel(struct connection *connection, const struct channel_loss *loss);
 /* Gives up an epoch that is on a spare which the job's memory now rules out. True if it was. */
 bool recovery_leave_unsafe_nics(struct connection *connection);
