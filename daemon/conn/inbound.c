@@ -110,7 +110,7 @@ static void take_answer(struct connection *connection, const Ferry__Answer *answ
         recovery_allow_drained_nics(connection);
     for (unsigned i = 0; i < plan->details->missing_count; i++)
         bad_paths_add(connection->peer, plan->details->missing[i].nic,
-                      &plan->details->missing[i].remote);
+                      &plan->details->missing[i].remote, false);
     connection->next_plan = plan;
 }
 

@@ -85,7 +85,8 @@ void outbound_offer(struct connection *connection, const char *backend)
     for (unsigned i = 0; i < own.count; i++) {
         list[i] = rail_to_message(&own.rails[i], &rails[i]);
         LIST_EACH (struct bad_path, path, &connection->peer->bad_paths, in_peer)
-            if (path->nic == nics[i] && !connection->probe)
+            if (path->nic == nics[i] && !connection->probe &&
+                (path->has_failed || !connection->needs_drained_nic))
                 add_pair(&avoid, i, &path->remote);
     }
 

@@ -150,7 +150,7 @@ void recovery_retry(struct connection *connection, const struct fault *fault)
         node->nics[on->nic].faults++;
         node->nics[on->nic].faulted_at = node_now(node);
         if (connection->sends)
-            bad_paths_add(connection->peer, on->nic, &on->remote);
+            bad_paths_add(connection->peer, on->nic, &on->remote, true);
     }
     try_again(connection);
 }

@@ -12,14 +12,18 @@ struct bad_path *bad_paths_find(struct peer *peer, unsigned nic, uint64_t guid, 
     return NULL;
 }
 
-void bad_paths_add(struct peer *peer, unsigned nic, const struct rail *remote)
+void bad_paths_add(struct peer *peer, unsigned nic, const struct rail *remote, bool has_failed)
 {
     unsigned count = 0;
     LIST_EACH (struct bad_path, path, &peer->bad_paths, in_peer)
         count++;
-    if (count >= NICS_MAX || bad_paths_find(peer, nic, remote->guid, remote->port))
+    struct bad_path *path = bad_paths_find(peer, nic, remote->guid, remote->port);
+    if (path)
+        path->has_failed |= has_failed;
+    if (path || count >= NICS_MAX)
         return;
-    struct bad_path *path = NEW(struct bad_path);
+    path = NEW(struct bad_path);
+    path->has_failed = has_failed;
     path->nic = nic;
     path->remote = *remote;
     list_append(&peer->bad_paths, &path->in_peer);

@@ -25,6 +25,7 @@ struct metrics_http {
     uv_poll_t poll;
     uv_timer_t timer;
     char *(*render)(void *context);
+    bool (*is_alive)(void *context);
     void *context;
     /* The last text, and until when it serves. */
     char *text;
@@ -70,6 +71,10 @@ static enum MHD_Result on_request(void *context, struct MHD_Connection *connecti
     struct metrics_http *server = context;
     if (strcmp(method, "GET") != 0 && strcmp(method, "HEAD") != 0)
         return reply(connection, MHD_HTTP_METHOD_NOT_ALLOWED, "Use GET.\n");
+    if (strcmp(path, "/livez") == 0)
+        return server->is_alive(server->context)
+                   ? reply(connection, MHD_HTTP_OK, "Alive.\n")
+                   : reply(connection, MHD_HTTP_SERVICE_UNAVAILABLE, "A worker is stuck.\n");
     if (strcmp(path, "/metrics") != 0)
         return reply(connection, MHD_HTTP_NOT_FOUND, "Ferry's metrics are at /metrics.\n");
     const char *text = current_text(server);
@@ -177,7 +182,8 @@ static bool start_library(struct metrics_http *server, uv_loop_t *loop, int list
 }
 
 struct metrics_http *metrics_http_start(uv_loop_t *loop, const struct socket_address *address,
-                                        char *(*render)(void *context), void *context,
+                                        char *(*render)(void *context),
+                                        bool (*is_alive)(void *context), void *context,
                                         struct error *why)
 {
     int listener = open_listener(address, why);
@@ -190,6 +196,7 @@ struct metrics_http *metrics_http_start(uv_loop_t *loop, const struct socket_add
         return NULL;
     }
     server->render = render;
+    server->is_alive = is_alive;
     server->context = context;
     uv_timer_init(loop, &server->timer);
     server->poll.data = server->timer.data = server;

@@ -35,6 +35,8 @@ enum {
 
 static const int handled_signals[] = {SIGTERM, SIGINT, SIGHUP};
 
+#define POKE_PATIENCE SECOND
+
 struct server {
     struct platform platform;
     const struct server_parts *parts;
@@ -56,6 +58,8 @@ struct server {
     uv_signal_t signals[COUNT_OF(handled_signals)];
     uv_prepare_t before_waiting;
     uv_timer_t tick, watchdog, stop_timeout;
+    uint64_t poke_at;
+    bool is_stuck;
 };
 
 static struct server *server_of(struct platform *platform)
@@ -168,9 +172,20 @@ static void before_waiting(uv_prepare_t *prepare)
     uv_timer_start(&server->tick, on_tick, may_wait ? (due - now) / MILLISECOND + 1 : 0, 0);
 }
 
+/* Workers get time to answer a poke, however often this is asked. */
+static bool is_alive(void *node)
+{
+    struct server *server = server_of(((struct node *)node)->platform);
+    if (clock_now() >= server->poke_at) {
+        server->is_stuck = !threads_are_turning(server->threads);
+        server->poke_at = clock_now() + POKE_PATIENCE;
+    }
+    return !server->is_stuck;
+}
+
 static void on_watchdog(uv_timer_t *timer)
 {
-    if (threads_are_turning(((struct server *)timer->loop->data)->threads))
+    if (is_alive(&((struct server *)timer->loop->data)->node))
         sd_notify(0, "WATCHDOG=1");
     else
         log_error("a worker is stuck");
@@ -283,7 +298,7 @@ static bool serve(struct server *server, struct error *why)
         cores[worker] = placement_place_worker(node, worker);
     if (node->settings.metrics.listen.port &&
         !(server->metrics = metrics_http_start(&server->loop, &node->settings.metrics.listen,
-                                               render_metrics, node, why)))
+                                               render_metrics, is_alive, node, why)))
         return false;
     if (!listeners_open(&server->listeners, why) ||
         !(server->threads = threads_start(node->engine, cores, why)))

@@ -28,6 +28,11 @@ static char *render(void *context)
     return size ? memset(alloc_zeroed(size + 1, 1), 'm', size) : NULL;
 }
 
+static bool is_alive(void *context)
+{
+    return *(size_t *)context;
+}
+
 static int start(void **state)
 {
     (void)state;
@@ -44,7 +49,7 @@ static int start(void **state)
     struct error why;
     uv_loop_init(&loop);
     body_size = 3;
-    server = metrics_http_start(&loop, &address, render, &body_size, &why);
+    server = metrics_http_start(&loop, &address, render, is_alive, &body_size, &why);
     close(keeper);
     return !server;
 }
@@ -115,7 +120,9 @@ static void answers_by_path_and_method(void **state)
     assert_answer("GET / HTTP/1.0\r\n\r\n", " 404 ");
     assert_answer("POST /metrics HTTP/1.0\r\nContent-Length: 0\r\n\r\n", " 405 ");
     assert_null(strstr(answer_on(ask("\x16\x03\x01\r\n\r\n")), "mmm"));
+    assert_answer("GET /livez HTTP/1.0\r\n\r\n", " 200 ");
     body_size = 0;
+    assert_answer("GET /livez HTTP/1.0\r\n\r\n", " 503 ");
     assert_answer(SCRAPE, " 500 ");
 }
 
@@ -152,13 +159,13 @@ static void a_taken_port_is_named_and_stopping_frees_it(void **state)
 {
     (void)state;
     struct error why;
-    assert_null(metrics_http_start(&loop, &address, render, &body_size, &why));
+    assert_null(metrics_http_start(&loop, &address, render, is_alive, &body_size, &why));
     assert_non_null(strstr(why.text, "Address already in use; change metrics.listen"));
 
     int caller = ask("GET");
     run_a_moment();
     metrics_http_stop(server);
-    server = metrics_http_start(&loop, &address, render, &body_size, &why);
+    server = metrics_http_start(&loop, &address, render, is_alive, &body_size, &why);
     assert_non_null(server);
     assert_string_equal(answer_on(caller), "");
     assert_answer(SCRAPE, " 200 ");

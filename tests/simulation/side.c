@@ -311,9 +311,8 @@ static void exchange(struct side *side)
         session_close(session_of(side), &side->region->object, true);
     if (side->abort == ABORT_BY_CLOSING || side->region->object.gone) {
         begin_closing(side);
-    } else if (has_finished(side)) {
-        if (!side->abort && side->flushes_finished < side->flushes_posted)
-            return;
+    } else if (has_finished(side) &&
+               (side->abort || side->flushes_finished == side->flushes_posted)) {
         if (!side->close_at)
             side->close_at = world.now + side->linger;
         if (is_time(side, side->close_at))
