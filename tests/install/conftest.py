@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -43,6 +44,33 @@ class Installation:
                             "--second-runtime-dir", second.directory],
                            cwd="/", env=self.job_environment(first), check=True)
             assert second.ask("stats")["traffic"]["messages_received"] > 0
+
+
+@pytest.fixture(scope="session")
+def conda():
+    """Gives a function that returns a prefix with these packages of conda-forge."""
+    if not shutil.which("micromamba"):
+        pytest.skip("this needs packages from conda-forge, and micromamba is not installed")
+
+    def prefix_with(name, *packages):
+        prefix = rig.ROOT / "build-tools" / name
+        if not (prefix / "complete").exists():
+            shutil.rmtree(prefix, ignore_errors=True)
+            subprocess.run(["micromamba", "create", "--quiet", "--yes", "--prefix", prefix,
+                            "--override-channels", "--channel", "conda-forge", *packages],
+                           check=True)
+            (prefix / "complete").touch()
+        return prefix
+    return prefix_with
+
+
+@pytest.fixture(scope="session")
+def glibc_2_28(conda):
+    """The directory of its libraries and its loader."""
+    if os.uname().machine != "x86_64":
+        pytest.skip("this glibc is for x86-64")
+    [found] = conda("glibc-2.28", "sysroot_linux-64=2.28").glob("*/sysroot/lib64")
+    return found
 
 
 @pytest.fixture(scope="session")

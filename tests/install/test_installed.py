@@ -47,13 +47,20 @@ def test_every_recipe_sets_what_ferryctl_env_does(installed):
     wanted = printed.replace("export ", "").split()
     spec = yaml.safe_load((installed.etc / "cdi/ferry.yaml").read_text())
     assert spec["devices"][0]["containerEdits"]["env"] == wanted
-    pod = yaml.safe_load((rig.ROOT / "config/kubernetes/job-pod.yaml").read_text())
-    variables = pod["spec"]["containers"][0]["env"]
-    assert ["{name}={value}".format(**variable) for variable in variables] == wanted
+    assert (installed.prefix / "share/ferry/enroot/ferry.env").read_text().split() == wanted
     assert " ".join(wanted) in (rig.ROOT / "docs/containers.md").read_text()
 
 
-def test_the_daemonset_gives_the_node_what_its_spec_and_pod_mount(installed, tmp_path):
+def test_enroot_mounts_what_cdi_does(installed):
+    spec = yaml.safe_load((installed.etc / "cdi/ferry.yaml").read_text())
+    wanted = [[mount["hostPath"], mount["containerPath"], "none", ",".join([
+        "x-create=file" if installed.staged(mount["hostPath"]).is_file() else "x-create=dir",
+        *mount["options"]])] for mount in spec["devices"][0]["containerEdits"]["mounts"]]
+    lines = (installed.prefix / "share/ferry/enroot/ferry.fstab").read_text().splitlines()
+    assert [line.split() for line in lines if not line.startswith("#")] == wanted
+
+
+def test_the_daemonset_gives_the_node_what_its_spec_mounts(installed, tmp_path):
     """Runs the init container's script, with its paths moved under tmp_path."""
     kubernetes = rig.ROOT / "config/kubernetes"
     *_, daemonset = yaml.safe_load_all((kubernetes / "daemonset.yaml").read_text())
@@ -62,16 +69,16 @@ def test_the_daemonset_gives_the_node_what_its_spec_and_pod_mount(installed, tmp
 
     libdir = "/usr/lib/x86_64-linux-gnu"
     shutil.copytree(installed.lib, f"{tmp_path}{libdir}", symlinks=True)
+    shutil.copytree(installed.bin, tmp_path / "usr/bin")
     for directory in "etc/cdi", "run/cdi", "opt/ferry/lib":
         (tmp_path / directory).mkdir(parents=True)
     template = (rig.ROOT / "config/cdi/ferry.yaml.in").read_text()
-    (tmp_path / "etc/cdi/ferry.yaml").write_text(template.replace("@libdir@", libdir))
+    (tmp_path / "etc/cdi/ferry.yaml").write_text(
+        template.replace("@libdir@", libdir).replace("@bindir@", "/usr/bin"))
     for _ in "first start", "restart":
         subprocess.run(["sh", "-ec", script], check=True)
 
     spec = yaml.safe_load((tmp_path / "run/cdi/ferry.yaml").read_text())
-    pod = yaml.safe_load((kubernetes / "job-pod.yaml").read_text())
     paths = [mount["hostPath"] for mount in spec["devices"][0]["containerEdits"]["mounts"]]
-    paths += [volume["hostPath"]["path"] for volume in pod["spec"]["volumes"]]
     for path in *paths, "/opt/ferry/lib/ferry/compat/libnccl-net.so":
         assert path.startswith(("/opt/ferry/", "/run/ferry/")) and (tmp_path / path[1:]).exists()

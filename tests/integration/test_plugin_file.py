@@ -20,20 +20,19 @@ def symbols(which):
 
 
 @pytest.fixture(autouse=True)
-def needed():
+def without_sanitizers():
     libraries = re.findall(r"NEEDED\s+(\S+)", output("objdump", "--private-headers"))
     if any("san.so" in name for name in libraries):
         pytest.skip("needs a build without sanitizers")
-    return libraries
 
 
-def test_it_needs_only_libc(needed):
-    assert [name for name in needed if not name.startswith("ld-linux")] == ["libc.so.6"]
-
-
-def test_it_needs_nothing_newer_than_glibc_2_34():
-    versions = re.findall(r"\bGLIBC_(\S+)", output("objdump", "--private-headers"))
-    assert max(tuple(map(int, version.split("."))) for version in versions) <= (2, 34)
+@pytest.mark.parametrize("file", [PLUGIN, PLUGIN.parents[1] / "ctl/ferryctl"], ids=lambda f: f.name)
+def test_it_and_ferryctl_need_only_glibc_2_28(file):
+    headers = subprocess.check_output(["objdump", "--private-headers", file], text=True)
+    for library in re.findall(r"NEEDED\s+(\S+)", headers):
+        assert re.match(r"ld-linux|lib(c|m|dl|pthread)\.so", library)
+    versions = re.findall(r"\bGLIBC_(\S+)", headers)
+    assert max(tuple(map(int, version.split("."))) for version in versions) <= (2, 28)
 
 
 def test_a_newer_toolchain_would_not_change_that():

@@ -212,6 +212,25 @@ static void a_ping_to_no_daemon_says_so(void **state)
     cluster_end();
 }
 
+/* In a repair, the sender may doze before the receiver's worker has been given the connection. */
+static void a_receiver_that_is_slow_to_resume_causes_no_second_fault(void **state)
+{
+    (void)state;
+    for (uint64_t seed = 1; seed <= 200; seed++) {
+        cluster_begin(seed);
+        habits.settles_later = habits.tells_lengths = habits.has_boards = true;
+        struct pair_of_nodes nodes = two_nodes(2);
+        nodes.a->settings.engine.spin = 0;
+        struct stream *stream = start_stream(nodes.on_a, nodes.on_b, 3, 2, 100000);
+        stream->receiver.next_post_at = world.now + DEADLINE;
+        cluster_run_for(SECOND);
+        machine_move_address(nodes.b, &nodes.b->cards[0]);
+        finish_stream(stream);
+        assert_int_equal(machine_events(nodes.a, "fault", "stopped answering"), 0);
+        cluster_end();
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -226,6 +245,7 @@ int main(void)
         cmocka_unit_test(a_protocol_that_the_path_does_not_keep_is_refused),
         cmocka_unit_test(a_ping_tries_each_rail_that_has_been_up),
         cmocka_unit_test(a_ping_to_no_daemon_says_so),
+        cmocka_unit_test(a_receiver_that_is_slow_to_resume_causes_no_second_fault),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -207,6 +207,9 @@ static void take_record(struct worker *worker, const struct record *record, cons
         if (!flow->ops->take_record(flow, record, body, record->length - sizeof *record))
             conn_epoch_fail(worker, lane->epoch, ERROR_PEER_PROTOCOL,
                             "the peer sent a record (type %u) that makes no sense", record->type);
+    } else if (record->type == RECORD_DOZING) {
+        /* It can come before the receiver has started, which then finds it in this count. */
+        lane->received++;
     }
 }
 

@@ -149,6 +149,7 @@ static void start(struct flow *flow)
     receiver->told_delivered = receiver->delivered;
     receiver->first_irregular = UINT64_MAX;
     receiver->flushed = SHARED_GET(flow->ring->flushed);
+    receiver->sender_dozes = flow->epoch->lanes->received;
     rx_sched_start(receiver);
 }
 

@@ -1,0 +1,1 @@
+executable('old-kernel', 'old_kernel.c')
