@@ -1,4 +1,4 @@
-/* A link that is broken, slow, or shared with another job. */
+/* A link that is broken, capped, slow, or shared with another job. */
 #include <stdlib.h>
 
 #include "daemon/verdict/rules.h"
@@ -203,6 +203,21 @@ static bool shares_an_end(const struct link *a, const struct link *b)
         if (nic_key(&a->ends[i / 2]) == nic_key(&b->ends[i % 2]))
             return true;
     return false;
+}
+
+bool find_cap(struct inquiry *inquiry)
+{
+    const struct process *lowest = NULL;
+    EACH_PROCESS(process, inquiry)
+    if (process->view->cap && (!lowest || process->view->cap < lowest->view->cap))
+        lowest = process;
+    if (!lowest)
+        return false;
+    Ferry__Process *culprit = named(inquiry, name_of(lowest), -1);
+    return conclude(inquiry, "capped", culprit,
+                    "Ask that node's operator about shares.class_caps and shares.user_caps.",
+                    "%s is held to the cap of its user or class, %g Gb/s",
+                    in_words(inquiry, culprit), (double)lowest->view->cap / 1e9);
 }
 
 bool find_slow_link(struct inquiry *inquiry)

@@ -13,4 +13,4 @@ rule find_exited, find_dead_daemon, find_stopped, find_broken_link;
 /* calls.c and stuck.c: for a job that is stuck. */
 rule find_mismatch, find_laggard, find_idle, find_circle;
 /* links.c and pace.c: for one that is not. */
-rule find_slow_link, find_late;
+rule find_cap, find_slow_link, find_late;

@@ -160,8 +160,8 @@ static void try_rules(struct inquiry *inquiry)
                                        find_broken_link, find_mismatch,    find_laggard,
                                        find_idle,        find_circle,      do_not_know};
     static rule *const otherwise[] = {find_exited,      find_dead_daemon, find_stopped,
-                                      find_broken_link, wait_and_see,     find_slow_link,
-                                      find_late,        find_nothing};
+                                      find_broken_link, wait_and_see,     find_cap,
+                                      find_slow_link,   find_late,        find_nothing};
     for (rule *const *each = inquiry->stuck ? when_stuck : otherwise; !(*each)(inquiry);)
         each++;
 }

@@ -240,6 +240,8 @@ static void describe_process(struct scratch *scratch, Ferry__View *view, struct 
     view->quiet_ms = (node_now(node) - moved_at) / MILLISECOND;
     view->window_ms = node->settings.waits.window / MILLISECOND;
     view->progress = job->progress;
+    if (job->job_ctx && job->job_ctx->capped_at + SECOND > node_now(node))
+        view->cap = job->record.cap;
     if (job->clock.suspended)
         view->stopped_ms =
             (node_time_awake(node) - job->clock.suspended_at + HEARTBEAT_PERIOD) / MILLISECOND;

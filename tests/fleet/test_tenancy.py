@@ -65,3 +65,11 @@ def test_a_job_that_lives_through_a_restart_counts_once(cluster):
     totals, [account] = near.json("totals", "--job", job.tag), near.json("totals")["accounts"]
     assert (account["processes"], account["traffic"]) == (1, totals["traffic"])
     assert totals["faults"] and totals["processes"] == 1
+
+
+def test_why_names_the_cap_from_any_node(cluster):
+    near, far = cluster.add_node(), cluster.add_node()
+    far.settings.append(f"shares.user_caps={USER}:2Mbit")
+    job = Job(cluster, [near.start(), far.start()])
+    verdict = eventually(lambda: (found := job.why(near))["verdict"] != "ok" and found, "a verdict")
+    assert (verdict["verdict"], verdict["culprit"]["pid"]) == ("capped", job.ranks[1].pid)

@@ -8,12 +8,16 @@
 /* What a job may catch up on, so that a worker which runs late costs it nothing. */
 #define BURST (50 * MILLISECOND)
 
-bool caps_allow(const struct job_ctx *job_ctx, bool sends, uint64_t now)
+bool caps_allow(struct job_ctx *job_ctx, bool sends, uint64_t now)
 {
     for (size_t i = 0; i < COUNT_OF(job_ctx->caps); i++) {
         const struct cap *cap = job_ctx->caps[i];
-        if (cap && cap->rate && cap->paid_at[sends] > now)
+        if (cap && cap->rate && cap->paid_at[sends] > now) {
+            /* Seldom, since all the job's workers read this cache line. */
+            if (now - job_ctx->capped_at > BURST)
+                job_ctx->capped_at = now;
             return false;
+        }
     }
     return true;
 }

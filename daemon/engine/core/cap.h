@@ -4,6 +4,6 @@
 
 #include "daemon/engine/core/shared.h"
 
-bool caps_allow(const struct job_ctx *job_ctx, bool sends, uint64_t now);
+bool caps_allow(struct job_ctx *job_ctx, bool sends, uint64_t now);
 /* A negative amount gives back what was charged too much. */
 void caps_charge(const struct job_ctx *job_ctx, bool sends, int64_t bytes, uint64_t now);

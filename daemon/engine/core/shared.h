@@ -73,6 +73,8 @@ struct job_ctx {
     atomic_uint weight, max_message;
     /* The node has weights or caps, so its requests must pass a gate (gate.h). */
     atomic_bool is_gated;
+    /* Roughly when a cap last held it back. */
+    _Atomic uint64_t capped_at;
     /* Its user's and its class's. Either may be NULL. */
     struct cap *_Atomic caps[2];
     struct job_worker_ctx *worker_ctxs;

@@ -77,7 +77,7 @@ static void take_send(struct sender *sender, struct send_slot *slot, uint64_t se
 
 static bool pay_for(struct flow *flow, const struct send_slot *slot)
 {
-    const struct job_ctx *job_ctx = flow->epoch->job_ctx;
+    struct job_ctx *job_ctx = flow->epoch->job_ctx;
     uint32_t size = SHARED_GET(slot->size);
     if (!gate_pass(flow, caps_allow(job_ctx, true, flow->worker->now)))
         return false;
