@@ -27,7 +27,7 @@ struct sched_entity {
 /* A job's standing among those that receive on a NIC (rx_sched.h). */
 struct rx_entity {
     struct list in_sched;
-    const struct job_ctx *job_ctx;
+    struct job_ctx *job_ctx;
     uint64_t virtual_time, progress_at;
     /* Its receivers, and the messages that headers have told them to expect. */
     unsigned receivers, expecting;
