@@ -97,10 +97,10 @@ struct job {
     /* Why it is ending; empty while it runs. The plugin is told only if it was dismissed. */
     struct error end_reason;
     bool dismissed;
-
-    struct list in_woken;
     /* Its connections have something to learn: it is ending, or its NICs have changed. */
     bool has_news;
+
+    struct list in_woken;
 
     struct work_item item;
     struct completion completion;

@@ -51,7 +51,7 @@ static const char *find_class(const struct settings *settings, const char *name)
     for (unsigned i = 0; i < members->count; i++)
         if (strcasecmp(members->entries[i].job_class, name) == 0)
             return members->entries[i].job_class;
-    return NULL;
+    return "";
 }
 
 static struct cap *cap_named(struct node *node, bool of_class, const char *name)
@@ -86,8 +86,8 @@ void share_apply(struct job *job)
     const struct share_list *class_caps = &settings->shares.class_caps,
                             *user_caps = &settings->shares.user_caps;
     struct job_record *record = &job->record;
-    const char *job_class = job->is_in_class ? find_class(settings, job->job_class) : NULL;
-    snprintf(record->job_class, sizeof record->job_class, "%s", job_class ?: "");
+    const char *job_class = job->is_in_class ? find_class(settings, job->job_class) : "";
+    snprintf(record->job_class, sizeof record->job_class, "%s", job_class);
     job->job_ctx->max_message = (unsigned)settings->limits.message_size;
     if (job->is_gauge) {
         job->job_ctx->weight = record->weight = 1;

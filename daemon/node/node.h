@@ -102,9 +102,9 @@ struct node {
     /* What the last good reload read, or NULL; and why the last reload failed, if it did. */
     struct settings *reloaded;
     struct error reload_failure;
-    const struct discovery *discovery;
-    struct nic nics[NICS_MAX];
     unsigned nic_count;
+    struct nic nics[NICS_MAX];
+    const struct discovery *discovery;
     struct legacy_fabric legacy;
     struct engine *engine;
     /* Where each worker runs, or -1. */
@@ -125,12 +125,12 @@ struct node {
     bool maps_host_memory;
     struct error host_memory_why;
     struct drain drain;
-    /* Until then probes may use drained NICs, since a connection has found no other way. */
-    uint64_t needs_drained_nics_until;
     bool stopping;
     /* Each has a code while it lasts (lacks.h). */
     struct error lacks[LACKS];
     uint64_t fds_counted_at;
+    /* Until then probes may use drained NICs, since a connection has found no other way. */
+    uint64_t needs_drained_nics_until;
 
     struct list jobs, ended_jobs, users, peers, caps;
     unsigned ended_job_count, unauthenticated_count, probe_count;

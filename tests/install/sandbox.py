@@ -1,4 +1,4 @@
-"""Namespaces in which servers can use loopback and fixed paths. Leaving ends all that runs there."""
+"""Namespaces in which servers can use loopback and fixed paths. Leaving ends all in them."""
 
 import subprocess
 from pathlib import Path

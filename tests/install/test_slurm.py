@@ -30,7 +30,8 @@ PartitionName=all Nodes=ALL Default=YES
 # Two nodes share this machine, so each must be told which daemon is its own.
 ON_NODE = """\
 #!/bin/sh
-export SLURM_CONF={home}/slurm.conf PATH={bin}:/usr/bin FERRY_RUNTIME_DIR={daemons}/${{SLURMD_NODENAME#node}}
+export SLURM_CONF={home}/slurm.conf PATH={bin}:/usr/bin
+export FERRY_RUNTIME_DIR={daemons}/${{SLURMD_NODENAME#node}}
 exec {command} "$@"
 """
 RANK = """\

@@ -45,10 +45,10 @@ struct worker {
     char rest_of_line[CACHE_LINE - sizeof(struct mailbox)];
     struct engine *engine;
     unsigned index;
-    /* The time at the start of this turn, and that of the last turn that saw traffic. */
-    uint64_t now, active_at;
     /* Its turns are on the real clock, and not on a simulation's. */
     bool has_real_time;
+    /* The time at the start of this turn, and that of the last turn that saw traffic. */
+    uint64_t now, active_at;
     /* When a job last posted a request to it. */
     uint64_t posted_at;
     uint64_t tick_at;

@@ -4,8 +4,6 @@ import re
 import subprocess
 import types
 
-import pytest
-
 import rig
 
 # What Rocky 8 and 9 both have.
