@@ -200,7 +200,7 @@ static double time_ring_trips(struct queue *queue)
 
 static void round_trip(void)
 {
-    static struct queue queue;
+    struct queue queue = {0};
     double ring[ROUNDS], line[ROUNDS], ratio[ROUNDS];
     start_engine(free_fabric(PLAYS_RECEIVER));
     struct conn_epoch *sender = open_end(&queue, true);
@@ -242,7 +242,8 @@ static double time_messages(struct queue *sends, struct queue *receives)
 
 static void rate(enum free_role role)
 {
-    static struct queue sends, receives;
+    /* Not static: the linker could put them on a cache line with what the worker writes. */
+    struct queue sends = {0}, receives = {0};
     const double line_rate = 400e3 / 8 / FREE_MESSAGE_SIZE;
     double rates[ROUNDS];
     start_engine(free_fabric(role));
