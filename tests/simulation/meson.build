@@ -1,5 +1,6 @@
 # The linker gives the product's code the stand-ins of process.c, rank.c and stand_ins.c for these.
-replaced = []
+# It can replace only calls that are left between objects, so nothing is inlined across them here.
+replaced = ['-fno-lto']
 foreach function : [
   'aligned_alloc', 'calloc', 'close', 'epoll_create1', 'epoll_ctl', 'eventfd', 'eventfd_read',
   'eventfd_write', 'free', 'madvise', 'malloc', 'mmap64', 'munmap', 'reallocarray',
