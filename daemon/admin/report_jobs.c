@@ -181,6 +181,10 @@ static const char *held_up_by(const struct connection *connection)
         return "job";
     if (waits_is_broken(connection))
         return "wire";
+    /* The window lags, and would go on showing the time before a stall. As in a verdict, half the
+     * time will do. */
+    if (waits_now(connection) >= stuck_after(connection->node) / 2)
+        return SHARED_GET(connection->counters.waiting) == WAITING_FOR_WIRE ? "wire" : "peer";
     if (!samples)
         return "";
     if (waited > window / 2)

@@ -7,6 +7,12 @@ static uint64_t later(uint64_t a, uint64_t b)
     return a > b ? a : b;
 }
 
+uint64_t stuck_after(const struct node *node)
+{
+    uint64_t half = node->settings.waits.window / 2, stall = node->settings.waits.stall;
+    return stall && stall < half ? stall : half;
+}
+
 uint64_t job_moved_at(const struct job *job)
 {
     uint64_t at = job->stall.moved_at, now = node_now(job->node);

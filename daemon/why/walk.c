@@ -9,6 +9,7 @@
 #include "daemon/why/kin.h"
 #include "daemon/why/tell.h"
 #include "daemon/why/view.h"
+#include "daemon/why/waiting.h"
 
 #define WALK_TIME (3 * SECOND)
 /* A daemon sends its own Views at once, so one that has said nothing by then is silent. */
@@ -385,15 +386,13 @@ static void give_verdict(struct work_item *item)
 static void finish_asking(struct walk *walk)
 {
     struct node *node = walk->node;
-    const struct settings *settings = &node->settings;
     if (walk->channel) {
         send_return(node, walk->channel, walk->ticket, walk->findings.cut_short, walk->outranked);
         walk->state = walk->automatic && !walk->outranked ? WALK_AWAITING_TELL : WALK_OVER;
     } else if (walk->automatic ? walk->outranked || node->stopping : !walk->client) {
         walk->state = WALK_OVER;
     } else {
-        uint64_t stuck = settings->waits.window / 2, stall = settings->waits.stall;
-        walk->findings.stuck_ms = (stall && stall < stuck ? stall : stuck) / MILLISECOND;
+        walk->findings.stuck_ms = stuck_after(node) / MILLISECOND;
         walk->state = WALK_JUDGING;
         walk->item = (struct work_item){judge, give_verdict, &walk->uid};
         node->platform->offload(node->platform, &walk->item);

@@ -85,12 +85,23 @@ def test_a_stall_is_told_once_without_asking_and_fails_nothing(cluster):
     def told(rank):
         return job.log(rank).count("ferry: this job is waiting")
 
+    eventually(lambda: told(0) and told(2), "the notices")
     assert told(0) == told(2) == len(nodes[0].events("stall")) == 1
     job.ranks[1].send_signal(signal.SIGCONT)
     for node in nodes:
         eventually(lambda: node.events("stall_over"), "the end of the stall")
     assert all(process.poll() is None for process in job.ranks)
     assert eventually(lambda: nodes[0].ctl("why").returncode == 0, "a clean verdict")
+
+
+def test_a_new_stall_outweighs_the_time_before_it(cluster):
+    cluster.settings += ["waits.stall=1s", "waits.window=1h"]
+    nodes = cluster.start(2)
+    job = Job(cluster, nodes)
+    connections_with_traffic(nodes[0])
+    job.order(1, "skip")
+    verdict_on(job, nodes[0], "not_called")
+    assert "peer" in {each["held_up_by"] for each in nodes[0].json("conns")["connections"]}
 
 
 def test_the_ranks_of_one_node_get_one_verdict(cluster):
