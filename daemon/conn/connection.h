@@ -100,10 +100,6 @@ struct teardown {
     bool failed_requests;
 };
 
-enum {
-    WAIT_SAMPLES = 10
-};
-
 /* See waits.h. */
 struct wait_window {
     /* Totals at the last sample, and what each sample added to them. */

@@ -4,9 +4,13 @@
 #include <pthread.h>
 #include <sched.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/epoll.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
+#include "common/topology/sysfs.h"
 #include "daemon/engine/loop.h"
 
 /* A yield that takes longer than this let another thread run: cores are short. */
@@ -29,6 +33,9 @@ struct thread {
     uint64_t yield_at, shared_until, wanted_until, hogged_until;
     struct message poke;
     atomic_bool poked;
+    _Atomic pid_t task;
+    /* The control thread's. */
+    uint64_t starved;
 };
 
 struct threads {
@@ -100,6 +107,7 @@ static void *run(void *argument)
     snprintf(name, sizeof name, "ferry-worker%u", worker->index);
     pthread_setname_np(pthread_self(), name);
     worker->has_real_time = true;
+    thread->task = (pid_t)syscall(SYS_gettid);
 
     while (!thread->stopping)
         if (!worker_turn(worker, clock_now()))
@@ -170,4 +178,21 @@ bool threads_are_turning(struct threads *threads)
             mailbox_post(&thread->worker->mailbox, &thread->poke, answer_poke);
     }
     return turning;
+}
+
+uint64_t threads_starved(struct threads *threads)
+{
+    uint64_t most = 0;
+    for (unsigned i = 0; i < threads->count; i++) {
+        struct thread *thread = threads->each[i];
+        char task[PATH_MAX], times[80];
+        /* Nanoseconds on a core, and then waiting for one. */
+        if (!sysfs_text(sysfs_path(task, "/proc/self/task/%d", thread->task), "schedstat", times,
+                        sizeof times))
+            continue;
+        uint64_t total = strtoull(strchrnul(times, ' '), NULL, 10);
+        most = total - thread->starved > most ? total - thread->starved : most;
+        thread->starved = total;
+    }
+    return most;
 }

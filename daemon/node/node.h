@@ -12,6 +12,8 @@
 
 enum {
     GPU_MECHANISMS = 3,
+    /* In waits.window. */
+    WAIT_SAMPLES = 10,
     DRAIN_REASON_SIZE = 256,
     MECHANISMS_COUNTED = MECHANISM_GPU_STAGED + 1,
 };
@@ -163,6 +165,9 @@ struct node {
     struct map tickets;
     size_t walk_bytes;
     uint64_t sampled_at;
+    /* For each sample of the waits, how long a worker waited for a core. */
+    uint64_t starved[WAIT_SAMPLES];
+    unsigned samples;
     /* Jobs that the history has yet to hear of, and those that it says may come back. */
     struct list changed_jobs, earlier_jobs;
 

@@ -44,6 +44,8 @@ struct platform {
     void (*reload)(struct platform *platform);
     /* Brings the node's LACK_FDS up to date. May be NULL. */
     void (*count_fds)(struct platform *platform);
+    /* As threads_starved. May be NULL. */
+    uint64_t (*workers_starved)(struct platform *platform);
     /* Answers from the history, now or later. May be NULL. */
     void (*recall)(struct platform *platform, struct local_client *client,
                    const Ferry__Recall *request);

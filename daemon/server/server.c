@@ -97,6 +97,11 @@ static void platform_remember_drain(struct platform *platform, const char *nic,
     drain_save(server_of(platform)->parts->runtime_dir, nic, drain);
 }
 
+static uint64_t platform_workers_starved(struct platform *platform)
+{
+    return threads_starved(server_of(platform)->threads);
+}
+
 static void platform_count_fds(struct platform *platform)
 {
     health_count_fds(&server_of(platform)->health);
@@ -355,6 +360,7 @@ enum server_end server_run(const struct server_parts *parts, struct error *why)
                                          .remember_drain = platform_remember_drain,
                                          .reload = platform_reload,
                                          .count_fds = platform_count_fds,
+                                         .workers_starved = platform_workers_starved,
                                          .recall = platform_recall,
                                          .gauge = platform_gauge};
     server->parts = parts;

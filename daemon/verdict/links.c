@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "daemon/verdict/rules.h"
+#include "daemon/verdict/starving.h"
 
 /* A slow link takes this many times as long for a byte as the job's typical one, and that costs
  * this share of the window. */
@@ -12,7 +13,9 @@
 
 enum {
     /* Links that carry far less are ruled by latency, and do not compare. */
-    COMPARABLE_WITHIN = 8
+    COMPARABLE_WITHIN = 8,
+    /* Links that are far less slow than the worst have another cause, such as noise. */
+    SAME_CAUSE_WITHIN = 4,
 };
 
 /* An edge, and the other end's edge for the same connections. */
@@ -23,8 +26,8 @@ struct link {
     } ends[2];
     /* Microseconds on the wire for each byte, and those of the typical link. */
     double cost, usual;
-    /* Its slowness takes enough of the time to matter. */
-    bool matters;
+    /* What the difference comes to in the window. */
+    double excess_us;
 };
 
 static struct link link_of(const struct inquiry *inquiry, const struct process *process,
@@ -49,27 +52,35 @@ static uint64_t nic_key(const struct link_end *end)
     return key ?: 1;
 }
 
-/* A port that is down, or else the NIC that most of the links have at one end. The link that it
- * returns has that end first. */
+static size_t *votes_for(struct inquiry *inquiry, struct map *votes, const struct link_end *end)
+{
+    size_t *tally = map_get(votes, nic_key(end));
+    if (!tally)
+        map_put(votes, nic_key(end), tally = scratch_alloc(inquiry->scratch, 1, sizeof *tally));
+    return tally;
+}
+
+/* A port that is down, or else the NIC that most of the links have at one end; among equals, the
+ * one with fewer sound links to speak for it. Returns its first link, with that end first. */
 static struct link common_end(struct inquiry *inquiry, const struct link *links, size_t count)
 {
     struct map votes = {0};
     struct link best = links[0];
-    size_t most = 0;
+    for (size_t i = 0; i < 2 * count; i++) {
+        const struct link_end *end = &links[i / 2].ends[i % 2];
+        *votes_for(inquiry, &votes, end) += end->edge && end->edge->port_is_down ? 2 * count : 1;
+    }
     for (size_t i = 0; i < 2 * count; i++) {
         const struct link *link = &links[i / 2];
         const struct link_end *end = &link->ends[i % 2];
-        size_t *tally = map_get(&votes, nic_key(end));
-        if (!tally)
-            map_put(&votes, nic_key(end),
-                    tally = scratch_alloc(inquiry->scratch, 1, sizeof *tally));
-        *tally += end->edge && end->edge->port_is_down ? 2 * count : 1;
-        if (end->edge && *tally > most) {
-            most = *tally;
-            best = *link;
-            best.ends[0] = *end;
-            best.ends[1] = link->ends[1 - i % 2];
-        }
+        size_t own = *votes_for(inquiry, &votes, end),
+               most = *votes_for(inquiry, &votes, best.ends);
+        if (!end->edge || own < most ||
+            (own == most && end->process->view->n_edges >= best.ends[0].process->view->n_edges))
+            continue;
+        best = *link;
+        best.ends[0] = *end;
+        best.ends[1] = link->ends[1 - i % 2];
     }
     free(votes.entries);
     return best;
@@ -155,6 +166,29 @@ static const struct link_end *contended_end(const struct link *link)
     return NULL;
 }
 
+static double starved_us(const struct link_end *end)
+{
+    return end->process ? (double)end->process->view->starved_us : 0;
+}
+
+/* While a worker waits for a core, so do its messages. */
+static const struct link_end *starved_end(const struct link *link)
+{
+    const struct link_end *end = &link->ends[starved_us(link->ends + 1) > starved_us(link->ends)];
+    return end->process && starving_explains(end->process, link->excess_us) ? end : NULL;
+}
+
+static bool matters(const struct link *link)
+{
+    double window_us = 1e3 * (double)link->ends[0].process->view->window_ms;
+    if (contended_end(link))
+        return link->excess_us >= COMPETITOR_COSTS_AT_LEAST * window_us;
+    /* If only the two ends together explain it, there is no telling yet. */
+    return link->excess_us >= COSTS_AT_LEAST * window_us &&
+           (starved_end(link) ||
+            link->excess_us > starved_us(link->ends) + starved_us(link->ends + 1));
+}
+
 /* Of one communicator's links, in the order of their cost: adds the slow ones to `slow`. */
 static void pick_slow(struct inquiry *inquiry, struct link *links, size_t count, struct link *slow,
                       size_t *slow_count)
@@ -168,16 +202,12 @@ static void pick_slow(struct inquiry *inquiry, struct link *links, size_t count,
             links[kept++] = links[i];
     double usual = links[(kept - 1) / 2].cost;
     for (const struct link *link = links + kept; link-- > links;) {
-        double excess_us = (link->cost - usual) * (double)edge_of(link)->bytes;
-        double window_us = 1e3 * (double)link->ends[0].process->view->window_ms;
         if (usual <= 0 || link->cost < SLOWER_AT_LEAST * usual)
             break;
         struct link found = link_of(inquiry, link->ends[0].process, edge_of(link));
         found.cost = link->cost;
         found.usual = usual;
-        found.matters =
-            excess_us >=
-            (contended_end(&found) ? COMPETITOR_COSTS_AT_LEAST : COSTS_AT_LEAST) * window_us;
+        found.excess_us = (link->cost - usual) * (double)edge_of(link)->bytes;
         slow[(*slow_count)++] = found;
     }
 }
@@ -240,7 +270,7 @@ bool find_slow_link(struct inquiry *inquiry)
     /* Once one matters, the lesser ones that share an end with it show which end is at fault. */
     const struct link *worst = NULL;
     for (const struct link *each = slow; each < slow + slow_count; each++)
-        if (each->matters && (!worst || each->cost / each->usual > worst->cost / worst->usual))
+        if (matters(each) && (!worst || each->cost / each->usual > worst->cost / worst->usual))
             worst = each;
     if (!worst)
         return false;
@@ -248,12 +278,15 @@ bool find_slow_link(struct inquiry *inquiry)
     links[count++] = *worst;
     for (const struct link *each = slow; each < slow + slow_count; each++)
         if (each != worst && edge_of(each)->communicator == edge_of(worst)->communicator &&
-            shares_an_end(each, worst))
+            shares_an_end(each, worst) && each->cost * SAME_CAUSE_WITHIN >= worst->cost)
             links[count++] = *each;
     struct link link = common_end(inquiry, links, slow_count = count);
     add_evidence(inquiry, "%zu links at its ends are slow", slow_count);
-    if (contended_end(&link))
-        return blame_competitor(inquiry, contended_end(&link));
+    const struct link_end *contended = contended_end(&link) ?: contended_end(worst);
+    if (contended)
+        return blame_competitor(inquiry, contended);
+    if (starved_end(worst))
+        return blame_starving(inquiry, starved_end(worst)->process);
     const char *words;
     Ferry__Process *culprit = blame_link(inquiry, &link, &words);
     return conclude(

@@ -1,5 +1,5 @@
 verdict = declare_dependency(
   link_with: static_library('verdict',
-    'calls.c', 'gone.c', 'inquiry.c', 'links.c', 'pace.c', 'stuck.c', 'verdict.c',
+    'calls.c', 'gone.c', 'inquiry.c', 'links.c', 'pace.c', 'starving.c', 'stuck.c', 'verdict.c',
     dependencies: [base, math]),
   dependencies: [base, math])

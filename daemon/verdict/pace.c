@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "daemon/verdict/rules.h"
+#include "daemon/verdict/starving.h"
 
 /* It waits less than the next by this many thousandths of the time. So that steps which are merely
  * uneven never count, that must also stand out from how its waits vary in time, by this many
@@ -142,6 +143,9 @@ static bool blame_late(struct inquiry *inquiry, const struct lateness *found)
 {
     const struct pace *late = found->paces;
     const struct pace *typical = &found->paces[(found->late + found->count) / 2];
+    double lost_us = (typical->mean - late->mean) * (double)late->process->view->window_ms;
+    if (starving_explains(late->process, lost_us + (double)typical->process->view->starved_us))
+        return blame_starving(inquiry, late->process);
     Ferry__Process *culprit = named(inquiry, name_of(late->process), late->load->rank);
     double cost = fmin(cost_in_us(late->load, typical->load), 1e12);
     if (found->late > 1)

@@ -40,6 +40,9 @@ uint64_t stalls_watch(struct node *node)
         return node->sampled_at + period;
     LIST_EACH (struct job, job, &node->jobs, in_node)
         sample(job);
+    if (node->platform->workers_starved)
+        node->starved[node->samples++ % WAIT_SAMPLES] =
+            node->platform->workers_starved(node->platform);
     node->sampled_at = now;
     LIST_EACH (struct job, job, &node->jobs, in_node)
         if (needs_a_walk(job))

@@ -224,6 +224,44 @@ static void a_slow_link_must_cost_something(void **state)
     expect("competing_job", "node3", -1);
 }
 
+static void a_wait_for_a_core_is_not_the_links_fault(void **state)
+{
+    (void)state;
+    make_ring(1);
+    to_next[2]->wire_us *= 4;
+    views[4]->starved_us = 3000000;
+    expect("slow_link", "node2", 2);
+    views[3]->starved_us = 3000000;
+    expect("short_of_cpu", "node3", 3);
+    views[2]->starved_us = views[3]->starved_us = 2000000;
+    expect("ok", NULL, -1);
+    to_next[2]->wire_us *= 2;
+    expect("slow_link", "node2", 2);
+}
+
+static void a_sound_link_speaks_for_its_end(void **state)
+{
+    (void)state;
+    make_ring(1);
+    to_next[2]->wire_us *= 4;
+    views[3]->edges[0] = from_previous[3];
+    views[3]->n_edges = 1;
+    expect("slow_link", "node3", 3);
+}
+
+static void a_link_that_is_barely_slow_shifts_no_blame(void **state)
+{
+    (void)state;
+    make_ring(1);
+    to_next[2]->wire_us *= 9;
+    to_next[3]->wire_us *= 2;
+    expect("slow_link", "node2", 2);
+    to_next[3]->wire_us *= 3;
+    assert_non_null(strstr(expect("slow_link", "node3", 3)->summary, "9.0 times"));
+    to_next[2]->other_bytes = to_next[2]->job_bytes;
+    expect("competing_job", "node2", -1);
+}
+
 static void lateness_must_be_steady(void **state)
 {
     (void)state;
@@ -236,6 +274,8 @@ static void lateness_must_be_steady(void **state)
     expect("ok", NULL, -1);
     set_load(4, 10, 5);
     assert_in_range(expect("late", "node4", 4)->cost_us, 49000, 52000);
+    views[4]->starved_us = 5000000;
+    expect("short_of_cpu", "node4", 4);
     views[4]->window_ms /= 20;
     expect("ok", NULL, -1);
     views[4]->window_ms *= 20;
@@ -280,6 +320,9 @@ int main(void)
         cmocka_unit_test(a_job_that_is_suspended_whole_has_no_culprit),
         cmocka_unit_test(a_port_that_is_down_is_the_guilty_end),
         cmocka_unit_test(a_slow_link_must_cost_something),
+        cmocka_unit_test(a_wait_for_a_core_is_not_the_links_fault),
+        cmocka_unit_test(a_sound_link_speaks_for_its_end),
+        cmocka_unit_test(a_link_that_is_barely_slow_shifts_no_blame),
         cmocka_unit_test(lateness_must_be_steady),
         cmocka_unit_test(any_views_end_in_a_plain_verdict),
     };

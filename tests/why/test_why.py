@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from cluster import Job, eventually
+from cluster import Job, end, eventually
 
 NOBODY = 65534
 
@@ -136,6 +136,22 @@ def test_a_dead_daemon_is_named_and_is_a_finding_of_doctor(cluster):
     assert "recovering from a fault" in nodes[0].ctl("doctor").stdout
     nodes[2].start()
     eventually(lambda: nodes[0].events("recovery"), "the recovery")
+
+
+@pytest.mark.skipif(not Path("/proc/self/schedstat").exists(), reason="the kernel keeps no count")
+def test_a_daemon_that_gets_no_core_is_not_taken_for_a_late_rank(cluster):
+    nodes = cluster.start(7)
+    job = Job(cluster, nodes, "tree")
+    names = Path(f"/proc/{nodes[1].daemon.pid}/task").glob("*/comm")
+    [worker] = [int(name.parent.name) for name in names if "worker" in name.read_text()]
+    hog = subprocess.Popen(["sh", "-c", "while :; do :; done"])
+    try:
+        for task in hog.pid, worker:
+            os.sched_setaffinity(task, {max(os.sched_getaffinity(0))})
+        os.setpriority(os.PRIO_PROCESS, worker, 19)
+        assert verdict_on(job, nodes[0], "short_of_cpu")["culprit"]["pid"] == job.ranks[1].pid
+    finally:
+        end(hog)
 
 
 def test_a_cancelled_job_is_no_network_error(cluster):
