@@ -169,8 +169,10 @@ static void connect_to_strangers(void)
     bad.version = 1000;
     refuse(bad, NET_INVALID_USAGE, "version 1000, but this plugin (" FERRY_VERSION ") reads");
     bad = good;
-    bad.fabric = NIC_EFA;
-    refuse(bad, NET_INVALID_USAGE, "uses EFA, but this one uses");
+    bad.fabric = good.fabric == NIC_EFA ? NIC_ROCE : NIC_EFA;
+    refuse(bad, NET_INVALID_USAGE,
+           good.fabric == NIC_EFA ? "uses RoCE, but this one uses EFA"
+                                  : "uses EFA, but this one uses");
     bad = good;
     bad.token[TOKEN_SIZE - 1] ^= 1;
     refuse(bad, NET_REMOTE_ERROR, "listen");

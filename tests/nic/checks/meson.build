@@ -22,23 +22,20 @@ runs = [
   ['outages', ['ib-rails'], survival_tests['outages']],
   ['outages', ['--interfaces', 'roce-rails'], [survival_tests['outages'], '*spare*']],
 ]
+
+# EFA is through libfabric's own provider. `scripts/test libfabric2` runs it again on the newer library.
+efa_models = ['p4d', 'p5', 'p5en']
+one_efa = ['env', 'FERRY_TEST_NEAR=efa_0', 'FERRY_TEST_FAR=efa_0']
+foreach model : efa_models
+  runs += [['conformance', [model], [on_node, test_conformance, 'libfabric', 'efa_0', 'efa_1']]]
+endforeach
 foreach name, program : integration_tests + survival_tests
   if name not in ['cache_model', 'gpu_direct', 'nccl_ways', 'outages', 'small_sends']
     runs += [[name, ['ib'], program]]
+    foreach model : efa_models
+      runs += [[name, [model], [one_efa, program]]]
+    endforeach
   endif
-endforeach
-
-# On libfabric's own efa provider. `scripts/test libfabric2` runs them again on the newer library.
-one_efa = ['env', 'FERRY_TEST_NEAR=efa_0', 'FERRY_TEST_FAR=efa_0']
-programs = integration_tests + survival_tests
-foreach model : ['p4d', 'p5', 'p5en']
-  runs += [['conformance', [model], [on_node, test_conformance, 'libfabric', 'efa_0', 'efa_1']]]
-  foreach name : ['aborts', 'messages'] + {
-      'p4d': ['kills', 'listeners', 'memory'],
-      'p5': ['gpu_staged', 'operating', 'threads'],
-      'p5en': ['bad_memory', 'health', 'soak']}[model]
-    runs += [[name, [model], [one_efa, programs[name]]]]
-  endforeach
 endforeach
 
 run_or_skip = find_program('run-or-skip')
