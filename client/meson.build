@@ -1,4 +1,5 @@
 subdir('lib')
+subdir('rma')
 subdir('nccl')
 subdir('ctl')
 subdir('bench')

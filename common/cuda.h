@@ -15,6 +15,7 @@ enum {
     CUDA_RANGE_DMABUF_FD = 1,
     CUDA_RANGE_OVER_PCIE = 1,
     CUDA_DEVICE_HAS_DMABUF = 124,
+    CUDA_DEVICE_HOST_NUMA_NODE = 134,
     CUDA_ALLOCATION_PINNED = 1,
     CUDA_POINTER_BUFFER_ID = 7,
     CUDA_POINTER_DEVICE = 9,
@@ -23,6 +24,7 @@ enum {
     CUDA_STREAM_NON_BLOCKING = 1,
     CUDA_EVENT_NO_TIMING = 2,
     CUDA_LOCATION_DEVICE = 1,
+    CUDA_LOCATION_HOST_NUMA = 3,
     CUDA_ACCESS_READ_WRITE = 3,
     CUDA_CAPTURE_RELAXED = 2,
     CUDA_MEMORY_HOST = 1,
@@ -94,6 +96,7 @@ struct cuda_rows {
     X(event_record, "cuEventRecord", void *, void *)                                           \
     X(event_query, "cuEventQuery", void *)                                                     \
     X(copy_to_gpu, "cuMemcpyHtoDAsync_v2", uint64_t, const void *, size_t, void *)             \
+    X(write_word, "cuStreamWriteValue64_v2", void *, uint64_t, uint64_t, unsigned)             \
     X(copy_rows, "cuMemcpy2DAsync_v2", const struct cuda_rows *, void *)                       \
     X(copy_from_gpu, "cuMemcpyDtoHAsync_v2", void *, uint64_t, size_t, void *)
 

@@ -83,6 +83,8 @@ struct receive_slot {
     uint64_t done;
     uint32_t count;
     struct receive_buffer buffers[GROUP_MAX];
+    /* The daemon's, with RING_SIGNALS: `sequence`, once an epoch has taken the receive. */
+    uint64_t taken;
 };
 
 struct flush_slot {
@@ -98,6 +100,15 @@ enum failure {
     FAILURE_USAGE = 3,
 };
 
+/* What a connection carries. One-sided traffic (one_sided.h) has the last two. */
+enum ring_purpose {
+    RING_MESSAGES,
+    /* Its receives are always posted, so they wait for nobody and miss nothing when it closes. */
+    RING_COMMANDS,
+    /* No message is written twice: one that an earlier epoch may have written is cut to nothing. */
+    RING_SIGNALS,
+};
+
 struct ring {
     /* Set by a worker that has stopped watching; cleared by the plugin as it rings. */
     alignas(4096) uint32_t wants_doorbell;
@@ -111,6 +122,8 @@ struct ring {
     uint32_t copy_limit;
     /* The plugin's: one of the job's calls has returned `failure`. From version 2. */
     uint32_t failure_seen;
+    /* The plugin's: an enum ring_purpose. From version 2. */
+    uint32_t purpose;
 
     /* What a daemon leaves for its successor. */
     alignas(CACHE_LINE) uint64_t send_cursor;
@@ -143,6 +156,11 @@ struct doorbell {
     uint64_t rung[ARENA_RINGS / 64];
 };
 
+/* Operations that a job has begun. */
+struct one_sided_counts {
+    uint64_t puts, gets, signals;
+};
+
 /* Sparse: only the pages of rings in use exist. */
 struct arena {
     struct doorbell doorbell;
@@ -152,6 +170,8 @@ struct arena {
     uint32_t exiting;
     /* For a daemon's successor: what the connections that are gone have carried. */
     uint64_t bytes_sent, bytes_received, messages_sent, messages_received;
+    /* The plugin's. From version 2. */
+    alignas(CACHE_LINE) struct one_sided_counts one_sided;
     struct ring rings[ARENA_RINGS];
 };
 

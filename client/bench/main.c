@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "client/bench/channel.h"
+#include "client/bench/puts.h"
 #include "client/bench/report.h"
 #include "client/bench/watchdog.h"
 
@@ -62,6 +63,18 @@ static struct role take_role(struct options *options)
     return role;
 }
 
+static void run_puts(struct session *session, struct report *report)
+{
+    struct puts *puts = puts_open(session);
+    report_begin_puts(report);
+    for (unsigned i = 0; i < session->plan.sizes.count; i++) {
+        size_t size = session->plan.sizes.bytes[i];
+        struct measurement latency = puts_measure_latency(puts, size);
+        report_size(report, size, latency, puts_measure_bandwidth(puts, size));
+    }
+    puts_close(puts);
+}
+
 static void run_tests(struct session *session, struct report *report)
 {
     const struct plan *plan = &session->plan;
@@ -74,6 +87,8 @@ static void run_tests(struct session *session, struct report *report)
             bandwidth = measure_bandwidth(session, size);
         report_size(report, size, latency, bandwidth);
     }
+    if (plan->tests & TEST_PUT)
+        run_puts(session, report);
     if (plan->tests & TEST_REGISTRATION)
         report_registration(report, measure_registration(session));
     if (plan->tests & TEST_IDLE)

@@ -11,7 +11,6 @@
 #include "client/bench/histogram.h"
 #include "client/bench/watchdog.h"
 
-#define WARM_UP_MAX (200 * MILLISECOND)
 #define IDLE_NAP (100 * MILLISECOND)
 
 /* This process's ends of some links. */
@@ -21,12 +20,6 @@ struct traffic {
     /* Every link's sender, then every link's receiver; unopened where the other process has it. */
     struct flow *flows, *senders, *receivers;
     struct histogram *half_trips;
-};
-
-/* What one process saw of a run. It crosses the channel as it is. */
-struct tally {
-    uint64_t sent, received, elapsed_ns;
-    struct cpu_time cpu;
 };
 
 /* Drives a run to its end. The first side stops sending once `deadline` has passed. */
@@ -149,8 +142,7 @@ static void traffic_close(struct traffic *traffic)
     free(traffic->flows);
 }
 
-/* Adds the other process's tally to this one's. A run lasts until its slower side is done. */
-static struct measurement combine(const struct session *session, struct tally own)
+struct measurement tallies_combine(const struct session *session, struct tally own)
 {
     struct tally other = {0};
     if (session->sides != SIDE_BOTH) {
@@ -189,7 +181,7 @@ static struct measurement run(struct traffic *traffic, driver drive, uint64_t du
         tally.received += traffic->receivers[i].end;
         flow_check_rest(&traffic->receivers[i]);
     }
-    return combine(session, tally);
+    return tallies_combine(session, tally);
 }
 
 /* The warm-up checks every byte, at a cost that the timed run is spared. */
@@ -277,5 +269,5 @@ struct measurement measure_idle(const struct session *session)
         tally.elapsed_ns = clock_now() - start;
     }
     tally.cpu = cpu_since(&session->options->watch, cpu);
-    return combine(session, tally);
+    return tallies_combine(session, tally);
 }

@@ -4,6 +4,8 @@
 
 #include "client/bench/session.h"
 
+#define WARM_UP_MAX (200 * MILLISECOND)
+
 /* Of the timed part alone. */
 struct measurement {
     /* Messages, or registrations. */
@@ -14,6 +16,15 @@ struct measurement {
     /* Both sides together. */
     struct cpu_time cpu;
 };
+
+/* What one process saw of a run. It crosses the channel as it is. */
+struct tally {
+    uint64_t sent, received, elapsed_ns;
+    struct cpu_time cpu;
+};
+
+/* Adds the other process's tally to this one's. A run lasts until its slower side is done. */
+struct measurement tallies_combine(const struct session *session, struct tally own);
 
 struct measurement measure_latency(struct session *session, size_t size);
 struct measurement measure_bandwidth(struct session *session, size_t size);

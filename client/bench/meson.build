@@ -13,7 +13,7 @@ bench_support = declare_dependency(
   dependencies: bench_libraries)
 
 ferry_bench = executable('ferry-bench',
-  'channel.c', 'flow.c', 'main.c', 'measure.c', 'options.c', 'report.c', 'session.c',
+  'channel.c', 'flow.c', 'main.c', 'measure.c', 'options.c', 'puts.c', 'report.c', 'session.c',
   c_args: '-DFERRY_LIBDIR="@0@"'.format(get_option('prefix') / get_option('libdir')),
   dependencies: [any_image, bench_support, plugin_loader],
   install: true)

@@ -17,7 +17,7 @@ static const char help[] =
     "Measures an NCCL net plugin with checked data. Needs no GPU.\n"
     "\n"
     "What to run:\n"
-    "  -t, --tests LIST          latency,bandwidth (the default), registration, idle\n"
+    "  -t, --tests LIST          latency,bandwidth (the default), put, registration, idle\n"
     "  -s, --sizes LIST          message sizes (" DEFAULT_SIZES ")\n"
     "      --seconds S           timed length of each test at each size (0.3)\n"
     "  -w, --window N            messages in flight on each bandwidth connection (8)\n"
@@ -91,11 +91,13 @@ static enum test test_named(const char *name)
         return TEST_LATENCY;
     if (!strcmp(name, "bandwidth"))
         return TEST_BANDWIDTH;
+    if (!strcmp(name, "put"))
+        return TEST_PUT;
     if (!strcmp(name, "registration"))
         return TEST_REGISTRATION;
     if (!strcmp(name, "idle"))
         return TEST_IDLE;
-    usage_error("--tests takes latency, bandwidth, registration and idle, not '%s'", name);
+    usage_error("--tests takes latency, bandwidth, put, registration and idle, not '%s'", name);
 }
 
 static uint32_t parse_tests(char *list)

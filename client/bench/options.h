@@ -16,6 +16,7 @@ enum test {
     TEST_BANDWIDTH = 1 << 1,
     TEST_REGISTRATION = 1 << 2,
     TEST_IDLE = 1 << 3,
+    TEST_PUT = 1 << 4,
 };
 
 enum mode {

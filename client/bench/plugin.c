@@ -48,9 +48,8 @@ void plugin_unload(struct plugin *plugin)
     plugin->library = NULL;
 }
 
-__attribute__((format(printf, 5, 6))) static void log_to_stderr(int level, unsigned long subsystems,
-                                                                const char *file, int line,
-                                                                const char *format, ...)
+void plugin_log_to_stderr(int level, unsigned long subsystems, const char *file, int line,
+                          const char *format, ...)
 {
     (void)subsystems, (void)file, (void)line;
     const char *debug = getenv("NCCL_DEBUG");
@@ -71,7 +70,7 @@ enum net_result plugin_init(struct plugin *plugin, uint64_t communicator, net_lo
     /* A plugin may keep the pointer, as NCCL's lives as long as the communicator. */
     static struct net_config config = {.traffic_class = NET_UNSET};
     if (!logger)
-        logger = log_to_stderr;
+        logger = plugin_log_to_stderr;
     if (plugin->version >= 11)
         return plugin->net.init.v11(&plugin->context, communicator, &config, logger, NULL);
     if (plugin->version == 10)

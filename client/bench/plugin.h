@@ -28,7 +28,11 @@ struct plugin {
 bool plugin_load(struct plugin *plugin, const char *path, int version);
 void plugin_unload(struct plugin *plugin);
 
-/* A NULL logger prints warnings to stderr, and everything if NCCL_DEBUG is INFO or TRACE. */
+/* Prints warnings, and everything if NCCL_DEBUG is INFO or TRACE. */
+__attribute__((format(printf, 5, 6))) void plugin_log_to_stderr(int level, unsigned long subsystems,
+                                                                const char *file, int line,
+                                                                const char *format, ...);
+/* A NULL logger is that one. */
 enum net_result plugin_init(struct plugin *plugin, uint64_t communicator, net_logger logger);
 /* Does nothing before v11. */
 enum net_result plugin_finalize(struct plugin *plugin);

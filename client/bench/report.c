@@ -109,13 +109,23 @@ void report_size(struct report *report, size_t size, struct measurement latency,
     if (report->table && (latency.count || bandwidth.count))
         print_row(report, size, latency, bandwidth);
     if (report->json && latency.count) {
-        json_object *row = add_size_row(report->json, "latency", size, latency);
+        json_object *row = add_size_row(
+            report->json, report->is_of_puts ? "put_latency" : "latency", size, latency);
         json_put_real(row, "median_us", (double)latency.median_ns / MICROSECOND);
         json_put_real(row, "p99_us", (double)latency.p99_ns / MICROSECOND);
     }
     if (report->json && bandwidth.count)
-        json_put_real(add_size_row(report->json, "bandwidth", size, bandwidth), "gb_per_second",
-                      gb_per_second(size, bandwidth));
+        json_put_real(add_size_row(report->json, report->is_of_puts ? "put_bandwidth" : "bandwidth",
+                                   size, bandwidth),
+                      "gb_per_second", gb_per_second(size, bandwidth));
+}
+
+void report_begin_puts(struct report *report)
+{
+    report->is_of_puts = true;
+    report->printed_heading = false;
+    if (report->table)
+        printf("\nPuts with a signal:");
 }
 
 static json_object *add_section(json_object *json, const char *test, struct measurement measured)

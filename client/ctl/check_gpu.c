@@ -6,15 +6,6 @@
 #include "client/ctl/gdr.h"
 #include "common/topology/sysfs.h"
 
-/* One that could use GPUDirect. */
-static bool has_gpu(const struct node *node)
-{
-    for (unsigned i = 0; i < node->pci.count; i++)
-        if (node->pci.functions[i].is_gpu && node->pci.functions[i].device != GPU_GB10)
-            return true;
-    return false;
-}
-
 /* Only the daemon's trial registration settles it, so this is no more than a note. */
 static void note_modules(struct doctor *doctor)
 {
@@ -30,7 +21,7 @@ void check_gpu_mechanisms(struct doctor *doctor)
 {
     const Ferry__Report *report = doctor->node.daemon.report;
     if (!report) {
-        if (has_gpu(&doctor->node) && doctor->node.topology.port_count)
+        if (gdr_has_gpu(&doctor->node) && doctor->node.topology.port_count)
             note_modules(doctor);
         return;
     }
@@ -47,7 +38,7 @@ void check_gpu_mechanisms(struct doctor *doctor)
         if (nic->usable && nic->gpu_direct)
             pass(doctor, "%s accepts GPU memory", nic->name);
         else if (nic->usable)
-            find(doctor, has_gpu(&doctor->node) ? LEVEL_WARNING : LEVEL_NOTE,
+            find(doctor, gdr_has_gpu(&doctor->node) ? LEVEL_WARNING : LEVEL_NOTE,
                  gdr_mechanism_remedy(status), "%s does not accept GPU memory (%s)", nic->name,
                  gdr_failures(nic).text);
     }

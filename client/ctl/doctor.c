@@ -17,11 +17,17 @@ static const struct {
     check_function *run;
     enum scope scope;
 } checks[] = {
-    {"daemon", check_daemon, OF_NODE},          {"plugin", check_plugin, OF_JOBS},
-    {"variables", check_variables, OF_JOBS},    {"platform", check_platform, OF_JOBS},
-    {"memory", check_memory, OF_NODE},          {"nics", check_nics, OF_HARDWARE},
-    {"gpu", check_gpu_mechanisms, OF_HARDWARE}, {"pci", check_gpu_routes, OF_HARDWARE},
-    {"pci", check_pci_links, OF_HARDWARE},      {"jobs", check_jobs, OF_JOBS},
+    {"daemon", check_daemon, OF_NODE},
+    {"plugin", check_plugin, OF_JOBS},
+    {"variables", check_variables, OF_JOBS},
+    {"platform", check_platform, OF_JOBS},
+    {"memory", check_memory, OF_NODE},
+    {"nics", check_nics, OF_HARDWARE},
+    {"gpu", check_gpu_mechanisms, OF_HARDWARE},
+    {"pci", check_gpu_routes, OF_HARDWARE},
+    {"pci", check_pci_links, OF_HARDWARE},
+    {"one-sided", check_one_sided, OF_JOBS},
+    {"jobs", check_jobs, OF_JOBS},
 };
 
 int command_doctor(const struct invocation *call)

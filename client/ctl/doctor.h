@@ -29,4 +29,4 @@ void find(struct doctor *doctor, enum level level, const char *remedy, const cha
 
 typedef void check_function(struct doctor *doctor);
 check_function check_daemon, check_memory, check_nics, check_gpu_mechanisms, check_gpu_routes,
-    check_jobs, check_pci_links, check_platform, check_plugin, check_variables;
+    check_jobs, check_one_sided, check_pci_links, check_platform, check_plugin, check_variables;

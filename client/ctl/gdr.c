@@ -191,3 +191,11 @@ struct words gdr_bridges(const struct pci_path *route, enum acs acs)
             words_add(&list, ", ", route->bridges[i].address);
     return list;
 }
+
+bool gdr_has_gpu(const struct node *node)
+{
+    for (unsigned i = 0; i < node->pci.count; i++)
+        if (node->pci.functions[i].is_gpu && node->pci.functions[i].device != GPU_GB10)
+            return true;
+    return false;
+}

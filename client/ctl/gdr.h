@@ -39,3 +39,5 @@ struct words gdr_bridges(const struct pci_path *route, enum acs acs);
 /* Why each way to GPU memory fails on the NIC. */
 struct words gdr_failures(const Ferry__Nic *nic);
 const char *gdr_mechanism_remedy(const Ferry__Status *status);
+/* One that could use GPUDirect. */
+bool gdr_has_gpu(const struct node *node);

@@ -2,7 +2,8 @@ ctl_libraries = [common_json, dl, topology, dependency('ncursesw')]
 ctl = declare_dependency(
   link_with: static_library('ctl',
     'ask.c', 'assignments.c', 'check_daemon.c', 'check_gpu.c', 'check_jobs.c', 'check_links.c',
-    'check_nics.c', 'check_plugin.c', 'check_variables.c', 'cluster.c', 'cluster_blame.c',
+    'check_nics.c', 'check_one_sided.c',
+    'check_plugin.c', 'check_variables.c', 'cluster.c', 'cluster_blame.c',
     'cluster_check.c', 'cluster_reach.c', 'cluster_show.c', 'cluster_speed.c', 'cluster_survey.c',
     'config.c', 'conns.c', 'describe.c', 'doctor.c', 'drain.c', 'environment.c', 'equivalents.c',
     'errands.c', 'events.c', 'explain_gdr.c', 'explain_gid.c', 'finding.c', 'gdr.c', 'history.c',

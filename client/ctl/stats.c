@@ -52,6 +52,12 @@ static void print_stats(const Ferry__Stats *stats)
     TABLE_ROW(&table, "Sent", describe_flow(traffic->bytes_sent, traffic->messages_sent).text);
     TABLE_ROW(&table, "Received",
               describe_flow(traffic->bytes_received, traffic->messages_received).text);
+    if (stats->one_sided_puts || stats->one_sided_gets || stats->one_sided_signals)
+        TABLE_ROW(&table, "One-sided",
+                  words("%s, %s, %s", as_count(stats->one_sided_puts, "put").text,
+                        as_count(stats->one_sided_gets, "get").text,
+                        as_count(stats->one_sided_signals, "signal").text)
+                      .text);
     TABLE_ROW(&table, "Send latency", describe_latency(stats->send_latency).text);
     TABLE_ROW(&table, "Sent by worker", or_dash(workers.text));
     TABLE_ROW(&table, "Connections",

@@ -65,6 +65,11 @@ void client_after_fork(struct client *client, bool in_child)
     unlock(client);
 }
 
+bool client_is_inherited(const struct client *client)
+{
+    return client->inherited;
+}
+
 const struct daemon_info *client_daemon(const struct client *client)
 {
     return &client->session.first;

@@ -42,6 +42,7 @@ struct client *client_open(const struct attach_options *options, struct error *e
  * an inherited listener, end, registration or request fails, and no other may be made. */
 void client_before_fork(struct client *client);
 void client_after_fork(struct client *client, bool in_child);
+bool client_is_inherited(const struct client *client);
 /* What the first daemon said. It lasts as long as the client. */
 const struct daemon_info *client_daemon(const struct client *client);
 /* The most demanding protocol that the job may use. Set it before the first connection. */
@@ -118,3 +119,12 @@ bool client_flush(struct end *receiver, const struct buffer *buffers, unsigned c
                   struct request **request, struct error *error);
 /* Once it is done, the request is gone. `sizes` may be NULL. */
 bool client_test(struct request *request, bool *done, int *sizes, struct error *error);
+
+/* These are for whoever posts on the end. The purpose holds for what is posted afterwards. */
+void client_set_purpose(struct end *end, enum ring_purpose purpose);
+/* False if it has failed. */
+bool client_check(const struct end *end, struct error *error);
+/* Those of its device. Add to them atomically. */
+struct one_sided_counts *client_one_sided_counts(const struct end *end);
+/* Some request that uses it has not been tested to its end. */
+bool client_is_using(const struct registration *registration);

@@ -54,6 +54,26 @@ static inline bool is_alive(const struct end *end, struct error *error)
     return !SHARED_GET(end->queue.ring->failure) || explain_failure(end, error);
 }
 
+void client_set_purpose(struct end *end, enum ring_purpose purpose)
+{
+    SHARED_SET(end->queue.ring->purpose, purpose);
+}
+
+bool client_check(const struct end *end, struct error *error)
+{
+    return is_alive(end, error);
+}
+
+struct one_sided_counts *client_one_sided_counts(const struct end *end)
+{
+    return &end->device->arena->one_sided;
+}
+
+bool client_is_using(const struct registration *registration)
+{
+    return registration->pending;
+}
+
 static bool wants_copy(const struct end *sender, const struct buffer *message)
 {
     return message->size && message->size <= SHARED_GET(sender->queue.ring->copy_limit) &&
@@ -215,8 +235,8 @@ static uint32_t sent_size(const struct request *send)
     uint32_t left_out = SHARED_GET(slot->truncated);
     if (!left_out || left_out > send->size)
         return send->size;
-    if (!client->has_truncated && !atomic_exchange(&client->has_truncated, true) &&
-        client->session.options.warn) {
+    if (send->end->queue.ring->purpose != RING_SIGNALS && !client->has_truncated &&
+        !atomic_exchange(&client->has_truncated, true) && client->session.options.warn) {
         struct error note;
         error_set(
             &note, ERROR_NONE,

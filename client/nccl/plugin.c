@@ -8,19 +8,6 @@
 #include "client/nccl/process.h"
 #include "client/nccl/variables.h"
 
-static enum net_result outcome(bool succeeded, const struct error *error)
-{
-    return succeeded ? NET_SUCCESS : process_report(error);
-}
-
-static enum net_result misuse(const char *what)
-{
-    struct error error;
-    error_set(&error, ERROR_USAGE, "%s", what);
-    process_report(&error);
-    return NET_INVALID_ARGUMENT;
-}
-
 static const struct owner *owner_of(const struct communicator *communicator)
 {
     return communicator ? &communicator->owner : NULL;
@@ -55,7 +42,7 @@ enum net_result ferry_finalize(void *context)
     bool closed = !client || client_reclaim(client, owner_of(context), &error);
     process_count_communicator(-1);
     free(context);
-    return outcome(closed, &error);
+    return process_outcome(closed, &error);
 }
 
 /* With no daemon there is one placeholder, on which listen and connect fail. */
@@ -98,8 +85,7 @@ static enum net_result describe(int device, bool by_own_name, struct net_propert
                                      : device == 0 ? &placeholder
                                                    : NULL;
     if (!info)
-        return misuse("there is no such device");
-    process_note_question(false);
+        return process_misuse("there is no such device");
     struct placement placement =
         client ? placement_of(client, info) : (struct placement){NET_UNSET, NET_UNSET};
     *properties = (struct net_properties_v12){
@@ -130,14 +116,21 @@ static enum net_result describe(int device, bool by_own_name, struct net_propert
 
 /* From 2.29.7, NCCL takes a NIC of its own GIN and a device of the same name for one, and believes
  * what GIN says of it. But a forced merge fails unless it finds the very names that it lists. */
-enum net_result ferry_properties(int device, struct net_properties_v12 *properties)
+enum net_result ferry_peek_properties(int device, struct net_properties_v12 *properties)
 {
     const char *merges = nccl_variable("NCCL_NET_FORCE_MERGE");
     return describe(device, !*merges || strstr(merges, OWN_NAME_SUFFIX), properties);
 }
 
+enum net_result ferry_properties(int device, struct net_properties_v12 *properties)
+{
+    process_note_question(false);
+    return ferry_peek_properties(device, properties);
+}
+
 enum net_result ferry_plain_properties(int device, struct net_properties_v12 *properties)
 {
+    process_note_question(false);
     return describe(device, false, properties);
 }
 
@@ -150,7 +143,7 @@ enum net_result ferry_join_devices(int *device, const int *members, int count)
     /* The placeholder stands for any group, so that the error comes from listen or connect. */
     bool joined = !client || client_join_devices(client, members, count, &index, &error);
     *device = (int)index;
-    return outcome(joined, &error);
+    return process_outcome(joined, &error);
 }
 
 enum net_result ferry_listen(void *context, int device, void *handle, void **listener)
@@ -164,7 +157,7 @@ enum net_result ferry_listen(void *context, int device, void *handle, void **lis
     if (listening)
         memcpy(handle, &made, sizeof made);
     *listener = opened;
-    return outcome(listening, &error);
+    return process_outcome(listening, &error);
 }
 
 enum net_result ferry_connect(const void *context, int traffic_class, int device, void *handle,
@@ -179,25 +172,25 @@ enum net_result ferry_connect(const void *context, int traffic_class, int device
                                           traffic_class, &aligned, &end, &error);
     memcpy(handle, &aligned, sizeof aligned);
     *sender = end;
-    return outcome(alive, &error);
+    return process_outcome(alive, &error);
 }
 
 enum net_result ferry_accept(void *listener, void **receiver)
 {
     struct error error;
-    return outcome(client_accept(listener, (struct end **)receiver, &error), &error);
+    return process_outcome(client_accept(listener, (struct end **)receiver, &error), &error);
 }
 
 enum net_result ferry_close(void *comm)
 {
     struct error error;
-    return outcome(!comm || client_close(comm, &error), &error);
+    return process_outcome(!comm || client_close(comm, &error), &error);
 }
 
 enum net_result ferry_close_listener(void *listener)
 {
     struct error error;
-    return outcome(!listener || client_close_listener(listener, &error), &error);
+    return process_outcome(!listener || client_close_listener(listener, &error), &error);
 }
 
 enum net_result ferry_register_dmabuf(void *comm, void *address, size_t size, int type,
@@ -205,9 +198,10 @@ enum net_result ferry_register_dmabuf(void *comm, void *address, size_t size, in
 {
     struct error error;
     if (!comm || (type != NET_POINTER_HOST && type != NET_POINTER_CUDA))
-        return misuse("registering takes a connection, and host or CUDA memory");
+        return process_misuse("registering takes a connection, and host or CUDA memory");
     struct memory memory = {address, size, type == NET_POINTER_CUDA, fd, offset};
-    return outcome(client_register(comm, &memory, (struct registration **)region, &error), &error);
+    return process_outcome(client_register(comm, &memory, (struct registration **)region, &error),
+                           &error);
 }
 
 enum net_result ferry_register(void *comm, void *address, size_t size, int type, void **region)
@@ -219,7 +213,7 @@ enum net_result ferry_deregister(void *comm, void *region)
 {
     struct error error;
     (void)comm;
-    return outcome(!region || client_deregister(region, &error), &error);
+    return process_outcome(!region || client_deregister(region, &error), &error);
 }
 
 enum net_result ferry_send(void *sender, void *address, size_t size, int tag, void *region,
@@ -227,7 +221,8 @@ enum net_result ferry_send(void *sender, void *address, size_t size, int tag, vo
 {
     struct error error;
     struct buffer message = {address, size, tag, region};
-    return outcome(client_send(sender, &message, (struct request **)request, &error), &error);
+    return process_outcome(client_send(sender, &message, (struct request **)request, &error),
+                           &error);
 }
 
 /* NCCL's hint that it needs no completion is ignored: a replay must find the receive unfinished. */
@@ -238,7 +233,7 @@ enum net_result ferry_receive(void *receiver, int count, void **addresses, size_
     struct buffer buffers[GROUP_MAX];
     for (int i = 0; i < count && i < GROUP_MAX; i++)
         buffers[i] = (struct buffer){addresses[i], sizes[i], tags[i], regions[i]};
-    return outcome(
+    return process_outcome(
         client_receive(receiver, buffers, (unsigned)count, (struct request **)request, &error),
         &error);
 }
@@ -249,10 +244,10 @@ enum net_result ferry_flush(void *receiver, int count, void **addresses, int *si
     struct error error;
     struct buffer buffers[GROUP_MAX];
     if (count < 0 || count > GROUP_MAX)
-        return misuse("a flush takes at most 8 buffers");
+        return process_misuse("a flush takes at most 8 buffers");
     for (int i = 0; i < count; i++)
         buffers[i] = (struct buffer){addresses[i], (size_t)sizes[i], 0, regions[i]};
-    return outcome(
+    return process_outcome(
         client_flush(receiver, buffers, (unsigned)count, (struct request **)request, &error),
         &error);
 }
@@ -263,5 +258,5 @@ enum net_result ferry_test(void *request, int *done, int *sizes)
     bool finished;
     bool alive = client_test(request, &finished, sizes, &error);
     *done = finished;
-    return outcome(alive, &error);
+    return process_outcome(alive, &error);
 }

@@ -25,6 +25,8 @@ enum net_result ferry_devices(int *count);
 enum net_result ferry_properties(int device, struct net_properties_v12 *properties);
 /* The same with the NIC's plain name, for an NCCL that has no other use for it. */
 enum net_result ferry_plain_properties(int device, struct net_properties_v12 *properties);
+/* As ferry_properties, for the other tables: it says nothing of how NCCL counts net devices. */
+enum net_result ferry_peek_properties(int device, struct net_properties_v12 *properties);
 enum net_result ferry_join_devices(int *device, const int *members, int count);
 
 /* `context` may be NULL. */

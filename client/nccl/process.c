@@ -6,7 +6,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <strings.h>
 #include <sys/random.h>
 #include <unistd.h>
 
@@ -16,6 +15,7 @@
 #include "client/nccl/variables.h"
 #include "common/clock.h"
 #include "common/duration.h"
+#include "common/yes_no.h"
 #include "proto/paths.h"
 
 enum {
@@ -47,7 +47,7 @@ static void log_to_nccl(int level, const char *text)
 }
 
 /* NCCL's logger prints nothing unless NCCL_DEBUG is set, so warnings go to stderr too. */
-static void warn(const char *text)
+void process_warn(const char *text)
 {
     static char last[sizeof absence.text];
     pthread_mutex_lock(&report_lock);
@@ -68,11 +68,17 @@ static void notify(const char *text)
 
 enum net_result process_report(const struct error *error)
 {
-    warn(error->text);
+    process_warn(error->text);
     enum failure failure = error_failure(error->code);
     return failure == FAILURE_USAGE    ? NET_INVALID_USAGE
            : failure == FAILURE_REMOTE ? NET_REMOTE_ERROR
                                        : NET_SYSTEM_ERROR;
+}
+
+enum net_result process_misuse(const char *what)
+{
+    process_warn(what);
+    return NET_INVALID_ARGUMENT;
 }
 
 static const char *variable(const char *name)
@@ -88,15 +94,18 @@ static uint64_t timeout_ms(void)
     if (seconds_parse(text, &time))
         return time / MILLISECOND;
     if (*text)
-        warn("FERRY_TIMEOUT is not a time such as 30, 500ms or 2min, so the default applies");
+        process_warn(
+            "FERRY_TIMEOUT is not a time such as 30, 500ms or 2min, so the default applies");
     return DEFAULT_TIMEOUT_MS;
 }
 
-static bool allows_fallback(void)
+bool process_wants_one_sided(void)
 {
-    const char *value = variable("FERRY_FALLBACK");
-    return strcmp(value, "1") == 0 || strcasecmp(value, "yes") == 0 ||
-           strcasecmp(value, "true") == 0;
+    const char *value = variable("FERRY_ONE_SIDED");
+    bool is_off = says_no(value);
+    if (*value && !is_off && !says_yes(value))
+        process_warn("FERRY_ONE_SIDED is neither 0 nor 1, so one-sided traffic stays on");
+    return !is_off;
 }
 
 /* NCCL's send and receive take LL wherever it has a buffer, whatever NCCL_PROTO says. */
@@ -127,7 +136,7 @@ static enum write_order set_protocols(enum write_order weakest, bool gpu_direct)
                   "this node's NICs need %s, but NCCL's env plugin ignores the environment; set it "
                   "there, or connections will be refused",
                   choice.set_to);
-        warn(note.text);
+        process_warn(note.text);
     }
     return choose_protocols(seen, ORDER_LL128, gpu_direct).order;
 }
@@ -150,7 +159,7 @@ static void limit_protocols(struct client *attached)
             "%s makes sends use LL, which this node's NICs do not keep correct; remove it, or "
             "connections will be refused",
             cause);
-        warn(note.text);
+        process_warn(note.text);
     }
     client_set_order(attached, cause && order < ORDER_LL ? ORDER_LL : order);
 }
@@ -171,7 +180,8 @@ static void warn_of_ignored_variables(const struct daemon_info *daemon)
     };
     struct error note;
     if (*variable("NCCL_IB_GID_INDEX"))
-        warn("NCCL_IB_GID_INDEX is ignored: ferryd chooses GIDs (see `ferryctl explain gid`)");
+        process_warn(
+            "NCCL_IB_GID_INDEX is ignored: ferryd chooses GIDs (see `ferryctl explain gid`)");
     for (size_t i = 0; i < sizeof variables / sizeof *variables; i++) {
         const char *value = nccl_variable(variables[i].name);
         bool excludes = !i && *value == '^';
@@ -179,7 +189,7 @@ static void warn_of_ignored_variables(const struct daemon_info *daemon)
                   variables[i].name, excludes ? "nics.exclude" : variables[i].setting,
                   i || excludes ? "" : ". Only its rails and planes apply");
         if (*value && !variables[i].is_honoured)
-            warn(note.text);
+            process_warn(note.text);
     }
 }
 
@@ -199,10 +209,11 @@ static void introduce(struct client *attached)
     }
     error_set(&note, ERROR_NONE, "%s", client_daemon(attached)->warning);
     if (*note.text)
-        warn(note.text);
+        process_warn(note.text);
     warn_of_ignored_variables(client_daemon(attached));
     if (!*variable("NCCL_NET"))
-        warn("NCCL_NET is not set; set NCCL_NET=ferry so that no rank can fall back in silence");
+        process_warn(
+            "NCCL_NET is not set; set NCCL_NET=ferry so that no rank can fall back in silence");
 }
 
 static void before_fork(void)
@@ -252,7 +263,7 @@ static bool attach_process(void)
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     /* NCCL holds a lock of its own meanwhile, so only the first init waits. */
     struct attach_options options = {
-        .timeout_ms = has_waited ? 0 : timeout_ms(), .warn = warn, .notify = notify};
+        .timeout_ms = has_waited ? 0 : timeout_ms(), .warn = process_warn, .notify = notify};
     struct error why;
     if (getentropy(&options.key, sizeof options.key) != 0)
         options.key = clock_now();
@@ -278,7 +289,7 @@ static bool attach_process(void)
         pthread_mutex_lock(&report_lock);
         absence = why;
         pthread_mutex_unlock(&report_lock);
-        warn(why.text);
+        process_warn(why.text);
         return false;
     }
     introduce(attached);
@@ -297,7 +308,17 @@ enum net_result process_init(net_logger logger)
     is_unasked = true;
     is_alone = false;
     pthread_mutex_unlock(&init_lock);
-    return attached || !allows_fallback() ? NET_SUCCESS : NET_SYSTEM_ERROR;
+    return attached || !says_yes(variable("FERRY_FALLBACK")) ? NET_SUCCESS : NET_SYSTEM_ERROR;
+}
+
+void process_attach(net_logger logger)
+{
+    if (logger)
+        nccl_logger = logger;
+    pthread_mutex_lock(&init_lock);
+    if (!client)
+        attach_process();
+    pthread_mutex_unlock(&init_lock);
 }
 
 unsigned process_generation(void)
@@ -323,8 +344,9 @@ void process_note_question(bool counts_devices)
         client_forget_joins(attached);
     if (is_first && atomic_exchange(&has_counted_placeholder, false) && !counts_devices &&
         client_device_count(attached) > 1)
-        warn("ferryd came up only after NCCL had counted this job's NICs, so the job uses just the "
-             "first of them; start the job again, or raise FERRY_TIMEOUT so that it waits longer");
+        process_warn(
+            "ferryd came up only after NCCL had counted this job's NICs, so the job uses just the "
+            "first of them; start the job again, or raise FERRY_TIMEOUT so that it waits longer");
 }
 
 struct client *process_client(struct error *why)

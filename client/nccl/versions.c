@@ -1,18 +1,13 @@
 /* The exported tables, and the adapters from each version's arguments to plugin.h. */
 #include "client/nccl/plugin.h"
 #include "client/nccl/process.h"
+#include "client/nccl/properties.h"
 
 static enum net_result init_v10(net_logger logger, net_profiler profiler)
 {
     (void)profiler;
     return process_init(logger);
 }
-
-#define COMMON_PROPERTIES(from)                                                          \
-    .name = (from).name, .pci_path = (from).pci_path, .guid = (from).guid,               \
-    .pointer_support = (from).pointer_support, .speed_mbps = (from).speed_mbps,          \
-    .port = (from).port, .latency_us = (from).latency_us, .comms_max = (from).comms_max, \
-    .group_max = (from).group_max
 
 static enum net_result properties_v6(int device, struct net_properties_v6 *out)
 {
@@ -39,21 +34,11 @@ static enum net_result properties_v8(int device, struct net_properties_v8 *out)
     return result;
 }
 
-static void narrow_to_v9(const struct net_properties_v12 *all, struct net_properties_v9 *out)
-{
-    *out = (struct net_properties_v9){
-        COMMON_PROPERTIES(*all), .registration_is_global = all->registration_is_global,
-        .force_flush = all->force_flush, .message_max = all->message_max,
-        .collective_max = all->collective_max};
-    for (int i = 0; i < all->members.count && i < NET_MEMBERS_MAX_V9; i++)
-        out->members.devices[out->members.count++] = all->members.devices[i];
-}
-
 static enum net_result properties_v9(int device, struct net_properties_v9 *out)
 {
     struct net_properties_v12 all = {0};
     enum net_result result = ferry_plain_properties(device, &all);
-    narrow_to_v9(&all, out);
+    properties_narrow(&all, out);
     return result;
 }
 
@@ -61,7 +46,7 @@ static enum net_result properties_v11(int device, struct net_properties_v11 *out
 {
     struct net_properties_v12 all = {0};
     enum net_result result = ferry_properties(device, &all);
-    narrow_to_v9(&all, &out->v9);
+    properties_narrow(&all, &out->v9);
     out->multi_request_max = 1;
     return result;
 }

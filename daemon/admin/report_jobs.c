@@ -22,12 +22,12 @@ static struct traffic job_traffic(const struct job *job)
     return sum;
 }
 
-static uint64_t job_cache_hits(const struct job *job)
+static struct plugin_counts job_counts(const struct job *job)
 {
-    uint64_t hits = job->record.cache_hits;
+    struct plugin_counts sum = job->record.counts;
     LIST_EACH (struct device, device, &job->devices, in_job)
-        hits += SHARED_GET(device->doorbell.arena->cache_hits);
-    return hits;
+        plugin_counts_add(&sum, plugin_counts_in(device->doorbell.arena));
+    return sum;
 }
 
 static Ferry__Traffic *describe_traffic(struct report *report, struct traffic counts)
@@ -92,7 +92,7 @@ static Ferry__Job *describe_job(struct report *report, const struct job *job)
     out->pinned_bytes = job->pinned_bytes;
     out->traffic = describe_traffic(report, job_traffic(job));
     out->ways = describe_ways(report, record->mechanisms);
-    out->cache_hits = job_cache_hits(job);
+    out->cache_hits = job_counts(job).cache_hits;
     out->weight = record->weight;
     out->job_class = report_text(report, "%s", record->job_class);
     out->cap_bits_per_second = record->cap;
@@ -289,12 +289,12 @@ void report_stats(struct report *report, struct node *node)
     const struct totals *totals = &node->totals;
     Ferry__Stats *stats = report->message.stats = REPORT_NEW(report, stats);
     struct traffic sum = totals->traffic;
-    stats->cache_hits = totals->cache_hits;
+    struct plugin_counts counts = totals->counts;
     LIST_EACH (struct job, job, &node->jobs, in_node) {
         struct traffic traffic = job_traffic(job);
         traffic_add(&sum, &traffic);
         traffic_subtract(&sum, &job->record.carried_before);
-        stats->cache_hits += job_cache_hits(job);
+        plugin_counts_add(&counts, job_counts(job));
         stats->registrations += job->region_count;
         stats->pinned_bytes += job->pinned_bytes;
     }
@@ -302,6 +302,10 @@ void report_stats(struct report *report, struct node *node)
     stats->ways = describe_ways(report, totals->mechanisms);
     stats->gpu_imports = gpu_import_count();
     stats->open_fds = count_open_fds();
+    stats->one_sided_puts = counts.one_sided.puts;
+    stats->one_sided_gets = counts.one_sided.gets;
+    stats->one_sided_signals = counts.one_sided.signals;
+    stats->cache_hits = counts.cache_hits;
     stats->cache_misses = totals->cache_misses;
     stats->dmabufs_checked = totals->dmabufs_checked;
     stats->connections_opened = totals->connections_opened;

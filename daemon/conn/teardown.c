@@ -17,6 +17,8 @@ static bool has_unfinished_requests(const struct connection *connection)
     const struct ring *ring = connection->ring;
     uint16_t slots[SEND_SLOTS];
     uint64_t next = connection->teardown->delivered;
+    if (SHARED_GET(ring->purpose) == RING_COMMANDS)
+        return false;
     return connection->sends
                ? ring_unfinished_sends(ring, slots) > 0
                : SHARED_GET(ring->receives[next % RECEIVE_SLOTS].sequence) == next + 1;

@@ -88,7 +88,8 @@ bool waits_lost_its_peer(const struct connection *connection)
     const struct teardown *teardown = connection->teardown;
     return teardown && teardown->heard.who.known && connection->ring &&
            (teardown->heard.killed || teardown->failed_requests ||
-            SHARED_GET(connection->ring->failure_seen));
+            (SHARED_GET(connection->ring->failure_seen) &&
+             SHARED_GET(connection->ring->purpose) != RING_COMMANDS));
 }
 
 /* A worker may end a wait between two of our reads, so a total can seem to go back. */

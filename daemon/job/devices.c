@@ -76,7 +76,7 @@ static bool open_device(struct job *job, const Ferry__Device *request, struct fr
 static void free_device(struct job *job, struct device *device)
 {
     assert(!device->rings.count && !device->doorbell.flows.count);
-    job->record.cache_hits += SHARED_GET(device->doorbell.arena->cache_hits);
+    plugin_counts_add(&job->record.counts, plugin_counts_in(device->doorbell.arena));
     munmap(device->doorbell.arena, sizeof(struct arena));
     close(device->doorbell.doorbell_fd);
     for (unsigned i = 0; i < device->nic_count; i++)

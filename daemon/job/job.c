@@ -70,7 +70,7 @@ static void retire(struct job *job)
     traffic_subtract(&node->totals.traffic, &job->record.carried_before);
     job->progress = scratch_keep(&job->progress_memory, NULL);
     job_note_change(job);
-    node->totals.cache_hits += job->record.cache_hits;
+    plugin_counts_add(&node->totals.counts, job->record.counts);
     list_remove(&job->in_node);
     /* At the head, it is the one to be forgotten. */
     (job->is_gauge ? list_prepend : list_append)(&node->ended_jobs, &job->in_node);

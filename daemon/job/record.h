@@ -34,7 +34,7 @@ struct job_record {
     uint64_t started_unix_ms, ended_unix_ms;
     /* Of the connections and devices that are gone. */
     struct traffic traffic;
-    uint64_t cache_hits;
+    struct plugin_counts counts;
     struct peer_totals peers;
     /* The part of all its traffic that earlier daemons carried. */
     struct traffic carried_before;

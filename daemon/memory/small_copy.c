@@ -41,6 +41,12 @@ static int copy_halves(const struct cuda *cuda, uint64_t to, const uint8_t *from
 int small_copy_start(struct small_copies *copies, const struct cuda *cuda, uint64_t to,
                      const uint8_t *from, size_t size, void *stream)
 {
+    uint64_t word;
+    /* It may be a signal, of which a reader must not see half. */
+    if (size == sizeof word && to % sizeof word == 0) {
+        memcpy(&word, from, sizeof word);
+        return cuda->write_word(stream, to, word, 0);
+    }
     int result = copies->slots ? CUDA_OK : pin_slots(copies, cuda);
     if (result != CUDA_OK)
         return result;

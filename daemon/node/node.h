@@ -66,11 +66,34 @@ struct traffic {
     uint64_t bytes_sent, bytes_received, messages_sent, messages_received;
 };
 
-/* Since the start. Traffic and cache hits count only jobs that have ended. */
+/* What plugins count in their arenas. */
+struct plugin_counts {
+    uint64_t cache_hits;
+    struct one_sided_counts one_sided;
+};
+
+static inline void plugin_counts_add(struct plugin_counts *sum, struct plugin_counts more)
+{
+    sum->cache_hits += more.cache_hits;
+    sum->one_sided.puts += more.one_sided.puts;
+    sum->one_sided.gets += more.one_sided.gets;
+    sum->one_sided.signals += more.one_sided.signals;
+}
+
+static inline struct plugin_counts plugin_counts_in(const struct arena *arena)
+{
+    return (struct plugin_counts){SHARED_GET(arena->cache_hits),
+                                  {SHARED_GET(arena->one_sided.puts),
+                                   SHARED_GET(arena->one_sided.gets),
+                                   SHARED_GET(arena->one_sided.signals)}};
+}
+
+/* Since the start. Traffic and the plugins' counts are of only the jobs that have ended. */
 struct totals {
     struct traffic traffic;
     uint64_t mechanisms[MECHANISMS_COUNTED];
-    uint64_t cache_hits, cache_misses, dmabufs_checked;
+    struct plugin_counts counts;
+    uint64_t cache_misses, dmabufs_checked;
     uint64_t connections_opened, connections_failed, resumes, failovers, limit_refusals, stalls;
     uint64_t errors[ERROR_CODE_COUNT];
 };

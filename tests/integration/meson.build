@@ -35,3 +35,7 @@ endforeach
 
 # For tests/nic, and for tests/guest, which also runs several of those above on Soft-RoCE.
 test_rails = executable('test_rails', 'test_rails.c', dependencies: scene)
+
+one_sided = declare_dependency(
+  link_with: static_library('one_sided', 'exchange.c', 'windows.c', dependencies: scene),
+  dependencies: [emulated_gpu, gpu_scene])

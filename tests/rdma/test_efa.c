@@ -1,6 +1,5 @@
 /* Daemons and jobs on libfabric's own efa provider, over emulated EFAs. Which library that is
  * decides which of its two fabrics they get. */
-#include <dlfcn.h>
 #include <stdio.h>
 
 #include "tests/rdma/traffic.h"
@@ -19,20 +18,6 @@ static bool is_direct(void)
     return strcmp(nic_of(near, "efa_0")->backend, "libfabric efa-direct") == 0;
 }
 
-static bool loads_libfabric_2(void)
-{
-    void *library = dlopen("libfabric.so.1", RTLD_LAZY);
-    uint32_t (*version)(void) = library ? dlsym(library, "fi_version") : NULL;
-    return version && version() >> 16 >= 2;
-}
-
-static bool has_libfabric_2;
-
-static const char *needs_efa_direct(void)
-{
-    return needs_own_fabric() ?: has_libfabric_2 ? NULL : "needs libfabric 2";
-}
-
 static void end_fabric(void)
 {
     ferryd_stop(near);
@@ -46,7 +31,7 @@ static void writes_are_native_where_they_can_be_and_else_there_is_a_warning(void
         emu_start(models[i], NULL);
         START_DAEMONS(ONE_NIC);
         traffic_run((struct traffic_plan){.nic = "efa_0"});
-        bool native = i > 0 && has_libfabric_2;
+        bool native = i > 0 && has_libfabric_2();
         assert_int_equal(is_direct(), native);
         assert_int_equal(emu_count("0/*", "writes_with_immediate") > 0, native);
         assert_int_equal(nic_of(near, "efa_0")->emulated_writes, !native);
@@ -293,6 +278,5 @@ int main(int argc, char **argv)
         CASE_IF(a_job_that_finds_no_queue_pair_is_told_who_has_them, needs_own_fabric),
     };
     (void)argc;
-    has_libfabric_2 = would_succeed(loads_libfabric_2);
     return HARNESS_RUN(argv, NULL, cases);
 }

@@ -1,5 +1,6 @@
 #include "tests/rdma/traffic.h"
 
+#include <dlfcn.h>
 #include <stdatomic.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -164,4 +165,24 @@ void traffic_finish(struct traffic *traffic)
 void traffic_run(struct traffic_plan plan)
 {
     traffic_finish(traffic_start(plan));
+}
+
+static bool loads_libfabric_2(void)
+{
+    void *library = dlopen("libfabric.so.1", RTLD_LAZY);
+    uint32_t (*version)(void) = library ? dlsym(library, "fi_version") : NULL;
+    return version && version() >> 16 >= 2;
+}
+
+bool has_libfabric_2(void)
+{
+    static int answer = -1;
+    if (answer < 0)
+        answer = would_succeed(loads_libfabric_2);
+    return answer;
+}
+
+const char *needs_efa_direct(void)
+{
+    return has_libfabric_2() ? needs_own_fabric() : "needs libfabric 2";
 }

@@ -48,3 +48,7 @@ void traffic_run(struct traffic_plan plan);
 
 /* In a rank that has started: the device of that name, and its properties. */
 int device_named(const char *name, struct net_properties_v12 *properties);
+
+/* The first call must come before any fabric starts. */
+bool has_libfabric_2(void);
+const char *needs_efa_direct(void);

@@ -11,10 +11,13 @@ endforeach
 
 # tests/nic runs them on the emulated NIC too.
 survival_tests = {}
-foreach name : ['bad_callers', 'bad_memory', 'health', 'kills', 'operating', 'outages', 'soak']
-  program = executable('test_' + name, 'test_' + name + '.c', dependencies: survival)
+foreach name : ['bad_callers', 'bad_memory', 'health', 'kills', 'one_sided', 'operating', 'outages',
+                'soak']
+  program = executable('test_' + name, 'test_' + name + '.c',
+    dependencies: name == 'one_sided' ? [one_sided, survival] : survival)
   survival_tests += {name: program}
-  test(name, program, depends: [ferryd, plugin], suite: 'survival', kwargs: tap)
+  test(name, program, depends: [ferryd, plugin],
+    suite: name == 'one_sided' ? ['survival', 'threads'] : 'survival', kwargs: tap)
 endforeach
 
 test('streams', executable('test_streams', 'test_streams.c', dependencies: survival),

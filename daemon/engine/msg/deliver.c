@@ -5,7 +5,7 @@
 void deliver_note_waiting(struct receiver *receiver)
 {
     const struct receive *oldest = receiver_find(receiver, receiver->delivered);
-    if (!oldest) {
+    if (!oldest || SHARED_GET(receiver->flow.ring->purpose) == RING_COMMANDS) {
         flow_wait_for(&receiver->flow, WAITING_FOR_NOTHING);
         return;
     }

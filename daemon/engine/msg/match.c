@@ -51,7 +51,9 @@ static bool truncate_send(struct sender *sender, struct outgoing *send, uint32_t
         return false;
     }
     /* An earlier epoch may have counted it. */
-    COUNT_UP(sender->flow.worker->counters.truncated_sends, !SHARED_GET(send->slot->truncated));
+    if (!SHARED_GET(send->slot->truncated) &&
+        SHARED_GET(sender->flow.ring->purpose) != RING_SIGNALS)
+        COUNT_UP(sender->flow.worker->counters.truncated_sends, 1);
     SHARED_SET(send->slot->truncated, send->size - size);
     send->size = size;
     return true;

@@ -65,11 +65,16 @@ static bool fill_eagerly(struct receiver *receiver, struct receive *receive, con
 static bool take_refs(struct flow *flow, struct receive *receive, struct receive_slot *slot,
                       unsigned count)
 {
+    bool may_have_landed = false;
+    if (SHARED_GET(flow->ring->purpose) == RING_SIGNALS) {
+        may_have_landed = SHARED_GET(slot->taken) == receive->number + 1;
+        SHARED_SET(slot->taken, receive->number + 1);
+    }
     while (receive->count < count) {
         const struct receive_buffer *posted = &slot->buffers[receive->count];
         struct incoming *buffer = &receive->buffers[receive->count++];
         *buffer = (struct incoming){.offset = SHARED_GET(posted->offset),
-                                    .capacity = SHARED_GET(posted->size),
+                                    .capacity = may_have_landed ? 0 : SHARED_GET(posted->size),
                                     .tag = SHARED_GET(posted->tag),
                                     .receive = receive};
         if (buffer->capacity && !(buffer->ref = flow_take_ref(flow, SHARED_GET(posted->region),

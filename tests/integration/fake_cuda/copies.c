@@ -24,6 +24,7 @@ struct copy {
     uint64_t address;
     uint8_t *host;
     size_t size;
+    uint64_t word;
 };
 
 struct event {
@@ -128,8 +129,9 @@ int fake_event_record(void *handle, void *stream)
 {
     LOCKED;
     struct event *event = handle;
-    event->stream = stream;
-    REQUIRE(event->stream && event->stream->gpu == event->gpu);
+    static struct stream default_stream;
+    event->stream = stream ?: &default_stream;
+    REQUIRE(!stream || event->stream->gpu == event->gpu);
     event->position = event->stream->started;
     return CUDA_OK;
 }
@@ -138,7 +140,10 @@ static void finish_oldest(struct stream *stream)
 {
     struct copy *copy = LIST_POP(&stream->copies, struct copy, in_stream);
     void *bytes = memory_resolve(copy->address, copy->size, stream->gpu);
-    memcpy(copy->to_gpu ? bytes : copy->host, copy->to_gpu ? copy->host : bytes, copy->size);
+    if (copy->host)
+        memcpy(copy->to_gpu ? bytes : copy->host, copy->to_gpu ? copy->host : bytes, copy->size);
+    else
+        __atomic_store_n((uint64_t *)bytes, copy->word, __ATOMIC_RELEASE);
     stream->finished++;
     free(copy);
 }
@@ -158,7 +163,7 @@ static int start_copy(struct stream *stream, bool to_gpu, uint64_t address, void
 {
     LOCKED;
     /* The default stream waits for the device, and so may a copy with pageable memory. */
-    REQUIRE(stream && stream->gpu == current_gpu() && find_pin(host, size));
+    REQUIRE(stream && stream->gpu == current_gpu() && (!host || find_pin(host, size)));
     memory_resolve(address, size, stream->gpu);
     struct copy *copy = zeroed(sizeof *copy);
     *copy = (struct copy){.to_gpu = to_gpu, .address = address, .host = host, .size = size};
@@ -189,5 +194,20 @@ int fake_copy_rows(const struct cuda_rows *rows, void *stream)
 
 int fake_copy_from_gpu(void *to, uint64_t from, size_t size, void *stream)
 {
-    return start_copy(stream, false, from, to, size);
+    LOCKED;
+    /* A job may wait as it sets up. */
+    if (stream || !memory_is_own(from))
+        return start_copy(stream, false, from, to, size);
+    memcpy(to, memory_resolve(from, size, current_gpu()), size);
+    return CUDA_OK;
+}
+
+int fake_write_word(void *handle, uint64_t to, uint64_t word, unsigned flags)
+{
+    LOCKED;
+    struct stream *stream = handle;
+    REQUIRE(to % sizeof word == 0 && !flags);
+    start_copy(stream, true, to, NULL, sizeof word);
+    CONTAINER_OF(stream->copies.previous, struct copy, in_stream)->word = word;
+    return CUDA_OK;
 }

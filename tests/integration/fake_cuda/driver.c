@@ -88,8 +88,8 @@ int fake_device_uuid(uint8_t *uuid, int ordinal)
 int fake_device_attribute(int *value, int attribute, int ordinal)
 {
     flip_ordinal(ordinal);
-    REQUIRE(attribute == CUDA_DEVICE_HAS_DMABUF);
-    *value = 1;
+    REQUIRE(attribute == CUDA_DEVICE_HAS_DMABUF || attribute == CUDA_DEVICE_HOST_NUMA_NODE);
+    *value = attribute == CUDA_DEVICE_HAS_DMABUF ? 1 : -1;
     return CUDA_OK;
 }
 

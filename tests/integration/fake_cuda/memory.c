@@ -21,7 +21,7 @@ struct memory {
     int gpu, segment, fd;
     size_t size;
     unsigned references;
-    bool imported;
+    bool imported, on_host;
 };
 
 /* GPU addresses, followed by as many again where the same bytes can be touched. */
@@ -83,6 +83,12 @@ void *memory_resolve(uint64_t address, size_t size, int gpu)
         at = mapping->address + mapping->memory->size;
     }
     return fake_gpu_bytes(address);
+}
+
+bool memory_is_own(uint64_t address)
+{
+    const struct mapping *mapping = find_mapping(address);
+    return mapping && !mapping->memory->imported;
 }
 
 static bool is_legacy(const struct memory *memory)
@@ -191,11 +197,15 @@ int fake_vmm_unmap(uint64_t address, size_t size)
 int fake_vmm_allow(uint64_t address, size_t size, const struct cuda_access *access, size_t count)
 {
     LOCKED;
-    REQUIRE(count == 1 && access->location_type == CUDA_LOCATION_DEVICE);
+    bool for_cpu = count == 2 && access[1].location_type == CUDA_LOCATION_HOST_NUMA;
+    REQUIRE(count == 1U + for_cpu && access->location_type == CUDA_LOCATION_DEVICE);
     for (uint64_t at = address; at < address + size;) {
         struct mapping *mapping = find_mapping(at);
-        if (!mapping || mapping->memory->gpu != flip_ordinal(access->device))
+        if (!mapping || mapping->memory->gpu != flip_ordinal(access->device) ||
+            (for_cpu && !mapping->memory->on_host))
             return INVALID_VALUE;
+        if (for_cpu)
+            attach((void *)at, mapping->memory);
         mapping->accessible = access->flags == CUDA_ACCESS_READ_WRITE;
         at += mapping->memory->size;
     }
@@ -330,7 +340,8 @@ int fake_ipc_open(uint64_t *address, struct cuda_ipc_handle handle, unsigned fla
     LIST_EACH (struct mapping, each, &mappings, in_all)
         if (is_legacy(each->memory) && each->memory->segment == named.segment)
             return ALREADY_MAPPED;
-    struct memory memory = {FAKE_LEGACY, named.gpu, named.segment, -1, about.shm_segsz, 0, true};
+    struct memory memory = {FAKE_LEGACY, named.gpu,       named.segment,
+                            -1,          about.shm_segsz, .imported = true};
     REQUIRE(fake_vmm_reserve(address, memory.size, 0, 0, 0) == CUDA_OK);
     map(*address, keep(memory), true);
     return CUDA_OK;
@@ -357,14 +368,16 @@ int fake_vmm_create(uint64_t *handle, size_t size, const struct cuda_allocation 
                     uint64_t flags)
 {
     LOCKED;
+    bool on_host = wanted->location_type == CUDA_LOCATION_HOST_NUMA && wanted->device == 0;
     if (size % (size_t)getpagesize() || flags || wanted->type != CUDA_ALLOCATION_PINNED ||
-        wanted->location_type != CUDA_LOCATION_DEVICE)
+        (wanted->location_type != CUDA_LOCATION_DEVICE && !on_host))
         return INVALID_VALUE;
-    int gpu = flip_ordinal(wanted->device);
+    int gpu = on_host ? current_gpu() : flip_ordinal(wanted->device);
     bool shareable = wanted->handle_types & CUDA_HANDLE_POSIX_FD;
-    return give_handle(
-        handle, keep((struct memory){shareable ? FAKE_VMM : FAKE_VMM_UNSHAREABLE, gpu,
-                                     .fd = new_file(gpu ? "gpu1" : "gpu0", size), .size = size}));
+    return give_handle(handle,
+                       keep((struct memory){shareable ? FAKE_VMM : FAKE_VMM_UNSHAREABLE, gpu,
+                                            .fd = new_file(gpu ? "gpu1" : "gpu0", size),
+                                            .size = size, .on_host = on_host}));
 }
 
 int fake_vmm_retain(uint64_t *handle, void *address)

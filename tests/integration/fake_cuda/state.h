@@ -27,4 +27,6 @@ int current_gpu(void);
 
 /* The bytes behind a range that must be wholly mapped and accessible from `gpu`. */
 void *memory_resolve(uint64_t address, size_t size, int gpu);
+/* This process allocated it. */
+bool memory_is_own(uint64_t address);
 bool copies_touch(uint64_t address, size_t size);

@@ -9,10 +9,6 @@
 #include "tests/nic/cuda/peermem.h"
 #include "tests/nic/cuda/shim.h"
 
-enum {
-    INVALID_VALUE = 1
-};
-
 static int share_own(const struct cuda *cuda, uint64_t address, struct allocation *allocation)
 {
     uint64_t handle;

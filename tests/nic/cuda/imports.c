@@ -1,5 +1,5 @@
-/* Remembers how memory was imported. An entry is made after the driver's call and removed before
- * it, so that the lock is never held in the driver. */
+/* Remembers how memory was made or imported. An entry is made after the driver's call and removed
+ * before it, so that the lock is never held in the driver. */
 #include <fcntl.h>
 #include <pthread.h>
 #include <stdlib.h>
@@ -15,6 +15,8 @@ struct entry {
 };
 
 static struct list handles, mappings;
+/* Handles that their owner takes for unshareable. One stays until its number is used again. */
+static struct list disguised;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
 static int copy_fd(int fd)
@@ -87,6 +89,28 @@ int shim_ipc_close(uint64_t address)
 {
     forget(&mappings, address, 1);
     return shim_driver()->ipc_close(address);
+}
+
+/* A real NIC takes a dma-buf of unshareable memory, but ours must import it. */
+int shim_vmm_create(uint64_t *handle, size_t size, const struct cuda_allocation *wanted,
+                    uint64_t flags)
+{
+    struct cuda_allocation kind = *wanted;
+    bool disguises = !kind.handle_types && kind.location_type == CUDA_LOCATION_DEVICE;
+    kind.handle_types |= disguises ? CUDA_HANDLE_POSIX_FD : 0;
+    int result = shim_driver()->vmm_create(handle, size, &kind, flags);
+    if (result == CUDA_OK)
+        forget(&disguised, *handle, 1);
+    if (result == CUDA_OK && disguises)
+        remember(&disguised, (struct allocation){.address = *handle, .size = 1, .fd = -1});
+    return result;
+}
+
+int shim_vmm_export(void *fd, uint64_t handle, int type, uint64_t flags)
+{
+    struct allocation found;
+    return find(&disguised, handle, &found) ? INVALID_VALUE
+                                            : shim_driver()->vmm_export(fd, handle, type, flags);
 }
 
 int shim_vmm_import(uint64_t *handle, void *shared, int type)

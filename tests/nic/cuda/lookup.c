@@ -46,6 +46,8 @@ static int replace(int result, const char *symbol, void **function, int version)
         {"cuIpcOpenMemHandle", shim_ipc_open},
         {"cuIpcCloseMemHandle", shim_ipc_close},
         {"cuMemImportFromShareableHandle", shim_vmm_import},
+        {"cuMemCreate", shim_vmm_create},
+        {"cuMemExportToShareableHandle", shim_vmm_export},
         {"cuMemRelease", shim_vmm_release},
         {"cuMemMap", shim_vmm_map},
         {"cuMemUnmap", shim_vmm_unmap},

@@ -5,6 +5,10 @@
 
 #include "tests/nic/bus/message.h"
 
+enum {
+    INVALID_VALUE = 1
+};
+
 /* One allocation, where it is mapped in this process. */
 struct allocation {
     uint64_t address, size;
