@@ -1,4 +1,4 @@
-"""Prints a copy of one of the daemon's source files with a bug planted in it."""
+"""Prints a copy of a source file with a bug planted in it."""
 import sys
 from pathlib import Path
 
@@ -16,6 +16,13 @@ BUGS = {
         " receiver_find(receiver, receiver->delivered)->count == 1 &&"
         " receiver_find(receiver, receiver->delivered)->buffers[0].has_header &&"
         " receiver_find(receiver, receiver->delivered)->buffers[0].chunks == 1),"),
+    # A signal whose write a fault has cut short is added again.
+    "double_signal": ("has_moved ? WORD_WRITTEN : WORD_IN_DOUBT",
+                      "has_moved ? WORD_WRITTEN : WORD_UNREAD"),
+    # A new epoch writes it again, although the GPU may have reset the word since.
+    "replayed_signal": ("may_have_landed ? 0 :", "may_have_landed && !count ? 0 :"),
+    # A signal does not wait for the last put before it.
+    "early_signal": ("order->covers = peer->in.expected;", "order->covers = peer->in.expected - 1;"),
 }
 
 bug, path = sys.argv[1:]

@@ -3,7 +3,8 @@
 
 #include "client/rma/objects.h"
 
-/* For a group that has its client, device and listener, and is otherwise zeroed. */
+/* For a group that has its client, device, listener and the end of its link for words, and is
+ * otherwise zeroed. */
 bool core_begin(struct group *group, void *const *handles, unsigned ranks, unsigned rank,
                 struct error *error);
 /* Frees what the core has allocated. The connections and registrations are the caller's. */

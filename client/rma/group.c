@@ -1,5 +1,4 @@
 /* The calls of group.h: their locking, their waits, and the thread that stands in for a caller. */
-#include <errno.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -140,6 +139,18 @@ static bool start_stand_in(struct whole_group *whole, struct error *error)
     return !number || failed(error, ERROR_SYSTEM, "cannot start a thread: %s", strerror(number));
 }
 
+/* Memory is registered on a connection, and this one lasts as long as the group. It must be the
+ * listener's first, since the others wait to be accepted. The daemon bounds the wait. */
+static bool connect_to_self(struct group *group, const struct handle *handle, struct error *error)
+{
+    while (link_dial(group, &group->words.link, handle, error)) {
+        if (group->words.link.end)
+            return true;
+        nanosleep(&(struct timespec){0, 100 * MICROSECOND}, NULL);
+    }
+    return false;
+}
+
 struct group *group_listen(struct client *client, unsigned device, uint64_t communicator,
                            void (*warn)(const char *text), struct handle *handle,
                            struct error *error)
@@ -159,23 +170,11 @@ struct group *group_listen(struct client *client, unsigned device, uint64_t comm
     pthread_condattr_init(&attributes);
     pthread_condattr_setclock(&attributes, CLOCK_MONOTONIC);
     pthread_cond_init(&whole->closing, &attributes);
-    if (client_listen(client, device, &whole->group.owner, handle, &whole->group.listener, error))
+    if (client_listen(client, device, &whole->group.owner, handle, &whole->group.listener, error) &&
+        connect_to_self(&whole->group, handle, error))
         return &whole->group;
-    free(whole);
+    group_close(&whole->group, &(struct error){0});
     return NULL;
-}
-
-/* Memory is registered on a connection, and this one lasts as long as the group. The daemon bounds
- * the wait. */
-static bool connect_to_self(struct group *group, struct error *error)
-{
-    struct link *link = &group->words.link;
-    while (link_advance(group, link, group->rank, LINK_WORDS, error)) {
-        if (link->end)
-            return true;
-        nanosleep(&(struct timespec){0, 100 * MICROSECOND}, NULL);
-    }
-    return false;
 }
 
 bool group_connect(struct group *group, void *const *handles, unsigned ranks, unsigned rank,
@@ -183,8 +182,8 @@ bool group_connect(struct group *group, void *const *handles, unsigned ranks, un
 {
     if (group->handles)
         return failed(error, ERROR_USAGE, "that listener has a group already");
-    return core_begin(group, handles, ranks, rank, error) && connect_to_self(group, error) &&
-           add_slab(group, error) && start_stand_in(whole_of(group), error);
+    return core_begin(group, handles, ranks, rank, error) && add_slab(group, error) &&
+           start_stand_in(whole_of(group), error);
 }
 
 void group_set_traffic_class(struct group *group, int traffic_class)

@@ -48,18 +48,21 @@ static bool greet(struct group *group, struct link *link, enum link_kind kind, s
     return true;
 }
 
+bool link_dial(struct group *group, struct link *link, const struct handle *handle,
+               struct error *error)
+{
+    if (!link->is_dialling)
+        link->attempt = *handle;
+    link->is_dialling = true;
+    return link->end || client_connect(group->client, group->device, &group->owner,
+                                       group->traffic_class, &link->attempt, &link->end, error);
+}
+
 bool link_advance(struct group *group, struct link *link, unsigned rank, enum link_kind kind,
                   struct error *error)
 {
-    if (link->is_ready)
-        return true;
-    if (!link->is_dialling)
-        link->attempt = group->handles[rank];
-    link->is_dialling = true;
-    if (!link->end && !client_connect(group->client, group->device, &group->owner,
-                                      group->traffic_class, &link->attempt, &link->end, error))
-        return false;
-    return !link->end || !group->own.bytes || greet(group, link, kind, error);
+    return link->is_ready || (link_dial(group, link, &group->handles[rank], error) &&
+                              (!link->end || greet(group, link, kind, error)));
 }
 
 static struct end **place_for(struct group *group, const struct link_hello *hello,

@@ -8,7 +8,10 @@ struct peer *peer_get(struct group *group, unsigned rank);
 /* False, with group->wants_blocks set, while there is none. */
 bool block_take(struct group *group, struct block *block);
 
-/* Dials, or goes on doing so. False if that has failed; otherwise see link->is_ready. */
+/* Both are called until link->end, or link->is_ready, is set. False if the link has failed. The
+ * second dials too, and then says whose link it is. */
+bool link_dial(struct group *group, struct link *link, const struct handle *handle,
+               struct error *error);
 bool link_advance(struct group *group, struct link *link, unsigned rank, enum link_kind kind,
                   struct error *error);
 /* Gives each new connection to the peer that it names. */

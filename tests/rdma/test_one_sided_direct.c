@@ -50,7 +50,8 @@ static void efa_needs_no_atomics_and_no_order(void)
 
 static void signals_stay_exact_through_a_failover(void)
 {
-    start("ib-rails", LAGGING, NULL);
+    start("[switch a]\nsocket = 0\n[gpu 0]\nswitch = a\n[nic mlx5_0]\nswitch = a\ncopies = 2\n",
+          LAGGING, NULL);
     exchange_start((struct exchange){&vmm_memory, &signal_words, GIN_NEVER_RESET, 100 * KIB});
     exchange_await_lap();
     emu_set("1/mlx5_0", "state=down");

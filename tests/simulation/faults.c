@@ -231,6 +231,14 @@ void fault_inject(uint64_t longest)
     inject_one_of(faults, COUNT_OF(faults), longest);
 }
 
+void fault_inject_passing(uint64_t longest)
+{
+    static fault *const faults[] = {
+        crash,      crash,      crash,        restart,       freeze,
+        cut_cables, break_link, move_address, upset_channel, restart_without_mapping};
+    inject_one_of(faults, COUNT_OF(faults), longest);
+}
+
 void fault_inject_by_job(void)
 {
     static fault *const faults[] = {abort_side, abort_side, kill_job};

@@ -22,14 +22,14 @@ enum {
 };
 
 static const char usage[] =
-    "Usage: ferry-sim [--seeds N] [--first S] [--no-faults] [--keep-going]\n"
-    "       ferry-sim --seed S [--no-faults] [--trace]\n"
+    "Usage: ferry-sim [--seeds N] [--first S] [--one-sided] [--no-faults] [--keep-going]\n"
+    "       ferry-sim --seed S [--one-sided] [--no-faults] [--trace]\n"
     "Run N seeds, from S on, and check the invariants; or replay one. With --no-faults,\n"
     "daemons and links never fail, though jobs still abort and die.\n";
 
 struct options {
     uint64_t first, count;
-    bool faults, keep_going;
+    bool faults, keep_going, one_sided;
 };
 
 /* Shared with the batch's process. */
@@ -49,13 +49,10 @@ static bool parse_number(const char *text, uint64_t *number)
 static bool parse_options(int argc, char **argv, struct options *options)
 {
     static const struct option known[] = {
-        {"seeds", required_argument, NULL, 'n'},
-        {"first", required_argument, NULL, 'f'},
-        {"seed", required_argument, NULL, 's'},
-        {"no-faults", no_argument, NULL, 'q'},
-        {"keep-going", no_argument, NULL, 'k'},
-        {"trace", no_argument, NULL, 't'},
-        {0},
+        {"seeds", required_argument, NULL, 'n'}, {"first", required_argument, NULL, 'f'},
+        {"seed", required_argument, NULL, 's'},  {"no-faults", no_argument, NULL, 'q'},
+        {"one-sided", no_argument, NULL, 'o'},   {"keep-going", no_argument, NULL, 'k'},
+        {"trace", no_argument, NULL, 't'},       {0},
     };
     for (int option; (option = getopt_long(argc, argv, "", known, NULL)) != -1;) {
         if (option == '?' || (option == 'n' && !parse_number(optarg, &options->count)) ||
@@ -63,6 +60,7 @@ static bool parse_options(int argc, char **argv, struct options *options)
             return false;
         options->count = option == 's' ? 1 : options->count;
         options->faults &= option != 'q';
+        options->one_sided |= option == 'o';
         options->keep_going |= option == 'k';
         world.tracing |= option == 't';
     }
@@ -78,7 +76,8 @@ static bool run_batch(const struct options *options, struct progress *progress)
         world.tally = progress->tally;
         for (unsigned i = 0; i < SEEDS_PER_BATCH && progress->next < end; i++, progress->next++) {
             alarm(SECONDS_PER_SEED);
-            scenario_run(progress->next, options->faults);
+            (options->one_sided ? scenario_run_one_sided : scenario_run)(progress->next,
+                                                                         options->faults);
             progress->tally = world.tally;
         }
         fflush(stdout);
@@ -101,6 +100,7 @@ static void print_tally(const struct tally *tally)
     SHOW(aborts), SHOW(job_deaths), SHOW(past_deadline), SHOW(failed_ends);
     SHOW(shadows_filled), SHOW(refused_replays), SHOW(truncations), SHOW(suspensions);
     SHOW(released_sends), SHOW(closes_beside), SHOW(quick_faults);
+    SHOW(signals), SHOW(signals_in_doubt);
     SHOW(failovers), SHOW(failbacks), SHOW(digest);
 }
 
@@ -120,8 +120,9 @@ int main(int argc, char **argv)
     for (progress->next = options.first; progress->next < options.first + options.count;) {
         if (run_batch(&options, progress))
             continue;
-        fprintf(stderr, "replay it with: ferry-sim --seed %" PRIu64 "%s --trace\n",
-                progress->next++, options.faults ? "" : " --no-faults");
+        fprintf(stderr, "replay it with: ferry-sim --seed %" PRIu64 "%s%s --trace\n",
+                progress->next++, options.one_sided ? " --one-sided" : "",
+                options.faults ? "" : " --no-faults");
         if (!options.keep_going)
             return EXIT_FAILURE;
     }

@@ -187,6 +187,8 @@ static void run_sides(struct rank *rank)
         return;
     LIST_EACH (struct side, side, &rank->sides, in_rank)
         side_run(side);
+    if (rank->activity)
+        rank->activity->run(rank->activity);
 }
 
 void rank_run(struct rank *rank)

@@ -5,10 +5,16 @@
 #include "client/lib/objects.h"
 #include "tests/simulation/machine.h"
 
+/* What a rank does besides its streams, whenever it runs. */
+struct activity {
+    void (*run)(struct activity *activity);
+};
+
 /* Set what is above the gap before its first step. */
 struct rank {
     const char *job_class;
     enum write_order order;
+    struct activity *activity;
 
     struct timer timer;
     struct machine *machine;

@@ -6,6 +6,7 @@
 #include "daemon/conn/connection.h"
 #include "proto/version.h"
 #include "tests/simulation/faults.h"
+#include "tests/simulation/group.h"
 #include "tests/simulation/stream.h"
 
 /* The faults of one disturbance together last less than a third of the deadline. */
@@ -337,6 +338,35 @@ void scenario_run(uint64_t seed, bool faults)
     }
     for (unsigned i = 0; i < stream_count; i++)
         require(streams[i]->may_fail || stream_is_complete(streams[i]), "stream %u ends early", i);
+    cluster_end();
+    world.tally.seeds++;
+}
+
+static void run_group(uint64_t steps, uint64_t limit)
+{
+    for (; steps && !group_is_over(); steps--)
+        require(world_step(limit), "one-sided traffic hangs");
+}
+
+void scenario_run_one_sided(uint64_t seed, bool faults)
+{
+    cluster_begin(seed);
+    uint32_t chunk = (uint32_t)pick_scale(1, 256) * CUT_ALIGNMENT;
+    unsigned cards = (unsigned)pick(1, CARDS_MAX);
+    pick_habits();
+    are_old = false;
+    for (unsigned left = one_in(3) ? 3 : 2; left; left--)
+        add_machine(cards, chunk);
+    group_begin((unsigned)pick(1, (1U << cards) - 1));
+    uint64_t limit = world.now + TIMEOUT;
+    for (uint64_t left = faults ? pick(1, 2 * (uint64_t)MOST_FAULTS) : 0; left; left--) {
+        run_group(pick_scale(100, 5000), limit);
+        fault_inject_passing(LONGEST_FAULT / 2);
+    }
+    run_group(UINT64_MAX, limit);
+    /* For whatever might yet be repeated. */
+    cluster_run_for(2 * LONGEST_FAULT);
+    group_end();
     cluster_end();
     world.tally.seeds++;
 }

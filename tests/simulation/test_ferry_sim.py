@@ -15,9 +15,13 @@ def run(program, *arguments):
 @pytest.mark.parametrize("bug, verdict", [
     ("fencing", "(?:is written after|lands after|that no fence has stopped)"),
     ("acknowledgement", "completes before it is delivered"),
+    ("double_signal", "a signal is applied twice"),
+    ("replayed_signal", "a signal is applied twice"),
+    ("early_signal", "a signal comes before its data"),
 ])
 def test_a_planted_bug_is_caught_and_replayed(bug, verdict):
-    found = run(f"ferry-sim-bad-{bug}", "--seeds", "400", "--keep-going")
+    kind = ["--one-sided"] if "signal" in bug else ["--keep-going"]
+    found = run(f"ferry-sim-bad-{bug}", "--seeds", "400", *kind)
     assert found.returncode == 1
     caught = re.search(f"seed .*{verdict}.*\nreplay it with: ferry-sim (.*)\n", found.stderr)
     assert caught

@@ -13,7 +13,7 @@ struct tally {
     uint64_t moved_addresses, channel_faults, shortages, pings, drains, aborts, job_deaths;
     uint64_t past_deadline, failed_ends, failovers, failbacks;
     uint64_t shadows_filled, refused_replays, truncations, suspensions, released_sends,
-        closes_beside, quick_faults;
+        closes_beside, quick_faults, signals, signals_in_doubt;
     /* Of every step's time, to show that a replay is exact. */
     uint64_t digest;
 };
