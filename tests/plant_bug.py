@@ -22,7 +22,8 @@ BUGS = {
     # A new epoch writes it again, although the GPU may have reset the word since.
     "replayed_signal": ("may_have_landed ? 0 :", "may_have_landed && !count ? 0 :"),
     # A signal does not wait for the last put before it.
-    "early_signal": ("order->covers = peer->in.expected;", "order->covers = peer->in.expected - 1;"),
+    "early_signal": ("order->covers = peer->in.expected;",
+                     "order->covers = peer->in.expected - 1;"),
 }
 
 bug, path = sys.argv[1:]

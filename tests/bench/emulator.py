@@ -11,8 +11,10 @@ from pathlib import Path
 from rig import ROOT, Failure, tail
 
 TWO_NICS = ROOT / "tests/bench/two-nics.ini"
+ONE_EFA = ROOT / "tests/bench/one-efa.ini"
 # These undo what --loopback does to the choice of NICs.
 FERRYD_ON_VERBS = ("nics.backend=verbs", "nics.include=all")
+FERRYD_ON_EFA = ("nics.backend=libfabric", "nics.include=all")
 NCCL_IB = {
     "NCCL_NET": "IB",
     "NCCL_NET_PLUGIN": "none",

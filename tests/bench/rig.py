@@ -117,9 +117,10 @@ class Daemon:
         if self.process.poll() is not None:
             raise self.failure(f"ended with status {self.process.returncode}")
 
-    def ferryctl(self, command):
+    def ferryctl(self, command, as_json=True):
         self.require_running()
-        return subprocess.run([self.build.ferryctl, command, "--json"], text=True, timeout=30,
+        return subprocess.run([self.build.ferryctl, command, *["--json"] * as_json],
+                              text=True, timeout=30,
                               env=os.environ | {"FERRY_RUNTIME_DIR": str(self.directory)},
                               capture_output=True, check=False)
 

@@ -1,4 +1,4 @@
-"""The checks on the emulated NIC: Ferry's verbs back end, and NCCL's own IB transport."""
+"""The checks on the emulated NIC: Ferry on verbs and EFA, and NCCL's own IB transport."""
 
 import contextlib
 import functools
@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import emulator
 import training
-from ranks import RANKS, STEP_SECONDS
+from ranks import RANKS, START_SECONDS, STEP_SECONDS
 from rig import MIB, NCCL_GPU_BUFFERS, Failure, gpu_query, wait_until
 from scene import BOTH_WAYS, SIZES, Skip, least_traffic, require, require_transport
 
@@ -194,6 +194,24 @@ def same_losses_through_faults(scene, way):
     return f"{seen}; each daemon killed 5 times; a port down, and a rail that lost everything"
 
 
+def on_p5(scene, disturbed):
+    """The job is given only Ferry's name: the platform's variables come from the daemon."""
+    with on_fabric(scene, DMABUF, "p5") as fabric, on_verbs(scene, DMABUF, *emulator.FERRYD_ON_EFA):
+        with scene.job("every_collective", NO_LL128, sizes=SIZES) as job:
+            for disturb in training.kills(scene.daemons) * disturbed:
+                moved = emulator.totals(fabric.counters())["gpu_bytes"]
+                require(wait_until(lambda: emulator.totals(fabric.counters())["gpu_bytes"]
+                                   > moved + MIB, START_SECONDS), "the job moves nothing")
+                disturb()
+            job.finish()
+        require_way(scene, job, DMABUF)
+        require("NCCL_BUFFSIZE" in job.nccl_log(0), "NCCL did not read the platform's variables")
+        seen = require_nic_traffic(fabric, DMABUF, least_traffic(SIZES))
+        rails = sum(counts["gpu_bytes"] > 0 for counts in fabric.counters("0/*").values())
+        require(rails >= 4, f"only {rails} NICs carried data, so they were not joined")
+    return f"{job.nccl_version()}; {seen}, over {rails} NICs"
+
+
 def ferry(way, **arguments):
     return functools.partial(exact, transport=over_ferry, way=way, **arguments)
 
@@ -214,6 +232,8 @@ CHECKS = {
     "verbs/peermem": ferry(PEERMEM),
     "verbs/roce": ferry(DMABUF, machine="roce"),
     "verbs/ll128": ferry(LL128),
+    "efa/p5": functools.partial(on_p5, disturbed=False),
+    "efa/kills": functools.partial(on_p5, disturbed=True),
     "flush/dmabuf": ferry(lagging(DMABUF)),
     "flush/peermem": ferry(lagging(PEERMEM)),
     "flush/left-out": unflushed_data_is_wrong,

@@ -14,9 +14,10 @@ import torch
 
 from ranks import LIBRARY_VARIABLE
 
-TYPES = {torch.uint8: 1, torch.int32: 2}
+TYPES = {torch.uint8: 1, torch.int32: 2, torch.float32: 7}
 SUM = 0
 IN_PROGRESS = 7
+SYMMETRIC = 1
 
 
 class NcclError(Exception):
@@ -100,6 +101,27 @@ class Communicator:
         yield
         torch.cuda.synchronize()
         call("ncclCommDeregister", self.address, handle)
+
+    @contextlib.contextmanager
+    def window(self, tensor):
+        """Yields the window, whose value is None if nothing carries one-sided traffic."""
+        window = c_void_p()
+        call("ncclCommWindowRegister", self.address, start_of(tensor), c_size_t(tensor.nbytes),
+             byref(window), SYMMETRIC)
+        yield window
+        torch.cuda.synchronize()
+        if window:
+            call("ncclCommWindowDeregister", self.address, window)
+
+    def put_signal(self, source, peer, window, offset):
+        self._start("ncclPutSignal", start_of(source), *elements_of(source), peer, window,
+                    c_size_t(offset), 0, 0, 0)
+
+    def signal(self, peer):
+        self._start("ncclSignal", peer, 0, 0, 0)
+
+    def wait_signal(self, peer, count=1):
+        self._start("ncclWaitSignal", 1, (c_int * 4)(count, peer, 0, 0))
 
     def _start(self, name, *arguments):
         call(name, *arguments, self.address, c_void_p(torch.cuda.current_stream().cuda_stream))

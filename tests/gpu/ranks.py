@@ -1,7 +1,8 @@
-"""A job of two ranks: two processes that share one GPU and pass for two nodes."""
+"""A job whose ranks, usually two, are processes that share one GPU and pass for nodes."""
 
 import contextlib
 import faulthandler
+import importlib
 import multiprocessing.resource_tracker
 import os
 import re
@@ -42,11 +43,11 @@ def has_gpu_open(pid):
 
 
 class Rank:
-    """What a workload gets: its number, and pipes to the other rank and to the check."""
+    """What a workload gets: its number, and pipes to the check and to the other of a pair."""
 
-    def __init__(self, number, directory, peer, check):
+    def __init__(self, number, count, directory, peer, check):
         self.number, self.directory, self.peer, self.check = number, directory, peer, check
-        self.other = 1 - number
+        self.count, self.other = count, 1 - number
 
     def step(self, what, seconds=STEP_SECONDS):
         """Logs what comes next. If that takes too long, the rank prints its stack and exits."""
@@ -63,8 +64,9 @@ def run_rank(rank, environment, workload, arguments):
     os.environ.update(environment)
     rank.step(f"starting {workload}", START_SECONDS)
     # Only here, so that the checks can be listed and skipped without PyTorch.
-    import workloads
-    rank.check.send(getattr(workloads, workload)(rank, **arguments))
+    module, _, function = workload.rpartition(".")
+    run = getattr(importlib.import_module(module or "workloads"), function)
+    rank.check.send(run(rank, **arguments))
 
 
 @contextlib.contextmanager
@@ -82,7 +84,8 @@ def spawning_through(entry, script):
 
 
 class Job:
-    """Runs a function of workloads.py on each rank. Leaving the `with` kills what is left.
+    """Runs a function of workloads.py, or MODULE.FUNCTION, on each rank. Leaving the `with` kills
+    what is left.
 
     `entries` has what goes before each rank's command, to put it on an emulated node.
     """
@@ -94,7 +97,8 @@ class Job:
         # A fork saves importing PyTorch again, but CUDA does not survive one.
         can_fork = not entries and not has_gpu_open("self")
         context = multiprocessing.get_context("fork" if can_fork else "spawn")
-        for number, peer in enumerate(context.Pipe()):
+        count = len(environments)
+        for number, peer in enumerate(context.Pipe() if count == RANKS else [None] * count):
             ours, theirs = context.Pipe()
             environment = NCCL_ON_LOOPBACK | environments[number] | {
                 "NCCL_HOSTID": f"node{number}",
@@ -104,7 +108,8 @@ class Job:
             }
             process = context.Process(
                 target=run_rank, daemon=True,
-                args=(Rank(number, directory, peer, theirs), environment, workload, arguments))
+                args=(Rank(number, count, directory, peer, theirs), environment, workload,
+                      arguments))
             with (spawning_through(entries[number], directory / f"python{number}") if entries
                   else contextlib.nullcontext()):
                 process.start()
@@ -116,7 +121,7 @@ class Job:
         return self
 
     def __exit__(self, *_):
-        for number in range(RANKS):
+        for number in range(len(self.processes)):
             self.kill(number)
 
     def nccl_log_path(self, number):
@@ -155,7 +160,8 @@ class Job:
 
     def finish(self):
         """Returns what each rank that was not killed returned."""
-        results = [self.hear(number) for number in range(RANKS) if number not in self.killed]
+        results = [self.hear(number) for number in range(len(self.processes))
+                   if number not in self.killed]
         for number, process in enumerate(self.processes):
             process.join(STEP_SECONDS)
             if process.is_alive():

@@ -1,4 +1,4 @@
-"""What the ranks run. Each public function takes a Rank, and raises if a result is wrong."""
+"""What the ranks run. A workload takes a Rank, and raises if a result is wrong."""
 
 import contextlib
 import itertools
@@ -17,6 +17,7 @@ from rig import MIB
 MARGIN = 1024
 EXPANDABLE_SEGMENT = 20 * MIB
 STEPS_IN_A_STRETCH = 4
+STUCK_SECONDS = 60
 
 
 def _use_gpu():
@@ -28,7 +29,7 @@ def _use_gpu():
 
 
 @contextlib.contextmanager
-def _communicator(rank):
+def communicator_of(rank):
     device = _use_gpu()
     nccl = libnccl.Communicator(rank)
     yield nccl, device
@@ -39,14 +40,15 @@ def _communicator(rank):
 @contextlib.contextmanager
 def _process_group(rank):
     device = _use_gpu()
-    store = dist.FileStore(str(rank.directory / "store"), 2)
-    dist.init_process_group("nccl", store=store, rank=rank.number, world_size=2, device_id=device)
+    store = dist.FileStore(str(rank.directory / "store"), rank.count)
+    dist.init_process_group("nccl", store=store, rank=rank.number, world_size=rank.count,
+                            device_id=device)
     yield device
     rank.step("destroying the process group")
     dist.destroy_process_group()
 
 
-def _captured(start):
+def captured(start):
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         start()
@@ -71,7 +73,7 @@ def _check_collective(rank, nccl, collective, buffers, size, salts, replays):
         # without waiting for the stream, and the data could land before the poison does.
         torch.cuda.synchronize()
         if repeat:
-            graph = graph or _captured(start)
+            graph = graph or captured(start)
             graph.replay()
         else:
             start()
@@ -88,7 +90,7 @@ def every_collective(rank, sizes, memory="pytorch", register=False, replays=0):
     """`memory` is pytorch, expandable or nccl. With `replays`, also runs each in a CUDA graph."""
     if memory == "expandable":
         torch._C._accelerator_setAllocatorSettings("expandable_segments:True")
-    with _communicator(rank) as (nccl, device), contextlib.ExitStack() as stack:
+    with communicator_of(rank) as (nccl, device), contextlib.ExitStack() as stack:
         rank.step("allocating")
         count = max(sizes) // 4 + 2 * MARGIN + 1
         if memory == "expandable":
@@ -109,7 +111,7 @@ def every_collective(rank, sizes, memory="pytorch", register=False, replays=0):
 
 def one_all_reduce(rank, size, pause=False):
     """With `pause`, waits for the check's word before it lets go of anything."""
-    with _communicator(rank) as (nccl, device):
+    with communicator_of(rank) as (nccl, device):
         rank.step(f"all_reduce of {size} bytes")
         buffer = torch.empty(size // 4, dtype=torch.int32, device=device)
         start, result, expected = collectives.all_reduce(rank, nccl, None, buffer, 0)
@@ -122,7 +124,7 @@ def one_all_reduce(rank, size, pause=False):
 
 def wrong_elements(rank, size):
     """Returns how many elements of one all-reduce are wrong."""
-    with _communicator(rank) as (nccl, device):
+    with communicator_of(rank) as (nccl, device):
         rank.step(f"all_reduce of {size} bytes")
         buffer = torch.empty(size // 4, dtype=torch.int32, device=device)
         start, result, expected = collectives.all_reduce(rank, nccl, None, buffer, 0)
@@ -131,7 +133,7 @@ def wrong_elements(rank, size):
 
 
 def odd_lengths(rank, sizes):
-    with _communicator(rank) as (nccl, device):
+    with communicator_of(rank) as (nccl, device):
         for size in sizes:
             rank.step(f"broadcast of {size} bytes")
             expected = torch.arange(1, size + 2, device=device).remainder(251).to(torch.uint8)
@@ -145,7 +147,7 @@ def odd_lengths(rank, sizes):
 
 def free_during_a_collective(rank):
     """cudaFree holds up the process's other CUDA calls until NCCL's kernel has ended."""
-    with _communicator(rank) as (nccl, device):
+    with communicator_of(rank) as (nccl, device):
         buffer = torch.empty(2, dtype=torch.int32, device=device)
         for salt in range(3):
             rank.step("freeing memory while an all-reduce waits")
@@ -186,7 +188,7 @@ def churn(rank, rounds, pause_after):
             _pause(rank)
 
 
-def _meet(rank):
+def meet(rank):
     rank.peer.send(None)
     rank.peer.recv()
 
@@ -203,12 +205,12 @@ def abort_and_rebuild(rank, rounds):
             communicator.register(buffer)
             for salt in (2 * number, 2 * number + 1):
                 _checked_all_reduce(rank, communicator, buffer, salt)
-            _meet(rank)
+            meet(rank)
             # In two rounds of three, one rank is in a collective that the other never joins.
             if number % 3 == rank.number:
                 communicator.all_reduce(*buffer.chunk(2))
                 time.sleep(0.05)
-            _meet(rank)
+            meet(rank)
             communicator.abort()
     return rounds - len(set(addresses))
 
@@ -217,7 +219,7 @@ def exchange_with_one_end_registered(rank, sizes):
     """Returns False, having done nothing, if this NCCL does not allow that."""
     if libnccl.version() >= 22400:
         return False
-    with _communicator(rank) as (nccl, _), libnccl.allocated(16 * MIB) as buffer:
+    with communicator_of(rank) as (nccl, _), libnccl.allocated(16 * MIB) as buffer:
         with nccl.registered(buffer) if rank.number == 0 else contextlib.nullcontext():
             for salt, size in enumerate(sizes):
                 rank.step(f"send_recv of {size} bytes")
@@ -284,3 +286,18 @@ def train(rank, stretches, disturbances=0):
                 rank.check.recv()
         torch.cuda.synchronize()
     return losses
+
+
+def step_until_killed(rank):
+    """Tells the check once it steps. The check may then send "skip", or seconds to be late by."""
+    with _process_group(rank) as device:
+        gradients, lateness = torch.zeros(MIB // 4, device=device), 0
+        for step in itertools.count():
+            rank.step(f"step {step}", STUCK_SECONDS)
+            if step == STEPS_IN_A_STRETCH:
+                rank.check.send(None)
+            if rank.check.poll():
+                lateness = rank.check.recv()
+            time.sleep(STUCK_SECONDS if lateness == "skip" else lateness)
+            dist.all_reduce(gradients)
+            torch.cuda.synchronize()

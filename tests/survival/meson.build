@@ -30,6 +30,7 @@ test('crowding', executable('test_crowding', 'test_crowding.c', '../../daemon/se
     dependencies: [survival, base]),
   depends: [ferryd, plugin], suite: 'survival', kwargs: tap)
 
+executable('bench_groups', 'bench_groups.c', dependencies: [one_sided, survival])
 foreach name : ['crowding', 'resume']
   executable('bench_' + name, 'bench_' + name + '.c', dependencies: survival)
 endforeach

@@ -4,6 +4,8 @@ parts:
   plugin       ferry-bench beside aws-ofi-nccl; registration, idle CPU and system calls
   nccl         NCCL's all-reduce on one GPU, beside NCCL's Socket and aws-ofi-nccl
   emulated     the same beside NCCL's IB transport, on the emulated NIC; at sizes of its own
+  efa          the same beside aws-ofi-nccl, on an emulated EFA
+  puts         puts with a signal beside sends, on the emulated NIC
   line-rate    how busy one worker keeps a hollow emulated NIC of 800 Gbit/s
   neighbours   a job beside a bulk stream or idle connections; fair shares
   tenancy      bandwidth caps at either end, and weights at the receiver
@@ -19,11 +21,13 @@ from pathlib import Path
 
 import emulator
 import part_connections
+import part_efa
 import part_emulated
 import part_line_rate
 import part_nccl
 import part_neighbours
 import part_plugin
+import part_puts
 import part_tenancy
 import plot
 import rig
@@ -31,10 +35,10 @@ from report import print_report
 from results import Results, describe_machine, size_from
 from rig import existing_file
 
-PARTS = {"plugin": part_plugin, "nccl": part_nccl, "emulated": part_emulated,
-         "line-rate": part_line_rate, "neighbours": part_neighbours,
+PARTS = {"plugin": part_plugin, "nccl": part_nccl, "emulated": part_emulated, "efa": part_efa,
+         "puts": part_puts, "line-rate": part_line_rate, "neighbours": part_neighbours,
          "tenancy": part_tenancy, "connections": part_connections}
-CONTENDERS = ("ferry", "staged", "socket", "tuned", "aws", "ib")
+CONTENDERS = ("ferry", "staged", "unwatched", "socket", "tuned", "aws", "ib")
 
 
 class Options(argparse.Namespace):
@@ -75,7 +79,7 @@ def make_parser():
     add("--seconds", type=float, metavar="S", help="the timed length of each measurement")
     add("--sizes", type=sizes, metavar="LIST", help="only speeds at these sizes, as in 8,1M,64M")
     add("--only", type=contenders, default=CONTENDERS, metavar="LIST",
-        help=f"contenders in plugin, nccl and emulated, from {','.join(CONTENDERS)}")
+        help=f"contenders in plugin, nccl, emulated and efa, from {','.join(CONTENDERS)}")
     add("--tuning", type=tuning, action="append", dest="tunings",
         metavar="THREADS,SOCKETS,CHANNELS,MIB", help="tune Socket so, instead of searching")
     rig.add_settings_option(parser)
@@ -103,9 +107,10 @@ def parse_options():
 
 
 def why_skipped(part):
-    if part in ("nccl", "emulated") and not rig.gpu_query("name"):
+    if part in ("nccl", "emulated", "efa") and not rig.gpu_query("name"):
         return "there is no NVIDIA GPU"
-    return emulator.why_it_cannot_run() if part in ("emulated", "line-rate") else None
+    is_emulated = part in ("emulated", "efa", "puts", "line-rate")
+    return emulator.why_it_cannot_run() if is_emulated else None
 
 
 def measure(options, results):

@@ -16,6 +16,9 @@ TUNED_SIZES = (MIB, 64 * MIB)
 # Threads for each connection, sockets for each thread, channels, and MiB of buffer for each.
 TUNINGS = ("1,1,2,4", "2,1,2,4", "2,2,2,4", "4,1,2,4", "4,1,1,4", "1,1,4,4", "2,1,4,4", "1,1,8,4",
            "2,1,2,16", "1,1,4,16")
+# Without as much of the watch for `ferryctl why` as can be turned off.
+UNWATCHED = ("waits.stall=off", "waits.window=1h", "history.size=off")
+NO_PROFILER = {"NCCL_PROFILER_PLUGIN": "none"}
 
 
 def tuning_environment(tuning):
@@ -79,8 +82,8 @@ class Timer:
             metrics |= throughput(row, row["operations"])
         return metrics
 
-    def ferry(self, daemons, staged):
-        environment = {"NCCL_NET": "ferry"} | (NCCL_GPU_BUFFERS if staged else {})
+    def ferry(self, daemons, staged, variables=None):
+        environment = {"NCCL_NET": "ferry"} | (NCCL_GPU_BUFFERS if staged else variables or {})
         metrics = self.run(environment | self.options.ferry_env, self.options.build.plugin, daemons)
         require_carried(daemons)
         if staged and not all(daemon.ask("stats")["ways"]["gpu_staged"] for daemon in daemons):
@@ -114,6 +117,9 @@ def compare(options, results):
         if options.wants("staged"):
             daemons = stack.enter_context(ferry_daemons(options, 2, "gpu.mode=staged"))
             runs["nccl/staged"] = functools.partial(timer.ferry, daemons, staged=True)
+        if options.wants("unwatched"):
+            daemons = stack.enter_context(ferry_daemons(options, 2, *UNWATCHED))
+            runs["nccl/unwatched"] = functools.partial(timer.ferry, daemons, False, NO_PROFILER)
         if options.wants("socket"):
             runs["nccl/socket"] = timer.socket
         if options.wants("tuned"):

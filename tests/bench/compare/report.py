@@ -3,6 +3,8 @@
 import math
 from typing import NamedTuple, Optional
 
+import part_efa
+import part_puts
 from part_connections import MEMORY, SETUP
 from part_emulated import COUNTS, CPU, FERRY, HOLLOW, PAUSED, RIVAL
 from part_line_rate import BUSY, CORES, SERIES
@@ -43,6 +45,15 @@ TARGETS = (
     *(Target(f"{quantity} at {case}", FERRY, RIVAL, most=most)
       for quantity, most in ((LATENCY, 1), ("receives", 1.5), ("completions", 1.5))
       for case in ("16K", "1M" + HOLLOW, "64M" + HOLLOW)),
+    Target(SMALL, part_efa.FERRY, part_efa.RIVAL, most=1.1),
+    *(Target(f"{quantity} at {case}", part_efa.FERRY, part_efa.RIVAL, most=most)
+      for quantity, most in ((LATENCY, 1), ("requests", 1.5))
+      for case in ("16K", "1M" + HOLLOW, "64M" + HOLLOW)),
+    Target(SMALL, part_puts.PUTS, part_puts.SENDS, most=1.2),
+    Target(MEDIUM, part_puts.PUTS, part_puts.SENDS, least=0.95),
+    Target(part_puts.RATE, part_puts.PUTS, least=2),
+    Target(SMALL, "nccl/ferry", "nccl/unwatched", most=1.01),
+    Target(at(LATENCY, 64 * MIB), "nccl/ferry", "nccl/unwatched", most=1.01),
     Target(BUSY, SERIES, least=95, cores=CORES),
     Target(SMALL, "nccl/staged", "nccl/ferry", most=3),
     Target(LARGE, "nccl/staged", "nccl/ferry", least=0.8),
@@ -82,7 +93,7 @@ def print_table(rows):
 def print_medians(results):
     groups = {}
     for series in results.samples:
-        if series not in (FERRY, RIVAL, SERIES):
+        if series.split("/")[0] not in ("emulated", "efa", "puts", "line-rate"):
             groups.setdefault(series.split("/")[0], []).append(series)
     if groups:
         print("Medians, over loopback TCP. CPU time includes the daemons.")
@@ -95,19 +106,19 @@ def print_medians(results):
                        for metric in shown)])
 
 
-def print_emulated(results):
-    measured = results.samples.get(FERRY, {}) | results.samples.get(RIVAL, {})
+def print_emulated(results, own, rival, rivals_name):
+    measured = results.samples.get(own, {}) | results.samples.get(rival, {})
     prefix = f"{LATENCY} at "
     rows = []
     for case in (metric.removeprefix(prefix) for metric in measured if metric.startswith(prefix)):
-        pairs = [[results.median(series, f"{quantity} at {case}") for series in (FERRY, RIVAL)]
+        pairs = [[results.median(series, f"{quantity} at {case}") for series in (own, rival)]
                  for quantity in (LATENCY, CPU, *COUNTS)]
         ours, theirs = pairs[0]
         times, *others = (" / ".join(map(number, pair)) for pair in pairs)
         rows.append([case, times, f"{ours / theirs:.2f}x" if ours and theirs else "-", *others])
     if rows:
-        print("\nMedians for one all-reduce on the EMULATED NIC: Ferry / NCCL's IB transport.\n"
-              "CPU time includes the daemons, but not the NICs. Counts are of both NICs.")
+        print(f"\nMedians for one all-reduce on the EMULATED NIC: Ferry / {rivals_name}.\n"
+              "CPU time includes the daemons, but not the NICs. Counts are of both ranks.")
         print_table([["all-reduce", LATENCY, "ratio", CPU, *COUNTS], *rows])
 
 
@@ -157,6 +168,7 @@ def print_report(results):
     rows = [row for target in TARGETS if (row := judge(results, target))]
     if rows:
         print_table([["metric", "of", "beside", "result", "target", ""], *rows])
-    print_emulated(results)
+    print_emulated(results, FERRY, RIVAL, "NCCL's IB transport")
+    print_emulated(results, part_efa.FERRY, part_efa.RIVAL, "aws-ofi-nccl")
     for failure in results.failures:
         print(f"FAILED {failure.splitlines()[0]}")
