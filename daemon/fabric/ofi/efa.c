@@ -174,17 +174,20 @@ static const struct fabric_traits *load_legacy(struct fabric *base, struct error
 struct fabric *ofi_efa_open(const struct nic_info *nic, const struct nic_options *options,
                             bool writes_in_order, struct error *why)
 {
+    bool was_loaded = libfabric.version;
     /* Otherwise a libfabric with CUDA makes a context on a GPU as it loads. */
-    if (options->without_gpus && !libfabric.version)
+    if (options->without_gpus && !was_loaded)
         setenv("FI_HMEM", "system", 1);
     /* Each ep has large pools. Left to itself, malloc would learn to keep them once freed. */
     mallopt(M_MMAP_THRESHOLD, LARGE_ALLOCATION);
     mallopt(M_TRIM_THRESHOLD, LARGE_ALLOCATION);
     if (!ofi_library_load(why))
         return NULL;
-    struct ofi_fabric *fabric = options->efa_direct && libfabric.version() >= FI_VERSION(2, 1)
-                                    ? open_as(&direct, nic, writes_in_order, why)
-                                    : NULL;
+    bool tries_direct = options->efa_direct && libfabric.version() >= FI_VERSION(2, 1);
+    /* Until 2.4 it spares a write's receive even where the hints offer one. It reads this once. */
+    if (tries_direct && libfabric.version() < FI_VERSION(2, 4) && !was_loaded)
+        setenv("FI_EFA_USE_UNSOLICITED_WRITE_RECV", "0", 1);
+    struct ofi_fabric *fabric = tries_direct ? open_as(&direct, nic, writes_in_order, why) : NULL;
     if (fabric) {
         fabric->info_for_legacy = *nic;
         ofi_allow_legacy(fabric, load_legacy);

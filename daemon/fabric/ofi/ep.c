@@ -8,6 +8,20 @@ enum {
     FIRST_PEERS = 16
 };
 
+/* libfabric 1.22's efa gives an ep its receives only at the first read of its completion queue or
+ * of a counter, and the queue may have been read long ago. */
+static int enable(struct ofi_queue *queue, struct ofi_ep *ep)
+{
+    if (!queue->fabric->provider->remembers_peers || libfabric.version() != FI_VERSION(1, 22))
+        return fi_enable(ep->fid_ep);
+    int status = fi_cntr_open(queue->domain, &(struct fi_cntr_attr){0}, &ep->counter, NULL)
+                     ?: fi_ep_bind(ep->fid_ep, &ep->counter->fid, FI_REMOTE_READ)
+                     ?: fi_enable(ep->fid_ep);
+    if (!status)
+        fi_cntr_read(ep->counter);
+    return status;
+}
+
 static int create_ep(struct ofi_queue *queue, struct ofi_ep *ep)
 {
     struct ofi_fabric *fabric = queue->fabric;
@@ -24,7 +38,7 @@ static int create_ep(struct ofi_queue *queue, struct ofi_ep *ep)
     if (!status && queue->eq)
         status = fi_ep_bind(ep->fid_ep, &queue->eq->fid, 0);
     if (!status)
-        status = fi_enable(ep->fid_ep);
+        status = enable(queue, ep);
     ep->name.length = sizeof ep->name.bytes;
     return status ? status : fi_getname(&ep->fid_ep->fid, ep->name.bytes, &ep->name.length);
 }
@@ -44,6 +58,7 @@ bool ofi_ep_open(struct ofi_endpoint *endpoint, struct ofi_ep *ep, struct error 
         return true;
 
     OFI_CLOSE(ep->fid_ep);
+    OFI_CLOSE(ep->counter);
     OFI_CLOSE(ep->av);
     *ep = (struct ofi_ep){0};
     account_return(&endpoint->domain->eps);
@@ -71,8 +86,10 @@ void ofi_ep_close(struct ofi_endpoint *endpoint, struct ofi_ep *ep)
         ofi_drain_completions(endpoint->queue);
     }
     OFI_CLOSE(ep->fid_ep);
+    OFI_CLOSE(ep->counter);
     OFI_CLOSE(ep->av);
     ep->fid_ep = NULL;
+    ep->counter = NULL;
     ep->av = NULL;
     ofi_drain_completions(endpoint->queue);
     LIST_EACH (struct ofi_operation, operation, &ep->posted, member)

@@ -133,6 +133,8 @@ struct ofi_ep {
     /* NULL while the ep is closed. */
     struct fid_ep *fid_ep;
     struct fid_av *av;
+    /* Usually NULL; see ep.c. */
+    struct fid_cntr *counter;
     struct ofi_name name;
     /* Differs for each opening of an inbound ep on the queue; otherwise 0. */
     uint32_t inbound_id;

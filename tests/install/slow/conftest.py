@@ -9,3 +9,9 @@ import rig
 def rpms():
     subprocess.run([rig.ROOT / "scripts/build-rpms"], check=True)
     return sorted((rig.ROOT / "build-rpms").glob("*.rpm"))
+
+
+@pytest.fixture(scope="session")
+def packages():
+    subprocess.run([rig.ROOT / "scripts/build-debs"], check=True)
+    return sorted((rig.ROOT / "build-debs").glob("*.deb"))

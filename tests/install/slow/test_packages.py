@@ -14,12 +14,6 @@ CHECKS = re.findall(r"^check_(\w+)\(\)", SCRIPT.read_text(), re.MULTILINE)
 
 
 @pytest.fixture(scope="module")
-def packages():
-    subprocess.run([rig.ROOT / "scripts/build-debs"], check=True)
-    return sorted((rig.ROOT / "build-debs").glob("*.deb"))
-
-
-@pytest.fixture(scope="module")
 def released_packages():
     source = rig.ROOT / "build-release" / f"{RELEASE}-packages"
     if not (source / "build-debs").exists():
