@@ -20,7 +20,7 @@ enum {
     /* At each end, so that a pause or two counts for nothing. */
     SAMPLES_TRIMMED = 2,
     SAMPLES_MAX = 32,
-    STEPS_AT_LEAST = 6,
+    STEPS_AT_LEAST = 10,
 };
 
 struct pace {
@@ -110,11 +110,22 @@ static double cost_in_us(const Ferry__Load *late, const Ferry__Load *typical)
     return waited > 0 && squared > 0 ? fmin(squared / waited, waited) : 0;
 }
 
+static double lost_us(const struct pace *late, const struct pace *typical)
+{
+    return (typical->mean - late->mean) * (double)late->process->view->window_ms;
+}
+
+static bool is_starved(const struct pace *late, const struct pace *typical)
+{
+    return starving_explains(late->process,
+                             lost_us(late, typical) + (double)typical->process->view->starved_us);
+}
+
 /* A few long pauses of one rank, as for its garbage collector, can add up to as much. */
 static bool is_steady(const struct pace *late, const struct pace *typical)
 {
-    double lost_us = (typical->mean - late->mean) * (double)late->process->view->window_ms;
-    return lost_us >= STEPS_AT_LEAST * cost_in_us(late->load, typical->load);
+    return lost_us(late, typical) >= STEPS_AT_LEAST * cost_in_us(late->load, typical->load) ||
+           is_starved(late, typical);
 }
 
 static bool stands_out(const struct pace *late, const struct pace *others, size_t count)
@@ -143,8 +154,7 @@ static bool blame_late(struct inquiry *inquiry, const struct lateness *found)
 {
     const struct pace *late = found->paces;
     const struct pace *typical = &found->paces[(found->late + found->count) / 2];
-    double lost_us = (typical->mean - late->mean) * (double)late->process->view->window_ms;
-    if (starving_explains(late->process, lost_us + (double)typical->process->view->starved_us))
+    if (is_starved(late, typical))
         return blame_starving(inquiry, late->process);
     Ferry__Process *culprit = named(inquiry, name_of(late->process), late->load->rank);
     double cost = fmin(cost_in_us(late->load, typical->load), 1e12);

@@ -10,14 +10,19 @@ pytestmark = pytest.mark.skipif(not can_make_namespaces(), reason="network names
 
 
 @pytest.fixture(scope="module")
-def network():
+def network(request):
     # The deadline must not end a fault before a busy machine has come to the verdict.
-    with Network("waits.window=2s", "peers.deadline=10min") as made:
+    with Network(f"waits.window={request.param}", "peers.deadline=10min") as made:
         made.start(6)
         yield made
 
 
-@pytest.mark.parametrize("seed, fault", list(enumerate(VERDICTS, 1)), ids=list(VERDICTS))
+# Lateness must show in ten steps of one window.
+CASES = [("8s" if fault == "late" else "2s", seed, fault) for seed, fault in enumerate(VERDICTS, 1)]
+
+
+@pytest.mark.parametrize("network, seed, fault", CASES, ids=list(VERDICTS), indirect=["network"],
+                         scope="module")
 def test_the_culprit_is_named(network, seed, fault):
     case = Case(network, fault, seed)
     try:

@@ -276,9 +276,10 @@ static void lateness_must_be_steady(void **state)
     assert_in_range(expect("late", "node4", 4)->cost_us, 49000, 52000);
     views[4]->starved_us = 5000000;
     expect("short_of_cpu", "node4", 4);
-    views[4]->window_ms /= 20;
+    views[4]->starved_us = 0;
+    views[4]->window_ms /= 12;
     expect("ok", NULL, -1);
-    views[4]->window_ms *= 20;
+    views[4]->window_ms = views[5]->window_ms;
     set_load(5, 10, 5);
     expect("ok", NULL, -1);
     for (unsigned rank = 0; rank < RANKS; rank++)
