@@ -19,6 +19,8 @@ enum {
     ARRIVED = 0,
     ENDED = 1,
     SLOT_ALIGNMENT = 128,
+    /* As NCCL has to one peer. */
+    IN_FLIGHT_MAX = 8 * NET_REQUESTS_MAX,
 };
 
 struct member {
@@ -27,7 +29,7 @@ struct member {
     char *bytes;
     uint64_t posted, completed, seen;
     bool has_ended;
-    void *requests[NET_REQUESTS_MAX];
+    void *requests[IN_FLIGHT_MAX];
 };
 
 struct puts {
@@ -271,5 +273,7 @@ struct measurement puts_measure_latency(struct puts *puts, size_t size)
 struct measurement puts_measure_bandwidth(struct puts *puts, size_t size)
 {
     watchdog_set_activity("the bandwidth of puts of %zu bytes", size);
-    return warm_up_and_run(puts, step_stream, size, puts->session->plan.window);
+    const struct plan *plan = &puts->session->plan;
+    return warm_up_and_run(puts, step_stream, size,
+                           MIN(plan->window * plan->connections, IN_FLIGHT_MAX));
 }

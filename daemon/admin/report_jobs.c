@@ -311,6 +311,7 @@ void report_stats(struct report *report, struct node *node)
     stats->connections_opened = totals->connections_opened;
     stats->connections_failed = totals->connections_failed;
     stats->resumes = totals->resumes;
+    stats->workers_starved_ns = workers_starved_lately(node);
     stats->stalls = totals->stalls;
     stats->failovers = totals->failovers;
     stats->limit_refusals = totals->limit_refusals;

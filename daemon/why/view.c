@@ -239,8 +239,7 @@ static void describe_process(struct scratch *scratch, Ferry__View *view, struct 
     view->node = node->incarnation;
     view->quiet_ms = (node_now(node) - moved_at) / MILLISECOND;
     view->window_ms = node->settings.waits.window / MILLISECOND;
-    for (unsigned i = 0; i < WAIT_SAMPLES; i++)
-        view->starved_us += node->starved[i] / MICROSECOND;
+    view->starved_us = workers_starved_lately(node) / MICROSECOND;
     view->progress = job->progress;
     if (job->job_ctx && job->job_ctx->capped_at + SECOND > node_now(node))
         view->cap = job->record.cap;

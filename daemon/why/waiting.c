@@ -29,3 +29,11 @@ uint64_t job_stalled_for(const struct job *job)
         longest = later(longest, waits_now(connection));
     return longest < quiet ? longest : quiet;
 }
+
+uint64_t workers_starved_lately(const struct node *node)
+{
+    uint64_t sum = 0;
+    for (unsigned i = 0; i < WAIT_SAMPLES; i++)
+        sum += node->starved[i];
+    return sum;
+}

@@ -43,6 +43,22 @@ def test_each_daemon_has_a_nic_of_its_own_and_the_counts_show_the_traffic(part):
     assert metrics["requests at 64K"] >= 1
 
 
+@pytest.mark.parametrize("layout", [[], ["--fork"]])
+def test_every_put_that_is_counted_has_crossed_the_nic(part, layout):
+    with emulator.running_fabric(BUILD, emulator.TWO_NICS, ["--nodes=1"]) as fabric:
+        with part.daemons_on(fabric, BUILD, []) as daemons:
+            report = json.loads(subprocess.check_output(
+                [BUILD.ferry_bench, "--json", f"--plugin={BUILD.plugin}", "--tests=put",
+                 "--sizes=8,256K", "--seconds=0.02", "--check-all", *layout],
+                env=os.environ | {"FERRY_RUNTIME_DIR": str(daemons[0].directory)}, timeout=120))
+            puts = daemons[0].ask("stats")["one_sided_puts"]
+        counts = emulator.totals(fabric.counters())
+    rows = report["put_latency"] + report["put_bandwidth"]
+    assert len(rows) == 4 and puts > sum(row["messages"] for row in rows) > 0
+    assert counts["write_bytes"] + counts["write_with_immediate_bytes"] > \
+        sum(row["messages"] * row["size"] for row in rows)
+
+
 def row_with(before, after):
     return {"size": 8, "operations": 10, "median_us": 7, "cpu_seconds": 1e-4,
             "watched_cpu_seconds": 2e-4, "before": before, "after": after}

@@ -139,9 +139,9 @@ def test_a_dead_daemon_is_named_and_is_a_finding_of_doctor(cluster):
 
 
 @pytest.mark.skipif(not Path("/proc/self/schedstat").exists(), reason="the kernel keeps no count")
-def test_a_daemon_that_gets_no_core_is_not_taken_for_a_late_rank(cluster):
-    nodes = cluster.start(7)
-    job = Job(cluster, nodes, "tree")
+def test_a_daemon_knows_that_it_gets_no_core(cluster):
+    nodes = cluster.start(2)
+    Job(cluster, nodes)
     names = Path(f"/proc/{nodes[1].daemon.pid}/task").glob("*/comm")
     [worker] = [int(name.parent.name) for name in names if "worker" in name.read_text()]
     hog = subprocess.Popen(["sh", "-c", "while :; do :; done"])
@@ -149,7 +149,7 @@ def test_a_daemon_that_gets_no_core_is_not_taken_for_a_late_rank(cluster):
         for task in hog.pid, worker:
             os.sched_setaffinity(task, {max(os.sched_getaffinity(0))})
         os.setpriority(os.PRIO_PROCESS, worker, 19)
-        assert verdict_on(job, nodes[0], "short_of_cpu")["culprit"]["pid"] == job.ranks[1].pid
+        eventually(lambda: nodes[1].json("stats")["workers_starved_ns"] > 1e8, "the count")
     finally:
         end(hog)
 

@@ -13,12 +13,14 @@ CORES = 6
 
 
 def measure(options, daemons, tests, prefix):
-    report = result_of(ferry_bench(options, daemons, f"--tests={tests}", "--sizes=8,1M",
-                                   "--window=32", f"--seconds={options.seconds or 0.3}"))
-    small, large = report[f"{prefix}bandwidth"]
-    return {at(LATENCY, 8): report[f"{prefix}latency"][0]["median_us"],
-            RATE: small["messages"] / small["seconds"] / 1e6,
-            at(BANDWIDTH, MIB): large["gb_per_second"]}
+    def run(*arguments):
+        report = result_of(ferry_bench(options, daemons, f"--tests={tests}", *arguments,
+                                       f"--seconds={options.seconds or 0.2}"))
+        return report[f"{prefix}latency"][0], report[f"{prefix}bandwidth"][0]
+
+    latency, small = run("--sizes=8", "--window=32", "--connections=8")
+    return {at(LATENCY, 8): latency["median_us"], RATE: small["messages"] / small["seconds"] / 1e6,
+            at(BANDWIDTH, MIB): run("--sizes=1M")[1]["gb_per_second"]}
 
 
 def compare(options, results):
