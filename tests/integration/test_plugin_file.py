@@ -43,7 +43,8 @@ def test_a_newer_toolchain_would_not_change_that():
 
 def test_it_exports_only_nccls_symbols():
     assert set(symbols("--defined-only")) == {
-        "ncclProfiler_v5", *(f"ncclNetPlugin_v{n}" for n in range(6, 13))}
+        "ncclProfiler_v5", "ncclGinPlugin_v11", "ncclGinPlugin_v13", "ncclRmaPlugin_v13",
+        *(f"ncclNetPlugin_v{n}" for n in range(6, 13))}
 
 
 def test_it_never_ends_the_job_or_takes_its_signals():
