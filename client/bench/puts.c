@@ -45,9 +45,10 @@ struct puts {
     struct histogram half_trips;
 };
 
-#define EACH_RANK(rank, puts)                     \
-    for (unsigned rank = 0; (rank) < 2; (rank)++) \
-        if ((puts)->session->sides >> (rank)&1)
+/* Sets `rank` to each that this process plays. */
+#define EACH_OWN_RANK(puts)                   \
+    for (unsigned rank = 0; rank < 2; rank++) \
+        if ((puts)->session->sides >> rank & 1)
 
 struct puts *puts_open(struct session *session)
 {
@@ -61,7 +62,7 @@ struct puts *puts_open(struct session *session)
     puts->session = session;
     puts->gin = gin;
     require(gin->init(&puts->context, 1, plugin_log_to_stderr), "init");
-    EACH_RANK (rank, puts)
+    EACH_OWN_RANK (puts)
         require(
             gin->listen(puts->context, session->options->device, handles[rank], &listeners[rank]),
             "listen");
@@ -69,7 +70,7 @@ struct puts *puts_open(struct session *session)
         channel_send(session->channel, handles[session->sides == SIDE_SECOND], NET_HANDLE_SIZE);
         channel_receive(session->channel, handles[session->sides == SIDE_FIRST], NET_HANDLE_SIZE);
     }
-    EACH_RANK (rank, puts) {
+    EACH_OWN_RANK (puts) {
         struct member *member = &puts->members[rank];
         struct gin_config config = {.contexts = 1, .traffic_class = NET_UNSET};
         struct net_device_handle *unused;
@@ -85,7 +86,7 @@ struct puts *puts_open(struct session *session)
 
 void puts_close(struct puts *puts)
 {
-    EACH_RANK (rank, puts) {
+    EACH_OWN_RANK (puts) {
         require(puts->gin->destroy_context(puts->members[rank].set), "destroyContext");
         require(puts->gin->close_group(puts->members[rank].group), "closeColl");
     }
@@ -215,7 +216,7 @@ static struct measurement run(struct puts *puts, stepper *step, uint64_t duratio
     puts->stream = session->streams++;
     puts->checks = checks;
     puts->half_trips = (struct histogram){0};
-    EACH_RANK (rank, puts)
+    EACH_OWN_RANK (puts)
         open_window(puts, &puts->members[rank]);
     session_meet(session);
 
@@ -225,7 +226,7 @@ static struct measurement run(struct puts *puts, stepper *step, uint64_t duratio
     for (bool is_done = false; !is_done;) {
         bool progressed = false;
         is_done = true;
-        EACH_RANK (rank, puts) {
+        EACH_OWN_RANK (puts) {
             require(puts->gin->progress(puts->members[rank].set), "ginProgress");
             progressed |= step(puts, rank, &last_at);
             progressed |= poll_puts(puts, &puts->members[rank]);
@@ -237,7 +238,7 @@ static struct measurement run(struct puts *puts, stepper *step, uint64_t duratio
                           .cpu = cpu_since(&session->options->watch, cpu)};
 
     session_meet(session);
-    EACH_RANK (rank, puts) {
+    EACH_OWN_RANK (puts) {
         struct member *member = &puts->members[rank];
         uint64_t arrived = word(member, ARRIVED);
         for (uint64_t number = arrived - MIN(arrived, puts->slots); number < arrived; number++)

@@ -11,9 +11,9 @@ struct exchange {
 };
 
 /* Between `near` and `far`. It goes on until exchange_finish. */
-void exchange_start(struct exchange plan);
+void exchange_start(struct exchange given);
 /* Waits until it has done a lap that began after this call. */
 void exchange_await_lap(void);
 void exchange_finish(void);
 /* All of that, while the daemons are killed in turn, at random moments. */
-void exchange_through_kills(struct exchange plan, unsigned kills);
+void exchange_through_kills(struct exchange given, unsigned kills);

@@ -272,23 +272,24 @@ static void add_member(unsigned number, unsigned cards)
     memset(words_of(member), 0, sizes[AREA_WORDS]);
 }
 
-#define EACH_STRAND(from, to, context)                        \
-    for (unsigned from = 0; (from) < machine_count; (from)++) \
-        for (unsigned to = 0; (to) < machine_count; (to)++)   \
-            for (unsigned context = 0; (context) < CONTEXTS; (context)++)
+/* Sets `from`, `to` and `context` to those of each strand. */
+#define EACH_STRAND_OF(machines)                       \
+    for (unsigned from = 0; from < (machines); from++) \
+        for (unsigned to = 0; to < (machines); to++)   \
+            for (unsigned context = 0; context < CONTEXTS; context++)
 
 void group_begin(unsigned cards)
 {
     is_in_doubt = false;
     for (unsigned i = 0; i < machine_count; i++)
         add_member(i, cards);
-    EACH_STRAND (from, to, context)
+    EACH_STRAND_OF (machine_count)
         write_script(from, to, context);
 }
 
 bool group_is_over(void)
 {
-    EACH_STRAND (from, to, context) {
+    EACH_STRAND_OF (machine_count) {
         const struct strand *strand = strand_of(from, to, context);
         if (!members[from]->is_ready || strand->finished < strand->count ||
             strand->covered < strand->count)
@@ -305,7 +306,7 @@ static void require_poison(const uint8_t *bytes, size_t size)
 
 void group_end(void)
 {
-    EACH_STRAND (from, to, context) {
+    EACH_STRAND_OF (machine_count) {
         const struct strand *strand = strand_of(from, to, context);
         watch(members[to], from, context);
         for (unsigned i = 0; i < strand->covered && i < strand->finished; i++)

@@ -60,10 +60,10 @@ static void check_ranks_live(struct load *load)
 
 static bool is_well(struct load *load)
 {
-    EACH_STRAND(strand, load)
-    for (enum side side = NEAR; side <= FAR; side++)
-        if (strand->failed[side])
-            FAIL("strand kind %d failed: %s", strand->kind, strand->error[side]);
+    EACH_STRAND (strand, load)
+        for (enum side side = NEAR; side <= FAR; side++)
+            if (strand->failed[side])
+                FAIL("strand kind %d failed: %s", strand->kind, strand->error[side]);
     check_ranks_live(load);
     return true;
 }
@@ -87,24 +87,23 @@ struct load *load_start(struct ferryd *near, struct ferryd *far, struct load_pla
                 .kind = 1 << i / 2, .sending_side = i % 2 ? FAR : NEAR, .rest_us = plan.rest_us};
     for (own_side = NEAR; own_side <= FAR; own_side++)
         load->ranks[own_side] = rank_start(own_side == NEAR ? near : far, run_rank);
-    EACH_STRAND(strand, load)
-    AWAIT(rest(load) && is_well(load) && strand->connected[NEAR] && strand->connected[FAR]);
+    EACH_STRAND (strand, load)
+        AWAIT(rest(load) && is_well(load) && strand->connected[NEAR] && strand->connected[FAR]);
     load_check(load);
     return load;
 }
 
 void load_mark(struct load *load)
 {
-    EACH_STRAND(strand, load)
-    strand->mark = strand->posted;
+    EACH_STRAND (strand, load)
+        strand->mark = strand->posted;
 }
 
 static bool has_recovered(struct load *load, struct recovery *recovery)
 {
     bool all = true;
     recovery->last = clock_now();
-    EACH_STRAND(strand, load)
-    {
+    EACH_STRAND (strand, load) {
         if (strand->kind == STRAND_IDLE || strand->kind == STRAND_BRIEF)
             continue;
         if (strand->delivered <= strand->mark)
@@ -124,9 +123,9 @@ struct recovery load_await(struct load *load)
 
 void load_await_brief(struct load *load)
 {
-    EACH_STRAND(strand, load)
-    if (strand->kind == STRAND_BRIEF)
-        AWAIT(rest(load) && is_well(load) && strand->delivered > strand->mark);
+    EACH_STRAND (strand, load)
+        if (strand->kind == STRAND_BRIEF)
+            AWAIT(rest(load) && is_well(load) && strand->delivered > strand->mark);
 }
 
 bool load_is_stalled(struct load *load)
@@ -144,8 +143,7 @@ void load_check(struct load *load)
 uint64_t load_take_longest_pause(struct load *load)
 {
     uint64_t longest = 0;
-    EACH_STRAND(strand, load)
-    {
+    EACH_STRAND (strand, load) {
         uint64_t pause = atomic_exchange(&strand->longest_pause, 0);
         longest = pause > longest ? pause : longest;
     }
@@ -174,10 +172,10 @@ static void await_threads(struct load *load)
 
 void load_finish(struct load *load)
 {
-    EACH_STRAND(strand, load)
-    strand->stop = true;
-    EACH_STRAND(strand, load)
-    AWAIT(is_well(load) && strand->listens == UINT32_MAX);
+    EACH_STRAND (strand, load)
+        strand->stop = true;
+    EACH_STRAND (strand, load)
+        AWAIT(is_well(load) && strand->listens == UINT32_MAX);
     await_threads(load);
     is_well(load);
     dismiss(load);
@@ -186,8 +184,7 @@ void load_finish(struct load *load)
 void load_expect_errors(struct load *load, void (*check)(enum side side, const char *error))
 {
     await_threads(load);
-    EACH_STRAND(strand, load)
-    {
+    EACH_STRAND (strand, load) {
         for (enum side side = NEAR; side <= FAR; side++) {
             CHECK(strand->failed[side]);
             check(side, strand->error[side]);
