@@ -29,12 +29,17 @@ one_efa = ['env', 'FERRY_TEST_NEAR=efa_0', 'FERRY_TEST_FAR=efa_0']
 foreach model : efa_models
   runs += [['conformance', [model], [on_node, test_conformance, 'libfabric', 'efa_0', 'efa_1']]]
 endforeach
+# libfabric 1.17 is slow to start, and having no native write, it treats the models nearly alike. So
+# with it each program runs on one model, in turn, and the others form the suite `other-models`.
+turn = 0
 foreach name, program : integration_tests + survival_tests
   if name not in ['cache_model', 'gpu_direct', 'nccl_ways', 'outages', 'small_sends']
     runs += [[name, ['ib'], program]]
     foreach model : efa_models
-      runs += [[name, [model], [one_efa, program]]]
+      is_its_turn = model == efa_models[turn % efa_models.length()]
+      runs += [[name, [model], [one_efa, program], is_its_turn ? [] : ['other-models']]]
     endforeach
+    turn += 1
   endif
 endforeach
 
@@ -43,6 +48,7 @@ foreach run : runs
   on_efa = run[1][-1].startswith('p')
   test('@0@ on @1@'.format(run[0], run[1][-1]), run_or_skip,
     args: [emulated_nic_program, 'run', run[1], '--', run[2]],
-    depends: [ferryd, plugin, ferry_bench], suite: on_efa ? ['emulated', 'efa'] : 'emulated',
+    depends: [ferryd, plugin, ferry_bench],
+    suite: ['emulated'] + (on_efa ? ['efa'] : []) + run.get(3, []),
     kwargs: on_efa ? tap_on_efa : tap)
 endforeach
