@@ -216,9 +216,11 @@ static void closing_connections_queries_no_port(void)
     emu_set("*", "zero_counters");
     traffic_finish(traffic);
     scene_settle();
-    /* Beside the look that each port gets every second, here and in sysfs. */
-    assert_in_range(emu_commands("0/*", "query_port", "*"), 0,
-                    2 * (2 + (clock_now() - began) / SECOND));
+    /* The GPUDirect trial, which finds no GPU here, opens the port whenever it tries again. */
+    assert_int_equal(emu_commands("0/*", "query_port", "!(ferry-nic|ferryd-trial)"), 0);
+    /* The monitor asks for the port's state and speed every second. */
+    uint64_t by_monitor = emu_commands("0/*", "query_port", "ferry-nic");
+    assert_in_range(by_monitor, 0, 2 * (2 + (clock_now() - began) / SECOND));
 }
 
 static void a_burst_finds_receives_waiting(void)
