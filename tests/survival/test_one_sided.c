@@ -86,7 +86,10 @@ static void make_mistakes(void)
     CHECK(!member_has_error(&self));
 
     partner_meet();
-    member_wait(&self, member_signal(&self, 0, 1, &window, 0, 1));
+    /* A signal is finished once it is sent, which can be before or after its refusal arrives. */
+    result = member_try_wait(&self, member_signal(&self, 0, 1, &window, 0, 1));
+    if (result != NET_SUCCESS)
+        refuse(&self, result, NULL, "had deregistered");
     AWAIT(member_has_error(&self));
     REFUSE(iput, "had deregistered", 0, 0, handle, 8, 0, handle, 1);
     partner_meet();
