@@ -180,6 +180,7 @@ static enum conn_state give_up(struct connection *connection)
         return forget_plan(connection);
     connection->epoch->flushes_last = !connection->sends && !connection->close_wanted &&
                                       connection->teardown && connection->teardown->peer_closed;
+    connection->epoch->has_successor = !connection->teardown;
     conn_epoch_halt(engine_of(connection), connection->epoch, &connection->completion);
     return CONN_HALTING;
 }

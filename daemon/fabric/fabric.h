@@ -127,6 +127,9 @@ struct fabric_link {
     struct fabric_route *route;
     /* A writer's, if it was opened with one: FABRIC_BOARD_SIZE bytes that start as zeroes. */
     const void *board;
+    /* The engine sets it before it closes a target whose traffic may go on through another NIC. On
+     * verbs, a GPU then sees all that was written by the time the link has closed. */
+    bool pushes_writes;
 };
 
 struct fabric_route {

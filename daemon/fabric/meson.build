@@ -14,6 +14,6 @@ fabric = declare_dependency(
     'tcp/parse.c', 'tcp/queue.c', 'tcp/receive.c', 'tcp/stream.c', 'tcp/transmit.c',
     'verbs/address.c', 'verbs/commands.c', 'verbs/completion.c', 'verbs/context.c',
     'verbs/device.c', 'verbs/endpoint.c', 'verbs/link.c', 'verbs/memory.c', 'verbs/optional.c',
-    'verbs/path.c', 'verbs/port.c', 'verbs/post.c', 'verbs/qp.c', 'verbs/queue.c',
+    'verbs/path.c', 'verbs/port.c', 'verbs/post.c', 'verbs/push.c', 'verbs/qp.c', 'verbs/queue.c',
     dependencies: [base, topology, libfabric_headers, ibverbs, dl]),
   dependencies: [base, topology, ibverbs, dl])

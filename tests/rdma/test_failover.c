@@ -42,6 +42,66 @@ static void gpu_traffic_moves_only_within_its_switch(void)
     traffic_finish(traffic);
 }
 
+enum {
+    UNFLUSHED_SIZE = 100 * KIB
+};
+
+static void send_before_each_move(void *sender)
+{
+    struct buffer buffer = buffer_new(sender, &vmm_memory, UNFLUSHED_SIZE);
+    for (unsigned seed = 0; seed < 3; seed++) {
+        buffer_fill(&buffer, seed);
+        job_wait(job_send(sender, &buffer, 0));
+        partner_meet();
+    }
+    buffer_free(&buffer);
+}
+
+static void flush_after_each_move(void *receiver)
+{
+    struct buffer buffer = buffer_new(receiver, &vmm_memory, UNFLUSHED_SIZE);
+    for (unsigned seed = 0; seed < 3; seed++) {
+        void *flush;
+        job_wait(job_receive(receiver, &buffer, 0));
+        rank_pause();
+        OK(job.net.iflush(receiver, 1, (void *[]){buffer.address}, (int[]){1}, &buffer.region,
+                          &flush));
+        OK(job_try_wait(flush, NULL));
+        buffer_check(&buffer, seed);
+        partner_meet();
+    }
+    buffer_free(&buffer);
+}
+
+/* The last message shows that the first NIC takes the job's memory again. */
+static void flush_through_the_next_nic(const char *failing)
+{
+    emu_start(TWO_NICS, "--cuda fake --set gpu_lag=forever");
+    START_DAEMONS();
+    struct pair pair = scene_start(send_before_each_move, flush_after_each_move);
+    rank_await(pair.receiver);
+    emu_set(failing, "state=down");
+    AWAIT(has_event(far, "failover", ""));
+    rank_resume(pair.receiver);
+    rank_await(pair.receiver);
+    emu_set(failing, "state=active");
+    AWAIT(has_event(far, "failback", ""));
+    rank_resume(pair.receiver);
+    rank_await(pair.receiver);
+    rank_resume(pair.receiver);
+    pair_finish(pair);
+}
+
+static void a_flush_covers_what_came_through_a_port_that_is_now_down(void)
+{
+    flush_through_the_next_nic("1/mlx5_0");
+}
+
+static void a_flush_covers_what_came_before_the_senders_port_went_down(void)
+{
+    flush_through_the_next_nic("0/mlx5_0");
+}
+
 /* As in a cloud's virtual machine. */
 static void with_no_switch_in_sight_only_a_job_without_ll128_moves(void)
 {
@@ -246,6 +306,8 @@ int main(int argc, char **argv)
 {
     static const struct test_case cases[] = {
         CASE_IF(gpu_traffic_moves_only_within_its_switch, needs_own_fabric),
+        CASE_IF(a_flush_covers_what_came_through_a_port_that_is_now_down, needs_own_fabric),
+        CASE_IF(a_flush_covers_what_came_before_the_senders_port_went_down, needs_own_fabric),
         CASE_IF(with_no_switch_in_sight_only_a_job_without_ll128_moves, needs_own_fabric),
         CASE_IF(a_spare_that_refuses_the_gpu_is_passed_over, needs_own_fabric),
         CASE_IF(a_far_spare_is_left_when_the_job_takes_to_gpu_memory, needs_own_fabric),

@@ -122,8 +122,12 @@ struct conn_epoch {
 
     /* Set before conn_epoch_halt: the job may yet ask for a flush, which no epoch will serve. */
     bool flushes_last;
+    /* Likewise. */
+    bool has_successor;
     /* Set by conn_epoch_halt: the peer may still write to buffers that it was told of. */
     bool needs_fence;
+    /* Likewise: it was told of buffers on a GPU. */
+    bool reached_gpu;
     /* Set by conn_epoch_close: some writes still read local memory. */
     atomic_bool left_writes;
 

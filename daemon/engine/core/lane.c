@@ -166,6 +166,7 @@ void lane_close(struct worker_cmd *cmd)
     coalescer_leave(lane);
     list_remove(&lane->in_watched);
     chunks_abandon(cmd->worker, lane);
+    lane->link->pushes_writes = lane->epoch->reached_gpu && lane->epoch->has_successor;
     lane->link->endpoint->queue->fabric->ops->link_close(lane->link, lane->epoch->needs_fence);
     after_settling(cmd, finish_closing);
 }

@@ -36,7 +36,7 @@ bool flush_poll(struct receiver *receiver)
 bool flush_delivered(struct flow *flow)
 {
     struct receiver *receiver = receiver_of(flow);
-    const struct gpu_write *last = &receiver->last_gpu_write;
+    const struct gpu_target *last = &receiver->gpu_target;
     if (!last->exists || !map_get(&flow->worker_ctx->mr_refs, last->region))
         return false;
     read_on_each_rail(receiver, last->region, last->offset);

@@ -95,6 +95,14 @@ static void note_regularity(struct receiver *receiver, const struct receive *rec
         receiver->first_irregular = receive->number;
 }
 
+static void note_gpu_target(struct receiver *receiver, const struct receive *receive)
+{
+    for (const struct incoming *each = receive->buffers; each < receive->buffers + receive->count;
+         each++)
+        if (each->ref && mechanism_is_gpu_direct(each->ref->region->mechanism))
+            receiver->gpu_target = (struct gpu_target){true, each->ref->region->id, each->offset};
+}
+
 static bool take_receive(struct receiver *receiver, struct receive_slot *slot)
 {
     struct flow *flow = &receiver->flow;
@@ -114,6 +122,7 @@ static bool take_receive(struct receiver *receiver, struct receive_slot *slot)
     else
         receiver->has_rivals = false;
     note_regularity(receiver, receive);
+    note_gpu_target(receiver, receive);
     bool regular = receive->number < receiver->first_irregular;
     flow_schedule_tx(flow,
                      regular && receiver->last_was_inline && !flow->has_board ? CTS_DELAY : 0);
@@ -254,9 +263,6 @@ static bool take_write(struct flow *flow, unsigned rail, uint32_t name, uint32_t
     if (incoming_is_staged(buffer) ||
         (is_whole && !take_whole_write(receiver, buffer, name, length)))
         return false;
-    if (buffer->ref && mechanism_is_gpu_direct(buffer->ref->region->mechanism))
-        receiver->last_gpu_write =
-            (struct gpu_write){true, buffer->ref->region->id, buffer->offset};
     buffer->arrived++;
     buffer->arrived_on[rail]++;
     return deliver_if_complete(receiver, buffer);
@@ -285,6 +291,7 @@ static void stop(struct flow *flow)
     struct receiver *receiver = receiver_of(flow);
     rx_sched_stop(receiver);
     flow->epoch->needs_fence = receiver->cts_count > receiver->delivered;
+    flow->epoch->reached_gpu = receiver->gpu_target.exists;
 }
 
 static void release(struct flow *flow)

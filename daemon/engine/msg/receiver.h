@@ -65,11 +65,12 @@ struct receiver {
     unsigned rails_flushing;
     bool flush_failed;
     struct mr_ref *flush_ref;
-    struct gpu_write {
+    /* The latest buffer on a GPU that the NIC may write. */
+    struct gpu_target {
         bool exists;
         uint32_t region;
         uint64_t offset;
-    } last_gpu_write;
+    } gpu_target;
 };
 
 static inline struct receiver *receiver_of(const struct flow *flow)

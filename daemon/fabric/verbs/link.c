@@ -75,6 +75,8 @@ static void destroy(struct verbs_command *command)
 {
     struct verbs_link *link = link_of_command(command);
     verbs_qp_destroy(link);
+    if (link->base.pushes_writes && link->connected)
+        verbs_push_writes(link);
     reply(link, finish_closing);
 }
 
@@ -143,7 +145,8 @@ static void create(struct verbs_command *command)
     struct verbs_link *link = link_of_command(command);
     struct verbs_endpoint *endpoint = link->endpoint;
     if (verbs_cq_create(endpoint->cq, endpoint->queue, &link->why) &&
-        verbs_endpoint_create(endpoint, link->blocks_wanted, &link->new_blocks, &link->why))
+        verbs_endpoint_create(endpoint, link->blocks_wanted, &link->new_blocks, &link->why) &&
+        verbs_domain_restore(endpoint->domain, &link->why))
         verbs_qp_create(link);
     reply(link, finish_opening);
 }
@@ -278,10 +281,7 @@ static void finish_loopback(struct message *message)
 static void create_loopback(struct verbs_command *command)
 {
     struct verbs_link *link = link_of_command(command);
-    if (verbs_qp_create(link)) {
-        link->peer = link->own;
-        verbs_qp_connect(link);
-    }
+    verbs_qp_make_loopback(link);
     reply(link, finish_loopback);
 }
 

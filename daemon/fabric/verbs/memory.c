@@ -132,6 +132,28 @@ struct verbs_pd *verbs_domain_take_pd(struct verbs_domain *domain, struct device
     return pd;
 }
 
+void verbs_domain_withdraw_gpus(struct verbs_domain *domain)
+{
+    pthread_mutex_lock(&domain->lock);
+    LIST_EACH (struct verbs_mr, mr, &domain->mrs, in_domain)
+        if (mr->memory.kind != FABRIC_MEMORY_HOST)
+            deregister(mr);
+    domain->has_withdrawn = true;
+    pthread_mutex_unlock(&domain->lock);
+}
+
+bool verbs_domain_restore(struct verbs_domain *domain, struct error *why)
+{
+    bool whole = true;
+    pthread_mutex_lock(&domain->lock);
+    if (domain->has_withdrawn)
+        LIST_EACH (struct verbs_mr, mr, &domain->mrs, in_domain)
+            whole = whole && (mr->mr || register_with(mr, domain->pd, why));
+    domain->has_withdrawn = !whole;
+    pthread_mutex_unlock(&domain->lock);
+    return whole;
+}
+
 /* Pinning is slow, so it is done without the lock, and again if the domain has moved meanwhile. */
 static bool add_to_domain(struct verbs_mr *mr, struct error *why)
 {

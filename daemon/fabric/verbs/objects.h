@@ -112,13 +112,15 @@ struct verbs_domain {
     /* NULL if the NIC has been dead ever since the domain was opened. */
     struct verbs_pd *pd;
     struct list mrs;
+    /* Some of those are not registered, and the next link must see to that. */
+    bool has_withdrawn;
 };
 
 struct verbs_mr {
     struct fabric_mr base;
     uint32_t lkey;
     struct fabric_memory memory;
-    /* Under the domain's lock. The last two are NULL while the NIC is dead. */
+    /* Under the domain's lock. The last two are NULL while the NIC is dead, or it is withdrawn. */
     struct verbs_domain *domain;
     struct list in_domain;
     struct verbs_pd *pd;
@@ -243,6 +245,8 @@ struct verbs_link {
     struct verbs_link *loopback;
     /* Of a loopback link. */
     struct verbs_link *parent;
+    /* In place of the queue's, for a link that lives within one command. */
+    struct ibv_cq *private_cq;
     /* qp->qp_num, which a worker may read even during a command. */
     uint32_t qp_number;
     bool in_command, closing;
@@ -322,6 +326,9 @@ void verbs_domain_close(struct fabric_domain *base);
 /* A reference to its protection domain in that context, to which it first moves if need be. */
 struct verbs_pd *verbs_domain_take_pd(struct verbs_domain *domain, struct device_context *context,
                                       struct error *why);
+/* Deregisters its GPU memory, until the next verbs_domain_restore. */
+void verbs_domain_withdraw_gpus(struct verbs_domain *domain);
+bool verbs_domain_restore(struct verbs_domain *domain, struct error *why);
 void verbs_pd_release(struct verbs_pd *pd);
 struct fabric_mr *verbs_mr_open(struct fabric_domain *domain, struct fabric_queue *queue,
                                 const struct fabric_memory *memory, struct error *why);
@@ -368,8 +375,13 @@ bool verbs_qp_create(struct verbs_link *link);
 void verbs_qp_destroy(struct verbs_link *link);
 /* Returns an errno. */
 int verbs_qp_connect(struct verbs_link *link);
+/* Creates it, and connects it to itself. */
+bool verbs_qp_make_loopback(struct verbs_link *link);
 void verbs_qp_explain(struct verbs_link *link, int error);
 bool verbs_is_unreachable(int error);
+
+/* push.c. It blocks. */
+void verbs_push_writes(struct verbs_link *link);
 
 /* link.c */
 struct fabric_link *verbs_link_open(struct fabric_endpoint *base,
@@ -388,6 +400,9 @@ enum fabric_post verbs_send(struct fabric_link *base, const void *packet, uint32
 enum fabric_post verbs_write(struct fabric_link *base, const struct fabric_write *write);
 enum fabric_post verbs_write_board(struct fabric_link *base, uint32_t offset, const void *bytes,
                                    uint32_t length);
+/* Fills in a request, with its one piece, to read a byte of `mr`. Any thread. */
+void verbs_aim_read(const struct verbs_endpoint *endpoint, struct ibv_send_wr *read,
+                    const struct fabric_mr *mr, uint64_t offset);
 /* Reads a byte through a loopback link. */
 enum fabric_post verbs_read(struct verbs_link *link, struct fabric_mr *mr, uint64_t offset,
                             void *context);

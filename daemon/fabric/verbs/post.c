@@ -180,19 +180,24 @@ enum fabric_post verbs_write(struct fabric_link *base, const struct fabric_write
     return FABRIC_POSTED;
 }
 
+void verbs_aim_read(const struct verbs_endpoint *endpoint, struct ibv_send_wr *read,
+                    const struct fabric_mr *mr, uint64_t offset)
+{
+    *read->sg_list = (struct ibv_sge){(uintptr_t)outgoing_buffer(endpoint, VERBS_SEND_BUFFERS), 1,
+                                      endpoint->outgoing.mr->lkey};
+    read->wr.rdma.remote_addr = mr->remote_base + offset;
+    read->wr.rdma.rkey = (uint32_t)mr->key;
+}
+
 enum fabric_post verbs_read(struct verbs_link *link, struct fabric_mr *mr, uint64_t offset,
                             void *context)
 {
-    struct verbs_endpoint *endpoint = link->endpoint;
     if (!has_room(link, 1))
         return FABRIC_AGAIN;
     struct verbs_request *request = add_request(link, VERBS_FLUSH, IBV_WR_RDMA_READ);
     request->context = context;
     request->on_gpu = VERBS_MR(mr)->memory.kind != FABRIC_MEMORY_HOST;
-    request->piece = (struct ibv_sge){(uintptr_t)outgoing_buffer(endpoint, VERBS_SEND_BUFFERS), 1,
-                                      endpoint->outgoing.mr->lkey};
-    request->wr.wr.rdma.remote_addr = mr->remote_base + offset;
-    request->wr.wr.rdma.rkey = (uint32_t)mr->key;
+    verbs_aim_read(link->endpoint, &request->wr, mr, offset);
     return FABRIC_POSTED;
 }
 

@@ -28,12 +28,13 @@ static bool create_qp(struct verbs_link *link)
     static const uint32_t inline_sizes[] = {VERBS_INLINE_MAX, 96, 48, 0};
     struct verbs_endpoint *endpoint = link->endpoint;
     struct ibv_srq *srq = link->parent ? NULL : endpoint->srq;
+    struct ibv_cq *cq = link->private_cq ?: endpoint->cq->verbs;
     for (size_t i = 0; i < COUNT_OF(inline_sizes) && !link->qp; i++) {
         link->inline_size = inline_sizes[i];
         struct ibv_qp_init_attr attributes = {
             .qp_context = link,
-            .send_cq = endpoint->cq->verbs,
-            .recv_cq = endpoint->cq->verbs,
+            .send_cq = cq,
+            .recv_cq = cq,
             .srq = srq,
             .cap = {.max_send_wr = VERBS_SEND_DEPTH,
                     .max_recv_wr = !srq,
@@ -205,4 +206,12 @@ int verbs_qp_connect(struct verbs_link *link)
     else
         query_ece(link, has_ece);
     return error;
+}
+
+bool verbs_qp_make_loopback(struct verbs_link *link)
+{
+    if (!verbs_qp_create(link))
+        return false;
+    link->peer = link->own;
+    return verbs_qp_connect(link) == 0;
 }
