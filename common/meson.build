@@ -2,7 +2,7 @@
 common_code = declare_dependency(
   link_with: static_library('common',
     proto_sources, 'cuda.c', 'duration.c', 'encoding.c', 'error.c', 'frame.c', 'hca_list.c',
-    'text.c',
+    'text.c', 'thread.c',
     c_args: ['-ffunction-sections', '-fdata-sections'],
     include_directories: root,
     dependencies: protobuf_c.partial_dependency(compile_args: true),

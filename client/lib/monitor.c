@@ -2,7 +2,6 @@
 
 #include <errno.h>
 #include <poll.h>
-#include <signal.h>
 #include <string.h>
 #include <sys/eventfd.h>
 #include <sys/random.h>
@@ -10,6 +9,7 @@
 
 #include "client/lib/conversation.h"
 #include "common/clock.h"
+#include "common/thread.h"
 #include "proto/paths.h"
 
 static struct monitor *monitor_of(struct client_platform *platform)
@@ -139,15 +139,9 @@ static void *run(void *argument)
 
 bool monitor_start(struct monitor *monitor, struct error *error)
 {
-    /* The job's signals are for the job's threads. */
-    sigset_t all, before;
     pthread_t thread = 0;
     monitor->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-    int number = monitor->wake_fd < 0 ? errno : 0;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    number = number ? number : pthread_create(&thread, NULL, run, monitor);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    int number = monitor->wake_fd < 0 ? errno : thread_start_masked(&thread, run, monitor);
     if (number)
         return failed(error, ERROR_SYSTEM, "cannot start the plugin's thread: %s",
                       strerror(number));

@@ -54,11 +54,7 @@ static enum net_result properties_v13(int device, struct net_properties_v12 *pro
 
 static enum net_result properties_v11(int device, struct net_properties_v11 *properties)
 {
-    struct net_properties_v12 all = {0};
-    enum net_result result = properties_v13(device, &all);
-    properties_narrow(&all, &properties->v9);
-    properties->multi_request_max = all.multi_request_max;
-    return result;
+    return properties_as_v11(properties_v13, device, properties);
 }
 
 static enum net_result listen(void *context, int device, void *handle, void **listener)

@@ -21,3 +21,15 @@ static inline void properties_narrow(const struct net_properties_v12 *all,
     for (int i = 0; i < all->members.count && i < NET_MEMBERS_MAX_V9; i++)
         out->members.devices[out->members.count++] = all->members.devices[i];
 }
+
+/* What `get` says of the device, in the layout of version 11. */
+static inline enum net_result properties_as_v11(enum net_result (*get)(int,
+                                                                       struct net_properties_v12 *),
+                                                int device, struct net_properties_v11 *out)
+{
+    struct net_properties_v12 all = {0};
+    enum net_result result = get(device, &all);
+    properties_narrow(&all, &out->v9);
+    out->multi_request_max = all.multi_request_max;
+    return result;
+}

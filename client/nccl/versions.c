@@ -44,11 +44,7 @@ static enum net_result properties_v9(int device, struct net_properties_v9 *out)
 
 static enum net_result properties_v11(int device, struct net_properties_v11 *out)
 {
-    struct net_properties_v12 all = {0};
-    enum net_result result = ferry_properties(device, &all);
-    properties_narrow(&all, &out->v9);
-    out->multi_request_max = 1;
-    return result;
+    return properties_as_v11(ferry_properties, device, out);
 }
 
 static enum net_result listen_v6(int device, void *handle, void **listener)

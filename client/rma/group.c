@@ -1,6 +1,5 @@
 /* The calls of group.h: their locking, their waits, and the thread that stands in for a caller. */
 #include <sched.h>
-#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -10,6 +9,7 @@
 #include "client/rma/operations.h"
 #include "client/rma/signal_memory.h"
 #include "common/clock.h"
+#include "common/thread.h"
 
 #define STAND_IN_AFTER (5 * MILLISECOND)
 #define STAND_IN_SPIN (200 * MICROSECOND)
@@ -117,11 +117,8 @@ static void *stand_in(void *argument)
             is_busy = group->moves != moves && clock_now() - moved_at < STAND_IN_SPIN;
         }
         whole->was_served = false;
-        uint64_t until = clock_now() + STAND_IN_AFTER;
         if (!whole->is_closing)
-            pthread_cond_timedwait(
-                &whole->closing, &group->lock,
-                &(struct timespec){(time_t)(until / SECOND), (long)(until % SECOND)});
+            cond_wait_until(&whole->closing, &group->lock, clock_now() + STAND_IN_AFTER);
     }
     pthread_mutex_unlock(&group->lock);
     return NULL;
@@ -129,12 +126,7 @@ static void *stand_in(void *argument)
 
 static bool start_stand_in(struct whole_group *whole, struct error *error)
 {
-    /* The job's signals are for the job's threads. */
-    sigset_t all, before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    int number = pthread_create(&whole->stand_in, NULL, stand_in, whole);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    int number = thread_start_masked(&whole->stand_in, stand_in, whole);
     whole->has_stand_in = !number;
     return !number || failed(error, ERROR_SYSTEM, "cannot start a thread: %s", strerror(number));
 }
@@ -156,7 +148,6 @@ struct group *group_listen(struct client *client, unsigned device, uint64_t comm
                            struct error *error)
 {
     struct whole_group *whole = malloc(sizeof *whole);
-    pthread_condattr_t attributes;
     if (!whole) {
         (void)out_of_memory(error);
         return NULL;
@@ -167,9 +158,7 @@ struct group *group_listen(struct client *client, unsigned device, uint64_t comm
                                             .warn = warn,
                                             .device = device,
                                             .traffic_class = -1}};
-    pthread_condattr_init(&attributes);
-    pthread_condattr_setclock(&attributes, CLOCK_MONOTONIC);
-    pthread_cond_init(&whole->closing, &attributes);
+    cond_init_monotonic(&whole->closing);
     if (client_listen(client, device, &whole->group.owner, handle, &whole->group.listener, error) &&
         connect_to_self(&whole->group, handle, error))
         return &whole->group;

@@ -16,7 +16,7 @@
 
 #include "common/clock.h"
 #include "common/text.h"
-#include "daemon/base/posix.h"
+#include "common/thread.h"
 
 enum {
     LINES_PER_SECOND = 200,
@@ -164,14 +164,10 @@ static void flush_before_abort(int number)
 void log_start_writer(void)
 {
     pthread_t thread;
-    sigset_t all, before;
     if (has_writer)
         return;
     cond_init_monotonic(&more);
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    has_writer = pthread_create(&thread, NULL, run_writer, NULL) == 0;
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    has_writer = thread_start_masked(&thread, run_writer, NULL) == 0;
     if (has_writer) {
         pthread_detach(thread);
         sigaction(SIGABRT,

@@ -4,8 +4,6 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "common/clock.h"
-
 void close_from(int lowest)
 {
     DIR *open_fds = opendir("/proc/self/fd");
@@ -17,19 +15,4 @@ void close_from(int lowest)
             close(fd);
     }
     closedir(open_fds);
-}
-
-void cond_init_monotonic(pthread_cond_t *condition)
-{
-    pthread_condattr_t attributes;
-    pthread_condattr_init(&attributes);
-    pthread_condattr_setclock(&attributes, CLOCK_MONOTONIC);
-    pthread_cond_init(condition, &attributes);
-    pthread_condattr_destroy(&attributes);
-}
-
-bool cond_wait_until(pthread_cond_t *condition, pthread_mutex_t *lock, uint64_t until)
-{
-    struct timespec limit = {(time_t)(until / SECOND), (long)(until % SECOND)};
-    return pthread_cond_timedwait(condition, lock, &limit) == 0;
 }

@@ -9,9 +9,9 @@
 #include <unistd.h>
 
 #include "common/clock.h"
+#include "common/thread.h"
 #include "daemon/base/alloc.h"
 #include "daemon/base/log.h"
-#include "daemon/base/posix.h"
 #include "daemon/fabric/verbs/objects.h"
 
 /* Not every change of a port raises an event. */
