@@ -20,6 +20,8 @@ struct work_request {
     uint32_t opcode, flags, immediate, rkey, piece_count;
     /* On EFA, each request says where it goes. */
     uint32_t handle_number, remote_qp, remote_qkey;
+    /* The NIC's: when it first saw a hollow write. */
+    uint64_t seen_at;
     /* Or the inline data. */
     struct ibv_sge pieces[];
 };

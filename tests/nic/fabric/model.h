@@ -199,7 +199,7 @@ struct receive {
 
 struct requester {
     /* Positions in the send queue. `offset` is within the request at `sent`. */
-    uint64_t acknowledged, sent, delayed, strayed, offset;
+    uint64_t acknowledged, sent, seen, delayed, strayed, offset;
     uint32_t psn;
     uint64_t not_before, timer, held_until;
     unsigned timeouts, rnr_retries;

@@ -85,6 +85,19 @@ bool is_hollow(const struct nic *nic, const struct work_request *request)
     return nic->set.hollow && request->length >= nic->set.hollow && is_write(request);
 }
 
+/* A NIC fetches requests while earlier ones are on the wire. So the wire does not wait for this
+ * engine, which takes them one at a time. */
+static void note_new_requests(struct qp *qp, uint64_t now)
+{
+    struct requester *requester = &qp->requester;
+    for (requester->seen = MAX(requester->seen, requester->sent);
+         requester->seen < qp->sends->posted; requester->seen++) {
+        struct work_request *request = work_at(qp->sends, requester->seen);
+        if (is_hollow(nic_of(qp), request))
+            request->seen_at = now;
+    }
+}
+
 /* What happens once to each request. False if it must wait, or has failed. */
 static bool begin(struct qp *qp, const struct work_request *request, uint64_t now)
 {
@@ -102,9 +115,10 @@ static bool begin(struct qp *qp, const struct work_request *request, uint64_t no
     }
     if (!is_hollow(nic, request))
         return true;
-    nic->wire_free_at = MAX(now, nic->wire_free_at) + request->length / nic->set.hollow_rate;
+    uint64_t ready_at = MAX(request->seen_at ?: now, requester->not_before);
+    nic->wire_free_at = MAX(ready_at, nic->wire_free_at) + request->length / nic->set.hollow_rate;
     requester->not_before = nic->wire_free_at;
-    return false;
+    return now >= requester->not_before;
 }
 
 /* Shuffled writes go from their last step to their first, in steps that end on a block's edge. */
@@ -239,6 +253,8 @@ uint64_t requester_turn(struct qp *qp, uint64_t now, uint8_t *buffer)
     struct requester *requester = &qp->requester;
     bool busy = qp->sends->state == IBV_QPS_RTS && requester->acknowledged < qp->sends->posted;
     bool eager = false;
+    if (nic_of(qp)->set.hollow)
+        note_new_requests(qp, now);
     if (busy && now >= requester->not_before) {
         route_update(qp);
         run_timer(qp, now);
