@@ -93,6 +93,32 @@ static void a_flush_holds_after_the_sender_has_closed(void)
     scene_run(send_one, flush_after_the_close);
 }
 
+static void pause_and_close(void *sender)
+{
+    (void)sender;
+    rank_pause();
+}
+
+static void wait_for_the_close(void *receiver)
+{
+    struct buffer buffer = buffer_new(receiver, &vmm_memory, KIB);
+    void *receive = job_receive(receiver, &buffer, 0);
+    rank_announce();
+    CHECK(job_try_wait(receive, NULL) == NET_REMOTE_ERROR);
+    buffer_free(&buffer);
+}
+
+static void a_flush_that_never_ends_does_not_hide_the_close(void)
+{
+    start("--cuda fake");
+    struct pair pair = scene_start(pause_and_close, wait_for_the_close);
+    rank_await(pair.sender);
+    rank_await(pair.receiver);
+    emu_set("1/*", "latency=forever");
+    rank_resume(pair.sender);
+    pair_finish(pair);
+}
+
 int main(int argc, char **argv)
 {
     static const struct test_case cases[] = {
@@ -100,6 +126,7 @@ int main(int argc, char **argv)
         CASE_IF(peer_memory_carries_checked_messages, needs_own_fabric),
         CASE_IF(the_flush_makes_a_message_visible, needs_own_fabric),
         CASE_IF(a_flush_holds_after_the_sender_has_closed, needs_own_fabric),
+        CASE_IF(a_flush_that_never_ends_does_not_hide_the_close, needs_own_fabric),
     };
     (void)argc;
     return HARNESS_RUN(argv, NULL, cases);

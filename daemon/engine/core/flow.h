@@ -29,6 +29,7 @@ struct flow {
     /* Copies that the copier has and a last flush, and a halt that waits for them. */
     unsigned copies;
     bool flushes_last;
+    unsigned flush_ticks;
     struct worker_cmd *halt;
 };
 
@@ -86,6 +87,12 @@ static inline void flow_finish_halt_if_idle(struct flow *flow)
         return;
     cmd_finish(flow->halt);
     flow->halt = NULL;
+}
+
+static inline void flow_end_last_flush(struct flow *flow)
+{
+    flow->flushes_last = false;
+    flow_finish_halt_if_idle(flow);
 }
 
 /* NULL unless the lane is lane 0, which carries the records, of a flow that runs. */

@@ -40,6 +40,7 @@ bool flush_delivered(struct flow *flow)
     if (!last->exists || !map_get(&flow->worker_ctx->mr_refs, last->region))
         return false;
     read_on_each_rail(receiver, last->region, last->offset);
+    lane_watch(flow->worker, flow->epoch->lanes);
     return true;
 }
 
@@ -50,8 +51,7 @@ void flush_rail_done(struct flow *flow, bool failed)
     receiver->flush_failed |= failed;
     if (--receiver->rails_flushing)
         return;
-    flow->flushes_last = false;
-    flow_finish_halt_if_idle(flow);
+    flow_end_last_flush(flow);
     /* A failure needs no report: the fabric says why the link broke. */
     if (flow->stopped || receiver->flush_failed)
         return;
