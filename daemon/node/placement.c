@@ -30,10 +30,13 @@ unsigned placement_worker_count(const struct node *node, unsigned cores)
     return count < 1 ? 1 : count > MOST_WORKERS_BY_DEFAULT ? MOST_WORKERS_BY_DEFAULT : count;
 }
 
-/* NCCL's longest messages have 1 MiB, and a NIC should get each in one write. */
+/* A NIC should get each of NCCL's messages in one write. The longest have 1 MiB, or 2 MiB with the
+ * buffers of AWS's platforms. */
 uint64_t placement_chunk(const struct node *node)
 {
-    return node->settings.engine.chunk ?: is_cpu_bound(node) ? 512 << 10 : 1 << 20;
+    bool is_efa = node->nic_count && node->nics[0].info.kind == NIC_EFA;
+    uint64_t usual = is_cpu_bound(node) ? 512 << 10 : is_efa ? 2 << 20 : 1 << 20;
+    return node->settings.engine.chunk ?: usual;
 }
 
 static unsigned worker_count(const struct node *node)

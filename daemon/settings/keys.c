@@ -181,7 +181,7 @@ const struct key settings_keys[] = {
     KEY(engine, chunk, SIZE, "auto", RANGE("128", "64MiB"), WORDS(word_auto), .step = 128,
         .meaning = "The largest single write, which must be a multiple of 128 bytes. Longer "
                    "messages are cut up and spread over the connection's rails and workers. auto "
-                   "is 512KiB on TCP, and 1MiB on RDMA."),
+                   "is 512KiB on TCP, 2MiB on EFA and 1MiB on other RDMA."),
 
     KEY(memory, map_host, SWITCH, "yes",
         .meaning = "Map jobs' host memory where privileges allow. With no, it is always copied."),
