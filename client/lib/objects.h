@@ -114,7 +114,7 @@ struct request {
     uint8_t kind, count;
     /* It lost a buffer while it was unfinished, so it can only fail. */
     bool cancelled;
-    /* A send that the daemon makes from a copy. */
+    /* A send that the daemon makes from a copy, or that is empty. */
     bool copied;
     uint32_t size;
     /* For a send or a flush. */

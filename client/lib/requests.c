@@ -112,7 +112,7 @@ bool client_send(struct end *sender, const struct buffer *message, struct reques
     send->end = sender;
     send->kind = REQUEST_SEND;
     send->size = extent.size;
-    send->copied = copied;
+    send->copied = copied || !extent.size;
     SHARED_SET(send->registration, held);
     send->sequence = queue_send(queue, &extent);
     if (copied)

@@ -99,6 +99,38 @@ static void a_receiver_that_never_takes_them_frees_the_sender_when_it_goes(void)
     scene_settle();
 }
 
+static void send_nothing_and_exit(void)
+{
+    job_start();
+    void *sender = job_connect(0);
+    for (unsigned i = 0; i <= EARLY; i++)
+        assert_int_equal(job_wait(job_send(sender, &(struct buffer){0}, 0)), 0);
+}
+
+static void receive_nothing_late(void)
+{
+    job_start();
+    void *receiver = job_accept(0);
+    struct buffer room = buffer_new(receiver, &shared_memory, SIZE);
+    for (unsigned i = 0; i <= EARLY; i++) {
+        assert_int_equal(job_wait(job_receive(receiver, &room, 0)), 0);
+        if (!i)
+            rank_pause();
+    }
+}
+
+static void empty_ones_complete_early_and_outlive_their_job_too(void)
+{
+    struct pair pair = pair_start(near, send_nothing_and_exit, far, receive_nothing_late);
+    rank_finish(pair.sender);
+    rank_await(pair.receiver);
+    ferryd_kill(far);
+    ferryd_start(far);
+    rank_resume(pair.receiver);
+    rank_finish(pair.receiver);
+    scene_settle();
+}
+
 static void send_one_of_two_and_exit(void)
 {
     job_start();
@@ -133,6 +165,7 @@ int main(int argc, char **argv)
         CASE_IF(they_are_sent_again_from_the_copies_after_restarts, needs_tcp),
         CASE_IF(they_arrive_after_their_job_has_gone_and_hold_none_of_its_memory, needs_tcp),
         CASE_IF(a_receiver_that_never_takes_them_frees_the_sender_when_it_goes, needs_tcp),
+        CASE_IF(empty_ones_complete_early_and_outlive_their_job_too, needs_tcp),
         CASE_IF(a_group_that_they_only_half_fill_fails_when_their_job_has_gone, needs_tcp),
     };
     (void)argc;

@@ -9,11 +9,17 @@ static bool fits_inline(const struct sender *sender, const struct outgoing *send
     return !send->size || (send->size <= sender->inline_limit && send->ref->region->host);
 }
 
+/* An empty send needs no copy, but only a plugin that knows of truncation knows of releases. */
+static bool is_copied(const struct sender *sender, const struct outgoing *send)
+{
+    return send->ref ? send->ref->region->holds_copies : sender->flow.epoch->truncates;
+}
+
 /* An eager send may yet be truncated, and the job could not be told. So it is released only if it
  * would have fitted every receive so far. */
 static void release_if_copied(struct sender *sender, struct outgoing *send)
 {
-    send->released = send->ref && send->ref->region->holds_copies && !sender->flow.epoch->legacy &&
+    send->released = is_copied(sender, send) && !sender->flow.epoch->legacy &&
                      (send->record != RECORD_EAGER || send->size <= sender->least_capacity);
     if (!send->released)
         return;
