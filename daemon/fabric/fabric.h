@@ -183,7 +183,8 @@ enum fabric_post {
 enum fabric_event_kind {
     /* `packet` and `length`, valid until the queue's next poll or endpoint_close. */
     FABRIC_PACKET,
-    /* A peer's write is in place. `immediate` is known, and `length` with traits.tells_lengths. */
+    /* A peer's write is in place. `immediate` is known, and `length` with traits.tells_lengths.
+     * A length of 0 stands for that of the link's last write. */
     FABRIC_REMOTE_WRITE,
     /* The write or flush with this `context` no longer uses local memory. Exactly one comes for
      * each post, even after its link or endpoint has closed. For a write it proves no delivery. */
@@ -263,7 +264,7 @@ struct fabric_ops {
     /* Copies the packet. A receiver short of buffers delays it, and never drops it. */
     enum fabric_post (*send)(struct fabric_link *link, const void *packet, uint32_t length);
     enum fabric_post (*write)(struct fabric_link *link, const struct fabric_write *write);
-    /* On a target with a board: copies up to 128 bytes there, and raises no event at either end. A
+    /* On a target with a board: copies bytes there, and raises no event at either end. A
      * link's copies land in order, but the bytes of one in any. */
     enum fabric_post (*write_board)(struct fabric_link *link, uint32_t offset, const void *bytes,
                                     uint32_t length);

@@ -271,7 +271,7 @@ static void note(struct end *end, const struct fabric_event *event)
         end->landings++;
         end->landed[event->immediate % IMMEDIATES]++;
         end->last_immediate = event->immediate;
-        end->last_length = event->length;
+        end->last_length = event->length ?: end->last_length;
         break;
     case FABRIC_DONE:
         assert_ptr_equal(event->context, end);

@@ -55,7 +55,7 @@ TEST(a_receiver_short_of_buffers_loses_nothing)
 
 TEST(writes_land_in_place_with_their_immediates)
 {
-    static const uint32_t lengths[] = {1, 8, 127, 4096, 65537, MIB};
+    static const uint32_t lengths[] = {1, 8, 127, 4096, 65537, 65537, MIB};
     struct pair *pair = rig_pair(near, far);
     fill(near->memory, 2 * MIB);
     uint64_t offset = 3;

@@ -59,6 +59,16 @@ static void a_message_is_one_write_and_its_cts_takes_no_receive(void)
     }
 }
 
+static void only_a_new_length_is_sent_behind_a_long_write(void)
+{
+    static const size_t sizes[] = {64 * KIB, 64 * KIB, 20 * KIB, 20 * KIB, 100, 20 * KIB, 20 * KIB};
+    emu_start("ib", NULL);
+    START_DAEMONS();
+    scene_stream(near, far, &(struct stream){.count = COUNT(sizes), .sizes = sizes}, NULL);
+    assert_int_equal(emu_count("0/*", "writes"), 6);
+    assert_int_equal(emu_count("0/*", "writes_with_immediate"), 4);
+}
+
 static uint64_t ticks_used(const struct ferryd *ferryd)
 {
     char path[64], text[1024] = "";
@@ -344,6 +354,7 @@ int main(int argc, char **argv)
         CASE_IF(bulk_is_routed_adaptively_with_ece_agreed, needs_own_fabric),
         CASE_IF(a_connection_can_use_several_queue_pairs, needs_own_fabric),
         CASE_IF(a_message_is_one_write_and_its_cts_takes_no_receive, needs_own_fabric),
+        CASE_IF(only_a_new_length_is_sent_behind_a_long_write, needs_own_fabric),
         CASE_IF(a_hung_job_keeps_no_core_busy_and_goes_on_when_it_can, needs_own_fabric),
         CASE_IF(a_job_is_told_which_variables_are_ignored, needs_own_fabric),
         CASE_IF(a_job_has_the_variables_that_the_site_allows, needs_own_fabric),

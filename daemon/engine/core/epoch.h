@@ -82,6 +82,8 @@ struct lane {
     /* Records and writes: sent by us, confirmed by the peer's pongs, and taken in from the peer. */
     uint64_t sent, confirmed, received;
     uint64_t pinged_at;
+    /* Of the last write that landed. */
+    uint32_t last_length;
     unsigned silent_ticks;
     bool heard, owes_ping, owes_pong;
 };

@@ -249,6 +249,7 @@ void lanes_take_write(struct worker *worker, uint32_t immediate, uint32_t length
     if (!lane || lane->epoch->sends)
         return;
     lane->received++;
+    length = lane->last_length = length ?: lane->last_length;
     if (immediate & IMMEDIATE_STAGED &&
         worker->engine->options.fabrics[lane_nic(lane)]->traits.cpu_bound)
         staging_demote(worker, lane->epoch->job_ctx, immediate % IMMEDIATE_STAGED);
@@ -278,7 +279,13 @@ void lanes_tick(struct worker *worker)
 {
     uint64_t tick = worker->engine->options.stall / TICKS_PER_STALL;
     LIST_EACH (struct lane, lane, &worker->watched_lanes, in_watched) {
-        if (lane->confirmed == lane->sent && !lane->hellos && !list_is_linked(&lane->in_pending)) {
+        struct flow *flow = lane == lane->epoch->lanes ? lane->epoch->flow : NULL;
+        /* A fabric that has failed may never finish that flush, nor even take it. */
+        if (flow && flow->flushes_last) {
+            if (++flow->flush_ticks > TICKS_PER_STALL)
+                flow_end_last_flush(flow);
+        } else if (lane->confirmed == lane->sent && !lane->hellos &&
+                   !list_is_linked(&lane->in_pending)) {
             lane->silent_ticks = 0;
             list_remove(&lane->in_watched);
         } else if (++lane->silent_ticks * tick <= timeout_with(lane)) {

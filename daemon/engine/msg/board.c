@@ -9,14 +9,15 @@ enum {
 static_assert(BOARD_SLOTS * sizeof(struct notice) <= FABRIC_BOARD_SIZE, "the slots fit a board");
 static_assert((int)BOARD_ACK_SLOT == (int)RECEIVE_SLOTS, "each receive has a slot");
 
-bool board_write(struct flow *flow, unsigned slot, struct notice *notice)
+bool board_write(struct flow *flow, unsigned slot, struct notice *notices, unsigned count)
 {
     struct lane *lane = flow->epoch->lanes;
-    notice->check = notice_check(notice, flow->epoch->cookie);
+    for (unsigned i = 0; i < count; i++)
+        notices[i].check = notice_check(&notices[i], flow->epoch->cookie);
     if (lane->link->endpoint->queue->fabric->ops->write_board(
-            lane->link, slot * sizeof *notice, notice, sizeof *notice) != FABRIC_POSTED)
+            lane->link, slot * sizeof *notices, notices, count * sizeof *notices) != FABRIC_POSTED)
         return false;
-    lane->sent++;
+    lane->sent += count;
     return true;
 }
 

@@ -5,8 +5,9 @@
 
 #include "daemon/engine/core/flow.h"
 
-/* Seals the notice and writes it to that slot. False if it must go in a packet instead. */
-bool board_write(struct flow *flow, unsigned slot, struct notice *notice);
+/* Seals the notices and writes them from that slot on. False if they must go in a packet instead.
+ */
+bool board_write(struct flow *flow, unsigned slot, struct notice *notices, unsigned count);
 
 static inline const struct notice *board_slot(const struct flow *flow, unsigned slot)
 {

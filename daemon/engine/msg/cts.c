@@ -20,32 +20,48 @@ static bool owes_ack(const struct receiver *receiver)
 }
 
 /* Every notice acknowledges too. */
-static bool post_notice(struct receiver *receiver, unsigned slot, struct notice *notice)
+static struct notice new_notice(const struct receiver *receiver, uint64_t number)
 {
-    notice->delivered = receiver->delivered;
-    notice->arrived = receiver->arrived;
-    if (!board_write(&receiver->flow, slot, notice))
+    return (struct notice){number, receiver->delivered, .arrived = receiver->arrived};
+}
+
+static bool post_run(struct receiver *receiver, unsigned slot, struct notice *notices,
+                     unsigned count)
+{
+    if (!count || !board_write(&receiver->flow, slot, notices, count))
         return false;
     receiver->told_delivered = receiver->delivered;
     receiver->told_arrived = receiver->arrived;
     return true;
 }
 
+/* Receives in neighbouring slots share one write. */
+static bool post_next_receives(struct receiver *receiver)
+{
+    struct notice run[RECEIVE_SLOTS];
+    unsigned first = receiver->cts_count % RECEIVE_SLOTS, count = 0;
+    for (; first + count < RECEIVE_SLOTS; count++) {
+        const struct receive *receive = receiver_find(receiver, receiver->cts_count + count);
+        if (!receive || receive->count > 1 || receiver->flow.epoch->rail_count > NOTICE_RAILS)
+            break;
+        run[count] = new_notice(receiver, receive->number + 1);
+        write_target(receiver, (char *)&run[count] + offsetof(struct notice, target),
+                     receive->buffers);
+    }
+    if (!post_run(receiver, first, run, count))
+        return false;
+    receiver->cts_count += count;
+    return true;
+}
+
 /* What does not fit the board, or the fabric does not take, is left for a packet. */
 static void post_notices(struct receiver *receiver)
 {
-    for (; receiver->cts_count < receiver->taken; receiver->cts_count++) {
-        const struct receive *receive = receiver_find(receiver, receiver->cts_count);
-        struct notice notice = {.number = receive->number + 1};
-        if (receive->count > 1 || receiver->flow.epoch->rail_count > NOTICE_RAILS)
+    while (receiver->cts_count < receiver->taken)
+        if (!post_next_receives(receiver))
             return;
-        write_target(receiver, (char *)&notice + offsetof(struct notice, target), receive->buffers);
-        if (!post_notice(receiver, receive->number % RECEIVE_SLOTS, &notice))
-            return;
-    }
-    if (owes_ack(receiver) && post_notice(receiver, BOARD_ACK_SLOT,
-                                          &(struct notice){.number = receiver->ack_notices + 1}))
-        receiver->ack_notices++;
+    struct notice ack = new_notice(receiver, receiver->ack_notices + 1);
+    receiver->ack_notices += owes_ack(receiver) && post_run(receiver, BOARD_ACK_SLOT, &ack, 1);
 }
 
 static void add_records(struct receiver *receiver, struct packet *packet)

@@ -39,10 +39,12 @@ static void count_bytes(struct flow *flow, const struct incoming *buffer)
 
 static uint64_t ack_delay(const struct receiver *receiver, const struct receive *receive)
 {
-    if (receive->released == receive->count &&
-        receiver->delivered - receiver->told_delivered < RECEIVE_SLOTS / 4)
+    bool has_few = receiver->delivered - receiver->told_delivered < RECEIVE_SLOTS / 4;
+    if (has_few && receive->released == receive->count)
         return UNHURRIED_DELAY;
-    return receiver->flow.has_board ? 0 : DELIVERY_ACK_DELAY;
+    if (!receiver->flow.has_board)
+        return DELIVERY_ACK_DELAY;
+    return has_few && receiver->taken > receiver->delivered ? MIDSTREAM_DELAY : 0;
 }
 
 static void deliver_in_order(struct receiver *receiver)

@@ -5,6 +5,8 @@
 
 /* An acknowledgement waits just long enough for a prompt reply to ride in. */
 #define DELIVERY_ACK_DELAY (2 * MICROSECOND)
+/* While the sender has other receives to fill, a notice waits for the next, to share its write. */
+#define MIDSTREAM_DELAY (30 * MICROSECOND)
 /* For what no one is waiting for. */
 #define UNHURRIED_DELAY (50 * MICROSECOND)
 

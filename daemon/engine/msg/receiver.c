@@ -16,7 +16,9 @@
 #define CTS_DELAY UNHURRIED_DELAY
 
 enum {
-    WRITES_PER_ACK = 4
+    WRITES_PER_ACK = 4,
+    /* A sender with so many to fill is in no hurry for the next. */
+    AMPLE_RECEIVES = 12,
 };
 
 struct early_message {
@@ -103,6 +105,13 @@ static void note_gpu_target(struct receiver *receiver, const struct receive *rec
             receiver->gpu_target = (struct gpu_target){true, each->ref->region->id, each->offset};
 }
 
+static uint64_t cts_delay(const struct receiver *receiver, bool regular)
+{
+    if (!receiver->flow.has_board)
+        return regular && receiver->last_was_inline ? CTS_DELAY : 0;
+    return receiver->cts_count - receiver->delivered >= AMPLE_RECEIVES ? MIDSTREAM_DELAY : 0;
+}
+
 static bool take_receive(struct receiver *receiver, struct receive_slot *slot)
 {
     struct flow *flow = &receiver->flow;
@@ -124,8 +133,7 @@ static bool take_receive(struct receiver *receiver, struct receive_slot *slot)
     note_regularity(receiver, receive);
     note_gpu_target(receiver, receive);
     bool regular = receive->number < receiver->first_irregular;
-    flow_schedule_tx(flow,
-                     regular && receiver->last_was_inline && !flow->has_board ? CTS_DELAY : 0);
+    flow_schedule_tx(flow, cts_delay(receiver, regular));
 
     struct early_message *early = receiver->early[at];
     receiver->early[at] = NULL;

@@ -254,6 +254,8 @@ struct verbs_link {
     struct list posted, waiting;
     /* `unsignalled` counts the last of those posted, which will bring no completion. */
     unsigned requests, send_buffers, unsignalled;
+    /* Of its last write. */
+    uint32_t last_length;
     /* Set by the monitor: the queue pair will take no more shared receives. */
     bool flushed;
 

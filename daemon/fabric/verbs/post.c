@@ -153,11 +153,12 @@ static struct verbs_request *add_write(struct verbs_link *link, enum verbs_work 
     return request;
 }
 
-/* An empty write would not tell the length of the one before it, so this sends that instead. */
+/* An empty write would not tell the length of the one before it, so this sends that if it is new.
+ */
 static void add_tail(struct verbs_link *link, const struct fabric_write *write)
 {
     struct verbs_request *request = add_write(link, VERBS_WRITE, write);
-    if (link->legacy) {
+    if (link->legacy || write->length == link->last_length) {
         request->wr.num_sge = 0;
         return;
     }
@@ -177,6 +178,7 @@ enum fabric_post verbs_write(struct fabric_link *base, const struct fabric_write
     add_write(link, split ? VERBS_BULK : VERBS_WRITE, write);
     if (split)
         add_tail(link, write);
+    link->last_length = write->length;
     return FABRIC_POSTED;
 }
 
