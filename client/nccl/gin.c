@@ -41,6 +41,8 @@ static enum net_result devices(int *count)
     bool is_offered = daemon && daemon->version >= 2 && process_wants_one_sided();
     for (unsigned i = 0; is_offered && i < daemon->nic_count; i++)
         is_offered = daemon->nics[i].gpu_way != FERRY__GPU_WAY__GPU_WAY_NONE;
+    if (is_offered)
+        process_keep_collectives_off_gin();
     *count = is_offered ? (int)daemon->nic_count : 0;
     return NET_SUCCESS;
 }

@@ -18,6 +18,8 @@
 #include "common/yes_no.h"
 #include "proto/paths.h"
 
+#define GIN_KERNELS "NCCL_SYM_GIN_KERNELS_ENABLE"
+
 enum {
     DEFAULT_TIMEOUT_MS = 5000
 };
@@ -196,6 +198,17 @@ static void warn_of_ignored_variables(const struct daemon_info *daemon)
 static void inform(const char *text)
 {
     log_to_nccl(NET_LOG_INFO, text);
+}
+
+/* Those kernels keep only as much in flight as a NIC needs that the GPU drives itself. */
+void process_keep_collectives_off_gin(void)
+{
+    pthread_mutex_lock(&init_lock);
+    if (!*nccl_variable(GIN_KERNELS)) {
+        nccl_variable_put(GIN_KERNELS "=0");
+        inform("set " GIN_KERNELS "=0, since collectives on windows are faster as messages");
+    }
+    pthread_mutex_unlock(&init_lock);
 }
 
 static void introduce(struct client *attached)

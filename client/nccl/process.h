@@ -11,6 +11,8 @@ enum net_result process_init(net_logger logger);
 void process_attach(net_logger logger);
 /* The job has not turned one-sided traffic off. */
 bool process_wants_one_sided(void);
+/* Unless the job has chosen for itself. */
+void process_keep_collectives_off_gin(void);
 /* Forks between the first process and this one. */
 unsigned process_generation(void);
 /* One has been made, or with -1 finalized. */

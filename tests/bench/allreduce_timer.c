@@ -35,14 +35,15 @@ enum {
 
 static const char help[] =
     "Usage: allreduce-timer [--sizes LIST] [--seconds S] [--watch PID]...\n"
-    "           [--pause S] [--probe COMMAND] [--unchecked]\n"
+    "           [--pause S] [--probe COMMAND] [--unchecked] [--scatter]\n"
     "           --rank LIBNCCL [--env NAME=VALUE]... --rank LIBNCCL [--env NAME=VALUE]...\n"
     "Times a checked all-reduce between two ranks on one GPU, and prints JSON.\n"
     "Each rank needs its own copy of libnccl.so.2, and of any net plugin. Its --env holds while\n"
     "its NCCL and plugin start. The CPU time leaves out the threads that launch and wait.\n"
     "  --pause S        also time the first size with this pause before each all-reduce\n"
     "  --probe COMMAND  add the JSON that it prints before and after each timed part\n"
-    "  --unchecked      leave the sums unchecked, for a network that moves no data\n";
+    "  --unchecked      leave the sums unchecked, for a network that moves no data\n"
+    "  --scatter        time a reduce-scatter of floats on windows instead\n";
 
 struct rank {
     int number;
@@ -77,7 +78,7 @@ static struct size_list sizes;
 static uint64_t duration = 100 * MILLISECOND;
 static uint64_t pause_length;
 static const char *probe_command;
-static bool unchecked;
+static bool unchecked, scatters;
 static struct cpu_watch watch;
 static struct rank ranks[RANKS];
 static struct driver driver;
@@ -114,10 +115,25 @@ static uint32_t value_at(int rank, size_t index, unsigned salt)
     return (uint32_t)index * 2654435761U + salt * 1000003U + (uint32_t)rank * 7919U;
 }
 
+/* Floats are whole and small, so that their sums are exact. */
+static uint32_t element_of(uint32_t first, uint32_t second)
+{
+    union {
+        float real;
+        uint32_t bits;
+    } sum = {(float)(first % 1000 + second % 1000)};
+    return scatters ? sum.bits : first + second;
+}
+
+static size_t results_of(size_t size)
+{
+    return size / sizeof(uint32_t) / (scatters ? RANKS : 1);
+}
+
 static void upload_input(const struct rank *rank, size_t size, unsigned salt)
 {
     for (size_t i = 0; i < size / sizeof *rank->host; i++)
-        rank->host[i] = value_at(rank->number, i, salt);
+        rank->host[i] = element_of(value_at(rank->number, i, salt), 0);
     require_cuda(driver.upload(rank->input, rank->host, size, rank->stream), "the upload");
     require_cuda(driver.stream_wait(rank->stream), "the upload");
 }
@@ -126,8 +142,9 @@ static void check_output(const struct rank *rank, size_t size, unsigned salt)
 {
     require_cuda(driver.download(rank->host, rank->output, size, rank->stream), "the download");
     require_cuda(driver.stream_wait(rank->stream), "the download");
-    for (size_t i = 0; i < size / sizeof *rank->host; i++)
-        if (rank->host[i] != value_at(0, i, salt) + value_at(1, i, salt))
+    size_t first = scatters ? rank->number * results_of(size) : 0;
+    for (size_t i = 0; i < results_of(size); i++)
+        if (rank->host[i] != element_of(value_at(0, first + i, salt), value_at(1, first + i, salt)))
             fail("rank %d has a wrong sum in element %zu", rank->number, i);
 }
 
@@ -148,14 +165,15 @@ static void pause_together(uint64_t length)
 /* Returns how long the all-reduces took. */
 static uint64_t run_batch(struct rank *rank, struct trial trial)
 {
-    size_t count = trial.size / sizeof *rank->host;
+    nccl_reduction *reduce = scatters ? rank->nccl.reduce_scatter : rank->nccl.all_reduce;
     if (trial.pause)
         pause_together(trial.pause);
     uint64_t start = clock_now();
     for (unsigned i = 0; i < batch_length(trial); i++)
         require_nccl(rank,
-                     rank->nccl.all_reduce(rank->input, rank->output, count, NCCL_UINT32, NCCL_SUM,
-                                           rank->communicator, rank->stream),
+                     reduce(rank->input, rank->output, results_of(trial.size),
+                            scatters ? NCCL_FLOAT : NCCL_UINT32, NCCL_SUM, rank->communicator,
+                            rank->stream),
                      "the all-reduce");
     require_cuda(driver.stream_wait(rank->stream), "the all-reduce");
     rank->batches++;
@@ -256,12 +274,29 @@ static size_t largest_size(void)
     return largest;
 }
 
+static void *new_window(const struct rank *rank)
+{
+    void *address, *window;
+    if (!rank->nccl.add_window)
+        fail("this NCCL has no windows");
+    require_nccl(rank, rank->nccl.allocate(&address, largest_size()), "allocating");
+    require_nccl(
+        rank,
+        rank->nccl.add_window(rank->communicator, address, largest_size(), &window, NCCL_SYMMETRIC),
+        "registering a window");
+    return address;
+}
+
 static void *run_rank(void *argument)
 {
     struct rank *rank = argument;
     require_cuda(driver.context_set(context), "setting the context");
     require_nccl(rank, rank->nccl.join(&rank->communicator, RANKS, job_id, rank->number),
                  "joining");
+    if (scatters) {
+        rank->input = new_window(rank);
+        rank->output = new_window(rank);
+    }
     meet();
     for (unsigned i = 0; i < sizes.count; i++) {
         /* Some plugins connect lazily, so the first warm-up is longer. */
@@ -324,11 +359,17 @@ static void add_variable(int rank_count, char *assignment)
 static void parse_options(int argc, char **argv)
 {
     static const struct option options[] = {
-        {"sizes", required_argument, NULL, 's'}, {"seconds", required_argument, NULL, 't'},
-        {"watch", required_argument, NULL, 'w'}, {"pause", required_argument, NULL, 'p'},
-        {"probe", required_argument, NULL, 'c'}, {"unchecked", no_argument, NULL, 'u'},
-        {"rank", required_argument, NULL, 'r'},  {"env", required_argument, NULL, 'e'},
-        {"help", no_argument, NULL, 'h'},        {0},
+        {"sizes", required_argument, NULL, 's'},
+        {"seconds", required_argument, NULL, 't'},
+        {"watch", required_argument, NULL, 'w'},
+        {"pause", required_argument, NULL, 'p'},
+        {"probe", required_argument, NULL, 'c'},
+        {"unchecked", no_argument, NULL, 'u'},
+        {"rank", required_argument, NULL, 'r'},
+        {"env", required_argument, NULL, 'e'},
+        {"scatter", no_argument, NULL, 'x'},
+        {"help", no_argument, NULL, 'h'},
+        {0},
     };
     int rank_count = 0;
     sizes = parse_sizes("--sizes", "8,1M,64M");
@@ -345,6 +386,8 @@ static void parse_options(int argc, char **argv)
             probe_command = optarg;
         } else if (option == 'u') {
             unchecked = true;
+        } else if (option == 'x') {
+            scatters = true;
         } else if (option == 'r' && rank_count < RANKS) {
             ranks[rank_count] = (struct rank){.number = rank_count, .library = optarg};
             rank_count++;

@@ -35,6 +35,9 @@ struct nccl nccl_load(const char *path)
         .new_id = must(dlsym(library, "ncclGetUniqueId")),
         .join = must(dlsym(library, "ncclCommInitRank")),
         .all_reduce = must(dlsym(library, "ncclAllReduce")),
+        .reduce_scatter = must(dlsym(library, "ncclReduceScatter")),
+        .allocate = dlsym(library, "ncclMemAlloc"),
+        .add_window = dlsym(library, "ncclCommWindowRegister"),
         .last_error = must(dlsym(library, "ncclGetLastError")),
         .library = library,
     };

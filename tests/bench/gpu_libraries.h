@@ -9,7 +9,9 @@
 enum {
     STREAM_NON_BLOCKING = 1,
     NCCL_UINT32 = 3,
+    NCCL_FLOAT = 7,
     NCCL_SUM = 0,
+    NCCL_SYMMETRIC = 1,
 };
 
 struct driver {
@@ -28,12 +30,17 @@ struct nccl_id {
     char bytes[128];
 };
 
+typedef int nccl_reduction(const void *input, void *output, size_t count, int type, int operation,
+                           void *communicator, void *stream);
+
 struct nccl {
     int (*version)(int *version);
     int (*new_id)(struct nccl_id *id);
     int (*join)(void **communicator, int ranks, struct nccl_id id, int rank);
-    int (*all_reduce)(const void *input, void *output, size_t count, int type, int operation,
-                      void *communicator, void *stream);
+    nccl_reduction *all_reduce, *reduce_scatter;
+    /* These two are NULL in an NCCL that lacks them. */
+    int (*allocate)(void **address, size_t size);
+    int (*add_window)(void *communicator, void *address, size_t size, void **window, int flags);
     const char *(*last_error)(void *communicator);
     void *library;
 };

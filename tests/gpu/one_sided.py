@@ -119,21 +119,15 @@ def kernels(rank, library, laps=1):
                         "ncclDevCommDestroy")
 
 
-def reduce_scatter_seconds(rank, size, repeats=20):
-    """Of floats, which is what NCCL reduces over GIN. Also returns whether it had a window."""
+def reduce_scatter(rank, size):
+    """Of floats, which is what NCCL reduces over GIN. Returns whether it had a window."""
     with _window(rank) as (nccl, window, parts):
         source, target = (part.view(torch.float32) for part in parts[:2])
         source, target = source[:size // 4], target[:size // 8]
         source.copy_(values(rank.number, source, 0).remainder(1000))
-        times = []
-        for _ in range(repeats):
-            rank.step("reduce_scatter")
-            torch.cuda.synchronize()
-            meet(rank)
-            began = time.monotonic()
-            nccl.reduce_scatter(source, target)
-            torch.cuda.synchronize()
-            times.append(time.monotonic() - began)
+        rank.step("reduce_scatter")
+        nccl.reduce_scatter(source, target)
+        torch.cuda.synchronize()
         expected = sum(values(number, source, 0).remainder(1000) for number in (0, 1))
         require_equal(target, expected.chunk(2)[rank.number].float())
-        return sorted(times)[repeats // 2], bool(window)
+        return bool(window)

@@ -72,17 +72,19 @@ def exact(scene, way, workload, disturbed=False):
     return f"{job.nccl_version()}; puts, gets and signals: {counts}; {len(kills)} kills"
 
 
-def reduce_scatter_with_and_without(scene, way):
+def reduce_scatter(scene, way):
+    """On a window, it goes over GIN only if the job asks for that."""
     headers(scene)
-    seen = []
     with way(scene):
-        for switch in "1", "0":
-            with scene.job("one_sided.reduce_scatter_seconds",
-                           THROUGH_THE_PLUGIN | {"FERRY_ONE_SIDED": switch}, size=16 * MIB) as job:
-                seconds, has_window = job.finish()[0]
-            require(has_window or switch == "0", "the window is NULL")
-            seen.append(f"{seconds * 1e3:.1f} ms with FERRY_ONE_SIDED={switch}")
-    return ", ".join(seen)
+        for variables in {"FERRY_ONE_SIDED": "0"}, {}, {"NCCL_SYM_GIN_KERNELS_ENABLE": "1"}:
+            with scene.job("one_sided.reduce_scatter", THROUGH_THE_PLUGIN | variables,
+                           size=MIB) as job:
+                has_window = job.finish()[0]
+            puts = sum(stats["one_sided_puts"] for stats in scene.stats())
+            require(has_window or "FERRY_ONE_SIDED" in variables, "the window is NULL")
+            require(bool(puts) == ("NCCL_SYM_GIN_KERNELS_ENABLE" in variables),
+                    f"with {variables}, the daemons count {puts} puts")
+    return f"{job.nccl_version()}; exact without a window, on one, and over GIN in {puts} puts"
 
 
 CHECKS = {}
@@ -92,4 +94,4 @@ for each_way in staged, dmabuf:
         CHECKS[f"{group}/{name}"] = functools.partial(exact, way=each_way, workload=function)
         CHECKS[f"{group}/{name}-kills"] = functools.partial(CHECKS[f"{group}/{name}"],
                                                             disturbed=True)
-    CHECKS[f"{group}/reduce"] = functools.partial(reduce_scatter_with_and_without, way=each_way)
+    CHECKS[f"{group}/reduce"] = functools.partial(reduce_scatter, way=each_way)

@@ -275,6 +275,8 @@ static void the_table_of_older_nccl_works(void)
     scene_settle();
 }
 
+#define GIN_KERNELS "NCCL_SYM_GIN_KERNELS_ENABLE"
+
 static void find_no_device(void)
 {
     struct net_properties_v12 properties;
@@ -283,6 +285,7 @@ static void find_no_device(void)
     OK(gin->get_properties(0, &properties));
     OK(gin->devices(&count));
     CHECK(!count && properties.device_type == GIN_DEVICE_PROXY);
+    assert_null(getenv(GIN_KERNELS));
 }
 
 static void turn_it_off(void)
@@ -295,6 +298,23 @@ static void it_is_offered_only_where_it_works_and_is_wanted(void)
 {
     rank_run(FERRYD_RUN(NEAR, "gpu.mode=off"), find_no_device);
     rank_run(near, turn_it_off);
+    scene_settle();
+}
+
+static void count_devices_twice(void)
+{
+    int count;
+    gin_start();
+    OK(gin->devices(&count));
+    assert_string_equal(getenv(GIN_KERNELS), "0");
+    setenv(GIN_KERNELS, "1", 1);
+    OK(gin->devices(&count));
+    assert_string_equal(getenv(GIN_KERNELS), "1");
+}
+
+static void collectives_stay_off_gin_unless_the_job_asks(void)
+{
+    rank_run(near, count_devices_twice);
     scene_settle();
 }
 
@@ -318,6 +338,7 @@ int main(int argc, char **argv)
         CASE(an_idle_group_is_not_waiting),
         CASE(the_table_of_older_nccl_works),
         CASE(it_is_offered_only_where_it_works_and_is_wanted),
+        CASE(collectives_stay_off_gin_unless_the_job_asks),
         CASE(signals_stay_exact_through_kills),
     };
     (void)argc;

@@ -5,6 +5,7 @@ parts:
   nccl         NCCL's all-reduce on one GPU, beside NCCL's Socket and aws-ofi-nccl
   emulated     the same beside NCCL's IB transport, on the emulated NIC; at sizes of its own
   efa          the same beside aws-ofi-nccl, on an emulated EFA
+  windows      NCCL's reduce-scatter on windows, with and without the one-sided tables
   puts         puts with a signal beside sends, on the emulated NIC
   line-rate    how busy one worker keeps a hollow emulated NIC of 800 Gbit/s
   neighbours   a job beside a bulk stream or idle connections; fair shares
@@ -29,6 +30,7 @@ import part_neighbours
 import part_plugin
 import part_puts
 import part_tenancy
+import part_windows
 import plot
 import rig
 from report import print_report
@@ -36,8 +38,8 @@ from results import Results, describe_machine, size_from
 from rig import existing_file
 
 PARTS = {"plugin": part_plugin, "nccl": part_nccl, "emulated": part_emulated, "efa": part_efa,
-         "puts": part_puts, "line-rate": part_line_rate, "neighbours": part_neighbours,
-         "tenancy": part_tenancy, "connections": part_connections}
+         "windows": part_windows, "puts": part_puts, "line-rate": part_line_rate,
+         "neighbours": part_neighbours, "tenancy": part_tenancy, "connections": part_connections}
 CONTENDERS = ("ferry", "staged", "unwatched", "socket", "tuned", "aws", "ib")
 
 
@@ -107,7 +109,7 @@ def parse_options():
 
 
 def why_skipped(part):
-    if part in ("nccl", "emulated", "efa") and not rig.gpu_query("name"):
+    if part in ("nccl", "emulated", "efa", "windows") and not rig.gpu_query("name"):
         return "there is no NVIDIA GPU"
     is_emulated = part in ("emulated", "efa", "puts", "line-rate")
     return emulator.why_it_cannot_run() if is_emulated else None
