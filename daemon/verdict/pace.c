@@ -187,15 +187,19 @@ bool find_late(struct inquiry *inquiry)
     {
         for (size_t i = 0; i < process->view->n_loads; i++) {
             const Ferry__Load *load = process->view->loads[i];
-            if (is_usable(load) && !is_exchanging(process, load->communicator))
+            if (!is_exchanging(process, load->communicator))
                 paces[count++] = pace_of(process, load);
         }
     }
     qsort(paces, count, sizeof *paces, by_communicator_and_mean);
     for (size_t first = 0, end = 0; first < count; first = end) {
+        /* A rank whose pace is unknown may be the late one, and its neighbour look so in its place.
+         */
+        bool is_known = true;
         while (end < count && paces[end].load->communicator == paces[first].load->communicator)
-            end++;
-        look_for_gap(paces + first, end - first, &widest);
+            is_known &= is_usable(paces[end++].load);
+        if (is_known)
+            look_for_gap(paces + first, end - first, &widest);
     }
     return widest.late && blame_late(inquiry, &widest);
 }

@@ -139,6 +139,11 @@ static uint64_t steady_wire_time(const struct connection *connection)
     return sum - worst[0] - worst[1] + 2 * worst[2];
 }
 
+static bool is_young(const struct connection *connection)
+{
+    return connection->window.count <= WAIT_SAMPLES;
+}
+
 static void add_load(struct builder *builder, const struct connection *connection,
                      const struct wait_sample *lately)
 {
@@ -146,10 +151,13 @@ static void add_load(struct builder *builder, const struct connection *connectio
     while (load < builder->loads + builder->load_count &&
            load->communicator != connection->communicator)
         load++;
-    if (load == builder->loads + LOADS_MAX || !lately->messages)
+    if (load == builder->loads + LOADS_MAX || (!lately->messages && !is_young(connection)))
         return;
     if (load == builder->loads + builder->load_count)
-        builder->loads[builder->load_count++] = (struct load){connection->communicator, .rank = -1};
+        builder->loads[builder->load_count++] =
+            (struct load){connection->communicator, .busiest = connection, .rank = -1};
+    if (!lately->messages)
+        return;
     load->carries[connection->sends] = true;
     /* It may send for other ranks, but receives only for itself. */
     if (connection_rank(connection) >= 0 && (load->rank < 0 || !connection->sends))
@@ -191,9 +199,10 @@ static void describe_load(struct builder *builder, const struct load *load)
             (uint32_t)(waits_joint(connection)->samples[out->n_waited] * 1000 / period);
         busy += connection->window.samples[out->n_waited].messages > 0;
     }
+    if (is_young(connection) || busy < BUSY_SAMPLES_NEEDED)
+        out->n_waited = 0;
     /* One that only sends, or only receives, sets the pace by design. */
-    if (connection->window.count > WAIT_SAMPLES && busy >= BUSY_SAMPLES_NEEDED &&
-        load->carries[0] && load->carries[1])
+    if (is_young(connection) || (load->carries[0] && load->carries[1]))
         builder->view->loads[builder->view->n_loads++] = out;
 }
 

@@ -287,6 +287,17 @@ static void lateness_must_be_steady(void **state)
     expect("ok", NULL, -1);
 }
 
+static void nobody_is_late_while_a_ranks_pace_is_unknown(void **state)
+{
+    (void)state;
+    make_ring(1);
+    for (unsigned rank = 0; rank < RANKS; rank++)
+        set_load(rank, rank == 5 ? 600 : 960, 5);
+    expect("late", "node5", 5);
+    views[4]->loads[0]->n_waited = 0;
+    expect("ok", NULL, -1);
+}
+
 static void any_views_end_in_a_plain_verdict(void **state)
 {
     (void)state;
@@ -325,6 +336,7 @@ int main(void)
         cmocka_unit_test(a_sound_link_speaks_for_its_end),
         cmocka_unit_test(a_link_that_is_barely_slow_shifts_no_blame),
         cmocka_unit_test(lateness_must_be_steady),
+        cmocka_unit_test(nobody_is_late_while_a_ranks_pace_is_unknown),
         cmocka_unit_test(any_views_end_in_a_plain_verdict),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
