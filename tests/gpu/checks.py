@@ -26,6 +26,8 @@ def user_buffer_outcomes(job, number):
 
 
 def require_user_buffers(job, may_refuse=False):
+    if job.nccl_version() < "NCCL 2.24":
+        raise Skip("before 2.24, NCCL does not log the user buffers that it registers")
     for number in range(RANKS):
         taken, refused = user_buffer_outcomes(job, number)
         require(taken or (may_refuse and refused),
