@@ -193,8 +193,7 @@ bool find_late(struct inquiry *inquiry)
     }
     qsort(paces, count, sizeof *paces, by_communicator_and_mean);
     for (size_t first = 0, end = 0; first < count; first = end) {
-        /* A rank whose pace is unknown may be the late one, and its neighbour look so in its place.
-         */
+        /* A rank whose pace is unknown may be the late one, and its neighbour get the blame. */
         bool is_known = true;
         while (end < count && paces[end].load->communicator == paces[first].load->communicator)
             is_known &= is_usable(paces[end++].load);

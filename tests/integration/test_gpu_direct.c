@@ -52,11 +52,7 @@ static void send_one_and_stay(void *sender)
 
 static void flush_and_check(void *receiver, struct buffer *buffer)
 {
-    void *flush;
-    OK(job.net.iflush(receiver, 1, (void *[]){buffer->address}, (int[]){600 * KIB}, &buffer->region,
-                      &flush));
-    CHECK(flush);
-    OK(job_try_wait(flush, NULL));
+    job_flush(receiver, buffer);
     buffer_check(buffer, 7);
     buffer_free(buffer);
 }

@@ -61,12 +61,9 @@ static void flush_after_each_move(void *receiver)
 {
     struct buffer buffer = buffer_new(receiver, &vmm_memory, UNFLUSHED_SIZE);
     for (unsigned seed = 0; seed < 3; seed++) {
-        void *flush;
         job_wait(job_receive(receiver, &buffer, 0));
         rank_pause();
-        OK(job.net.iflush(receiver, 1, (void *[]){buffer.address}, (int[]){1}, &buffer.region,
-                          &flush));
-        OK(job_try_wait(flush, NULL));
+        job_flush(receiver, &buffer);
         buffer_check(&buffer, seed);
         partner_meet();
     }

@@ -189,14 +189,12 @@ static void a_job_has_the_variables_that_the_site_allows(void)
 
 static void flush_and_close(void)
 {
-    void *flush;
     job_start();
     struct loop loop = loop_open();
     struct buffer from = buffer_new(loop.sender, &legacy_memory, 64 * KIB);
     struct buffer to = buffer_new(loop.receiver, &legacy_memory, 64 * KIB);
     loop_carry(loop, &from, &to);
-    OK(job.net.iflush(loop.receiver, 1, (void *[]){to.address}, (int[]){1}, &to.region, &flush));
-    OK(job_try_wait(flush, NULL));
+    job_flush(loop.receiver, &to);
     buffer_free(&from);
     buffer_free(&to);
     loop_close(loop);

@@ -95,10 +95,16 @@ static inline void flow_end_last_flush(struct flow *flow)
     flow_finish_halt_if_idle(flow);
 }
 
-/* NULL unless the lane is lane 0, which carries the records, of a flow that runs. */
+/* NULL unless the lane is lane 0, which carries the records. */
+static inline struct flow *flow_of(const struct lane *lane)
+{
+    return lane == lane->epoch->lanes ? lane->epoch->flow : NULL;
+}
+
+/* The same, but only while the flow runs. */
 static inline struct flow *flow_on(const struct lane *lane)
 {
-    struct flow *flow = lane == lane->epoch->lanes ? lane->epoch->flow : NULL;
+    struct flow *flow = flow_of(lane);
     return flow && !flow->stopped ? flow : NULL;
 }
 

@@ -279,7 +279,7 @@ void lanes_tick(struct worker *worker)
 {
     uint64_t tick = worker->engine->options.stall / TICKS_PER_STALL;
     LIST_EACH (struct lane, lane, &worker->watched_lanes, in_watched) {
-        struct flow *flow = lane == lane->epoch->lanes ? lane->epoch->flow : NULL;
+        struct flow *flow = flow_of(lane);
         /* A fabric that has failed may never finish that flush, nor even take it. */
         if (flow && flow->flushes_last) {
             if (++flow->flush_ticks > TICKS_PER_STALL)

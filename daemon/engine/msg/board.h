@@ -5,8 +5,7 @@
 
 #include "daemon/engine/core/flow.h"
 
-/* Seals the notices and writes them from that slot on. False if they must go in a packet instead.
- */
+/* Seals the notices and writes them from that slot on. False if they must go in a packet. */
 bool board_write(struct flow *flow, unsigned slot, struct notice *notices, unsigned count);
 
 static inline const struct notice *board_slot(const struct flow *flow, unsigned slot)

@@ -60,8 +60,11 @@ static void post_notices(struct receiver *receiver)
     while (receiver->cts_count < receiver->taken)
         if (!post_next_receives(receiver))
             return;
+    if (!owes_ack(receiver))
+        return;
     struct notice ack = new_notice(receiver, receiver->ack_notices + 1);
-    receiver->ack_notices += owes_ack(receiver) && post_run(receiver, BOARD_ACK_SLOT, &ack, 1);
+    if (post_run(receiver, BOARD_ACK_SLOT, &ack, 1))
+        receiver->ack_notices++;
 }
 
 static void add_records(struct receiver *receiver, struct packet *packet)

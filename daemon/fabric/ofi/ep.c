@@ -43,6 +43,16 @@ static int create_ep(struct ofi_queue *queue, struct ofi_ep *ep)
     return status ? status : fi_getname(&ep->fid_ep->fid, ep->name.bytes, &ep->name.length);
 }
 
+static void close_parts(struct ofi_ep *ep)
+{
+    OFI_CLOSE(ep->fid_ep);
+    OFI_CLOSE(ep->counter);
+    OFI_CLOSE(ep->av);
+    ep->fid_ep = NULL;
+    ep->counter = NULL;
+    ep->av = NULL;
+}
+
 bool ofi_ep_open(struct ofi_endpoint *endpoint, struct ofi_ep *ep, struct error *why)
 {
     struct ofi_fabric *fabric = endpoint->queue->fabric;
@@ -57,9 +67,7 @@ bool ofi_ep_open(struct ofi_endpoint *endpoint, struct ofi_ep *ep, struct error 
     if (ofi_check(status, fabric, "open an endpoint", why))
         return true;
 
-    OFI_CLOSE(ep->fid_ep);
-    OFI_CLOSE(ep->counter);
-    OFI_CLOSE(ep->av);
+    close_parts(ep);
     *ep = (struct ofi_ep){0};
     account_return(&endpoint->domain->eps);
     if (budget && (status == -FI_ENOMEM || status == -FI_EINVAL)) {
@@ -85,12 +93,7 @@ void ofi_ep_close(struct ofi_endpoint *endpoint, struct ofi_ep *ep)
         ofi_ep_stop_accepting(ep);
         ofi_drain_completions(endpoint->queue);
     }
-    OFI_CLOSE(ep->fid_ep);
-    OFI_CLOSE(ep->counter);
-    OFI_CLOSE(ep->av);
-    ep->fid_ep = NULL;
-    ep->counter = NULL;
-    ep->av = NULL;
+    close_parts(ep);
     ofi_drain_completions(endpoint->queue);
     LIST_EACH (struct ofi_operation, operation, &ep->posted, member)
         ofi_operation_finish(operation, true);

@@ -106,13 +106,20 @@ static bool register_with(struct verbs_mr *mr, struct verbs_pd *pd, struct error
     return true;
 }
 
+/* Registers those of its regions that are not in `pd` yet. */
+static bool register_all(struct verbs_domain *domain, struct verbs_pd *pd, struct error *why)
+{
+    LIST_EACH (struct verbs_mr, mr, &domain->mrs, in_domain)
+        if (mr->pd != pd && !register_with(mr, pd, why))
+            return false;
+    return true;
+}
+
 static bool move_domain(struct verbs_domain *domain, struct device_context *context,
                         struct error *why)
 {
     struct verbs_pd *pd = pd_open(port_of(domain), context, why);
-    bool moved = pd;
-    LIST_EACH (struct verbs_mr, mr, &domain->mrs, in_domain)
-        moved = moved && register_with(mr, pd, why);
+    bool moved = pd && register_all(domain, pd, why);
     verbs_pd_release(moved ? domain->pd : pd);
     if (moved)
         domain->pd = pd;
@@ -144,11 +151,8 @@ void verbs_domain_withdraw_gpus(struct verbs_domain *domain)
 
 bool verbs_domain_restore(struct verbs_domain *domain, struct error *why)
 {
-    bool whole = true;
     pthread_mutex_lock(&domain->lock);
-    if (domain->has_withdrawn)
-        LIST_EACH (struct verbs_mr, mr, &domain->mrs, in_domain)
-            whole = whole && (mr->mr || register_with(mr, domain->pd, why));
+    bool whole = !domain->has_withdrawn || register_all(domain, domain->pd, why);
     domain->has_withdrawn = !whole;
     pthread_mutex_unlock(&domain->lock);
     return whole;

@@ -153,8 +153,7 @@ static struct verbs_request *add_write(struct verbs_link *link, enum verbs_work 
     return request;
 }
 
-/* An empty write would not tell the length of the one before it, so this sends that if it is new.
- */
+/* An empty write does not tell the length of the one before it, so a new length is sent. */
 static void add_tail(struct verbs_link *link, const struct fabric_write *write)
 {
     struct verbs_request *request = add_write(link, VERBS_WRITE, write);

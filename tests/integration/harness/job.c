@@ -253,3 +253,12 @@ bool job_is_done(void *request)
     OK(job.net.test(request, &done, NULL));
     return done;
 }
+
+void job_flush(void *receiver, struct buffer *buffer)
+{
+    void *flush;
+    OK(job.net.iflush(receiver, 1, (void *[]){buffer->address}, (int[]){(int)buffer->size},
+                      &buffer->region, &flush));
+    CHECK(flush);
+    OK(job_try_wait(flush, NULL));
+}

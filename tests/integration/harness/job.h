@@ -70,3 +70,5 @@ enum net_result job_try_wait(void *request, int *sizes);
 /* For a single message; returns its size. */
 size_t job_wait(void *request);
 bool job_is_done(void *request);
+/* Flushes a buffer that the NIC writes itself, and waits for that. */
+void job_flush(void *receiver, struct buffer *buffer);
