@@ -64,7 +64,8 @@ def test_a_stall_is_told_once_without_asking_and_fails_nothing(cluster):
     nodes = cluster.start(3)
     job = Job(cluster, nodes, env={"SLURM_JOB_ID": "812"})
     connections_with_traffic(nodes[0])
-    job.ranks[1].send_signal(signal.SIGSTOP)
+    # Between collectives: had it posted its receives, rank 0 would not be waiting to send to it.
+    job.order(1, "stop")
     blame = f"rank 1 ({socket.gethostname()}, pid {job.ranks[1].pid}) is stopped"
     for node in nodes:
         eventually(lambda: node.events("stall"), "the event")

@@ -254,6 +254,8 @@ static const char *take_order(unsigned *late_ms)
         *late_ms = (unsigned)strtoul(order + 5, NULL, 10);
     if (strcmp(order, "skip") == 0)
         hang();
+    if (strcmp(order, "stop") == 0)
+        raise(SIGSTOP);
     if (strcmp(order, "exit") == 0)
         exit(EXIT_FAILURE);
     if (strcmp(order, "swap") == 0)
